@@ -8,7 +8,7 @@ import { InputError, messageOf } from "../shared/base/errors.ts";
 import { suggestion } from "../shared/base/schema.ts";
 import { listSome, quote } from "../shared/base/text.ts";
 import { type Kube, KubeError } from "../shared/kube/index.ts";
-import { type Ledger, LedgerUnavailable, type Store } from "../shared/ledger/index.ts";
+import { type ClusterNames, type Ledger, LedgerUnavailable, recordNamed, type Store } from "../shared/ledger/index.ts";
 import { MemoryStore } from "../shared/ledger/memory-store.ts";
 import { connect, enabledIn, ledgerOver, workerFor } from "../shared/runtime/assemble.ts";
 import { type ClusterConfig, type Config, parseConfig, readConfig } from "../shared/runtime/config.ts";
@@ -111,7 +111,7 @@ export async function openStore({ ledger }: Config): Promise<Store> {
 }
 
 export async function openLedger(config: Config): Promise<Ledger> {
-  return ledgerOver(await openStore(config), config, FUNCTIONS);
+  return ledgerOver(await openStore(config), config);
 }
 
 export interface Site {
@@ -141,9 +141,7 @@ export async function openFleet(options: FleetOptions, ifAbsent?: "or-create" | 
       `there is no ledger at ${describeLedger(config)}: pass --config, or make one with "ipledger import"`,
     );
   const ledger =
-    ledgerExists(config) || ifAbsent === "or-create"
-      ? await openLedger(config)
-      : ledgerOver(new MemoryStore(), config, FUNCTIONS);
+    ledgerExists(config) || ifAbsent === "or-create" ? await openLedger(config) : ledgerOver(new MemoryStore(), config);
   return {
     config,
     clusters,
@@ -158,10 +156,30 @@ export async function openFleet(options: FleetOptions, ifAbsent?: "or-create" | 
   };
 }
 
+/** For a fleet that was opened "or-empty": creates its ledger now, once the command knows that it will write. */
+export async function withRealLedger(fleet: Fleet, options: FleetOptions): Promise<Fleet> {
+  return fleet.ledger.store instanceof MemoryStore ? openFleet(options, "or-create") : fleet;
+}
+
+/** Like `openFleet`, for a command that reads only the ledger: `--cluster` may name one that the config no longer has. */
+export async function openFleetForRecords(options: FleetOptions): Promise<Fleet & { only?: ClusterNames }> {
+  const { cluster: name } = options;
+  if (name === undefined) return openFleet(options);
+  const whole = await openFleet(options.config === undefined ? options : { config: options.config });
+  const record = recordNamed(await whole.ledger.clusters(), name);
+  if (record && !whole.config.clusters.some((cluster) => cluster.name === name)) return { ...whole, only: record };
+  await whole.ledger.store.close();
+  return { ...(await openFleet(options)), only: record ?? { name, formerNames: [] } };
+}
+
 /** A cluster that fails is reported, and fails the command, but does not keep the others from being served. */
-export async function forEachSite<T>({ sites }: Fleet, work: (site: Site) => Promise<T>): Promise<T[]> {
+export async function forEachSite<T>(
+  { sites }: Fleet,
+  work: (site: Site) => Promise<T>,
+  some: readonly Site[] = sites,
+): Promise<T[]> {
   const results: T[] = [];
-  for (const site of sites) {
+  for (const site of some) {
     try {
       await serverOf(site.cluster);
       results.push(await work(site));
@@ -178,9 +196,7 @@ export async function forEachSite<T>({ sites }: Fleet, work: (site: Site) => Pro
 export async function warnIfNotImported({ config, sites }: Fleet): Promise<boolean> {
   const pending = await Promise.all(
     sites.map(async ({ cluster, workers }) => {
-      const imported = await Promise.all(
-        workers.map((worker) => isImported(worker.parts.definition, worker.context())),
-      );
+      const imported = await Promise.all(workers.map((worker) => isImported(worker.context())));
       return imported.every(Boolean) ? [] : [cluster.name];
     }),
   );

@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import manifest from "../package.json" with { type: "json" };
 import { check } from "./commands/check.ts";
+import { cluster } from "./commands/cluster/index.ts";
 import { demo } from "./commands/demo.ts";
 import { detach } from "./commands/detach.ts";
 import { doctor } from "./commands/doctor.ts";
@@ -24,6 +25,7 @@ const COMMANDS = [
   whois,
   explain,
   check,
+  cluster,
   importCommand,
   exportCommand,
   reserve,

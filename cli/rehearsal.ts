@@ -11,8 +11,14 @@ export function rehearsalOf({ parts }: Worker): Worker {
     ...parts,
     config: definition.withoutCloudWrites?.(parts.config) ?? parts.config,
     kube: new Kube(withoutWrites(kube.transport), clock),
-    ledger: new Ledger(new MemoryStore(ledger.store), ledger.options),
+    ledger: ledgerInMemory(ledger),
+    isImpatient: true,
   });
+}
+
+/** Reads the ledger, and keeps its own writes to itself. */
+export function ledgerInMemory({ store, options }: Ledger): Ledger {
+  return new Ledger(new MemoryStore(store), options);
 }
 
 function isMap(value: unknown): value is Record<string, unknown> {
@@ -32,11 +38,13 @@ export function mergePatch(target: unknown, patch: unknown): unknown {
 
 function withoutWrites(real: Transport): Transport {
   const patched = new Map<string, string>();
-  const send = async ({ method, path, body }: Request): Promise<Response> => {
+  const send = async ({ method, path, body, isApply }: Request): Promise<Response> => {
     if (method === "DELETE") return { status: 200, body: "{}" };
-    if (method === "POST") {
+    if (method === "POST" || isApply) {
       const metadata = { uid: "rehearsal", resourceVersion: "0", creationTimestamp: timestamp(Date.now()) };
-      return { status: 201, body: JSON.stringify(mergePatch(body, { metadata })) };
+      const created = JSON.stringify(mergePatch(body, { metadata }));
+      if (isApply) patched.set(path.replace(/\?.*/, ""), created);
+      return { status: 201, body: created };
     }
     const objectPath =
       method === "PATCH"

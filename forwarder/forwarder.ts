@@ -3,7 +3,7 @@ import type { Clock } from "../shared/base/clock.ts";
 import type { Kube } from "../shared/kube/index.ts";
 import type { Watch } from "../shared/runtime/index.ts";
 import type { Log } from "../shared/runtime/log.ts";
-import { SWEEP } from "../shared/runtime/message.ts";
+import { groupOf, SWEEP } from "../shared/runtime/message.ts";
 import { ListWatch, WATCH_TIMING, type WatchHealth, type WatchTiming } from "./list-watch.ts";
 import { Outbox, type Publish } from "./outbox.ts";
 import { Reminders } from "./reminders.ts";
@@ -49,7 +49,9 @@ export class Forwarder {
     this.timing = parts.timing ?? WATCH_TIMING;
     for (const route of routes) {
       const log = parts.log.with({ cluster, function: route.function });
-      const outbox = new Outbox(route.publish, clock, log);
+      const publish: Publish = (ref, trace) =>
+        route.publish({ ...ref, group: groupOf(ref.kind, route.watches) }, trace);
+      const outbox = new Outbox(publish, clock, log);
       const reminders = new Reminders(outbox, clock);
       this.outboxes.push(outbox);
       this.cleanUps.push(() => reminders.stop());

@@ -47,7 +47,11 @@ locals {
     }
     "a cluster and the ledger do not belong together" = {
       filter = "jsonPayload.reason=\"LedgerMismatch\""
-      advice = "Nothing is written for this cluster. Check its kubeconfig and the database before you rebind."
+      advice = "Nothing is written for this cluster. The line names the command to run. Check its kubeconfig and the database before you rebind."
+    }
+    "the ledger was behind its clusters" = {
+      filter = "jsonPayload.reason=\"LedgerBehind\""
+      advice = "The clusters are imported again by themselves. Repeat the reservations and freezes that were made since the backup."
     }
   }
 

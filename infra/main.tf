@@ -28,7 +28,7 @@ locals {
 
   # Built from names, not from resources' attributes, so that a plan shows it whole.
   cluster_config = {
-    for name, cluster in local.clusters : name => {
+    for name, cluster in local.clusters : name => merge({
       name          = name
       space         = coalesce(cluster.space, name)
       allowedSpaces = cluster.allowed_spaces
@@ -36,7 +36,7 @@ locals {
       functions = {
         for function in cluster.enabled : function => { for key, value in cluster.functions[function] : key => value if value != null }
       }
-    }
+    }, { for key in ["joining"] : key => true if cluster.joining })
   }
   config = {
     ledger   = { firestore = { project = var.project, database = local.database }, historyDays = var.history_days }

@@ -1,6 +1,7 @@
 import { FUNCTIONS } from "../functions/registry.ts";
 import { permissionsOf } from "../shared/runtime/assemble.ts";
 import type { FunctionDefinition, Permission } from "../shared/runtime/index.ts";
+import { REGISTRATION_PERMISSIONS } from "../shared/runtime/registration.ts";
 
 export interface Rule {
   apiGroups: string[];
@@ -12,9 +13,8 @@ export interface Rule {
 export interface Access {
   /** What the forwarder needs. */
   watch: Rule[];
-  /** What the function needs in the whole cluster, and in kube-system alone. */
+  /** What the function needs. */
   act: Rule[];
-  actInKubeSystem: Rule[];
 }
 
 function ruleFor({ resource, subresource, verbs, name }: Permission): Rule {
@@ -23,11 +23,11 @@ function ruleFor({ resource, subresource, verbs, name }: Permission): Rule {
 }
 
 function accessOf(definition: FunctionDefinition, config: unknown): Access {
-  const permissions = permissionsOf(definition, config);
+  // Granted by name in every namespace, since some clusters allow no Role in kube-system.
+  const toRegister = definition.holds === "nothing" ? [] : REGISTRATION_PERMISSIONS.flat();
   return {
     watch: definition.watches(config).map(({ resource }) => ruleFor({ resource, verbs: ["list", "watch"] })),
-    act: permissions.filter(({ namespace }) => !namespace).map(ruleFor),
-    actInKubeSystem: permissions.filter(({ namespace }) => namespace).map(ruleFor),
+    act: [...permissionsOf(definition, config).filter(({ namespace }) => !namespace), ...toRegister].map(ruleFor),
   };
 }
 

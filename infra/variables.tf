@@ -25,6 +25,7 @@ variable "clusters" {
   type = map(object({
     space          = optional(string)
     allowed_spaces = optional(list(string), [])
+    joining        = optional(bool, false)
     namespace      = optional(string, "ipledger")
     project        = optional(string)
 

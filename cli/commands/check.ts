@@ -1,14 +1,29 @@
 import type { Command } from "commander";
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
-import type { Ledger } from "../../shared/ledger/index.ts";
+import { outerSpaceOf } from "../../shared/ledger/index.ts";
 import { fullAudit } from "../../shared/runtime/audit.ts";
-import { MISMATCH_ADVICE, readBinding } from "../../shared/runtime/binding.ts";
 import { type Finding, refKey } from "../../shared/runtime/index.ts";
+import { inspect } from "../../shared/runtime/register.ts";
 import { isImported } from "../../shared/runtime/takeover.ts";
-import { type FleetOptions, fleetCommand, forEachSite, openFleet, patientContext, type Site } from "../fleet.ts";
+import {
+  type Fleet,
+  type FleetOptions,
+  fleetCommand,
+  forEachSite,
+  openFleet,
+  patientContext,
+  type Site,
+} from "../fleet.ts";
+import {
+  type FleetFinding,
+  overlapsBetweenSpaces,
+  poolsOf,
+  registrationProblem,
+  unconfigured,
+} from "../fleet-findings.ts";
 import { type OutputOptions, outputOption, print, table } from "../output.ts";
 
-type Row = Omit<Finding, "ref" | "object"> & { cluster?: string; object?: string };
+type Row = FleetFinding & { object?: string };
 
 export function check(root: Command): void {
   fleetCommand(root, "check", "compare the ledger, the clusters and the clouds; it changes nothing", [
@@ -18,9 +33,19 @@ export function check(root: Command): void {
     .addOption(outputOption())
     .action(async (options: FleetOptions & OutputOptions) => {
       const fleet = await openFleet(options);
-      const rows = [
-        ...(await forEachSite(fleet, (site) => lasting(() => checkSite(site)))).flat(),
-        ...(await lasting(() => checkSpaces(fleet.ledger))),
+      const isWhole = fleet.clusters.length === fleet.config.clusters.length;
+      const bySite = await forEachSite(fleet, async (site) => ({
+        rows: await lasting(() => checkSite(site, fleet)),
+        pools: await poolsOf(site),
+      }));
+      const rows: Row[] = [
+        ...bySite.flatMap((each) => each.rows),
+        ...(await lasting(() => checkSpaces(fleet, isWhole))),
+        ...(await unconfigured(fleet)).filter(({ cluster }) => (options.cluster ?? cluster) === cluster),
+        ...(await overlapsBetweenSpaces(
+          bySite.flatMap(({ pools }) => pools),
+          fleet.ledger,
+        )),
       ];
       const isComplete = !process.exitCode;
       if (rows.some(({ severity }) => severity === "problem")) process.exitCode = 1;
@@ -45,21 +70,17 @@ async function lasting(look: () => Promise<Row[]>): Promise<Row[]> {
   return first.size === 0 ? [] : (await look()).filter((row) => first.has(JSON.stringify(row)));
 }
 
-async function checkSite({ cluster, workers }: Site): Promise<Row[]> {
+async function checkSite({ cluster, kube, workers }: Site, { ledger }: Fleet): Promise<Row[]> {
+  const isRegistered = Object.keys(cluster.scopes).length > 0;
+  const problem = isRegistered
+    ? await registrationProblem(await inspect({ cluster, kube, ledger }), ledger)
+    : undefined;
+  const rows = problem ? [{ ...problem, cluster: cluster.name }] : [];
+  if (problem?.reason === "LedgerMismatch") return rows;
   const findings: Finding[] = [];
   for (const worker of workers) {
     const [{ definition }, context] = [worker.parts, patientContext(worker)];
-    const mismatch = definition.holds === "nothing" ? undefined : (await readBinding(context)).mismatch;
-    if (mismatch)
-      return [
-        {
-          severity: "problem",
-          cluster: cluster.name,
-          reason: "LedgerMismatch",
-          message: `${mismatch}. ${MISMATCH_ADVICE}`,
-        },
-      ];
-    if (!(await isImported(definition, context))) {
+    if (!(await isImported(context))) {
       findings.push({
         severity: "problem",
         reason: "ImportPending",
@@ -68,16 +89,17 @@ async function checkSite({ cluster, workers }: Site): Promise<Row[]> {
     }
     findings.push(...(await fullAudit(definition, context)));
   }
-  return findings.map(({ ref, object: _, ...rest }) => ({
-    ...rest,
-    cluster: cluster.name,
-    object: ref && refKey(ref),
-  }));
+  return [
+    ...rows,
+    ...findings.map(({ ref, object: _, ...rest }) => ({ ...rest, cluster: cluster.name, object: ref && refKey(ref) })),
+  ];
 }
 
-async function checkSpaces(ledger: Ledger): Promise<Row[]> {
+async function checkSpaces({ ledger, clusters }: Fleet, isWhole: boolean): Promise<Row[]> {
   const rows: Row[] = [];
+  const selected = clusters.flatMap(({ space, allowedSpaces }) => [space, ...allowedSpaces]);
   for (const { name: space, taken, frozen } of await ledger.spaces()) {
+    if (!isWhole && !selected.includes(outerSpaceOf(space))) continue;
     if (frozen)
       rows.push({
         severity: "notice",

@@ -3,7 +3,6 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import {
-  CONFIG_MAP,
   ensureMetadata,
   type Kube,
   type KubeObject,
@@ -11,8 +10,8 @@ import {
   type WantedMetadata,
 } from "../../shared/kube/index.ts";
 import { connect } from "../../shared/runtime/assemble.ts";
-import { BINDING } from "../../shared/runtime/binding.ts";
 import { forEachInParallel, refKey, refTo } from "../../shared/runtime/index.ts";
+import { deleteRegistration } from "../../shared/runtime/registration.ts";
 import { withRestarts } from "../../shared/runtime/restart.ts";
 import { type Consent, confirm, withConsent } from "../consent.ts";
 import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
@@ -53,8 +52,7 @@ export function detach(root: Command): void {
       if (!options.dryRun) {
         await forEachInParallel(steps, 16, (step) => withRestarts(systemClock, () => strip(kube, step)));
         // Without it the cluster can be taken over again, by any ledger, and is imported afresh.
-        const binding = await kube.get(CONFIG_MAP, BINDING);
-        if (binding) await kube.delete(CONFIG_MAP, binding);
+        await deleteRegistration(kube);
       }
       const rows = steps.map(({ object, finalizers, annotations }) => ({
         object: refKey(refTo(object)),

@@ -6,11 +6,13 @@ import { listSome } from "../../shared/base/text.ts";
 import { type Kube, KubeError, type Resource } from "../../shared/kube/index.ts";
 import { permissionsOf } from "../../shared/runtime/assemble.ts";
 import { snapshotLister } from "../../shared/runtime/audit.ts";
-import { MISMATCH_ADVICE, readBinding } from "../../shared/runtime/binding.ts";
 import type { Lister, Permission } from "../../shared/runtime/index.ts";
+import { inspect } from "../../shared/runtime/register.ts";
+import { REGISTRATION_PERMISSIONS } from "../../shared/runtime/registration.ts";
 import type { Worker } from "../../shared/runtime/worker.ts";
 import {
   describeLedger,
+  type Fleet,
   type FleetOptions,
   fleetCommand,
   ledgerExists,
@@ -19,6 +21,7 @@ import {
   type Site,
   serverOf,
 } from "../fleet.ts";
+import { overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
 import { type OutputOptions, outputOption, print, table, withProgress } from "../output.ts";
 import { remainsOf } from "../predecessor.ts";
 
@@ -41,7 +44,8 @@ export function doctor(root: Command): void {
   ])
     .addOption(outputOption())
     .action(async (options: FleetOptions & OutputOptions) => {
-      const { config, ledger, sites } = await openFleet(options, "or-empty");
+      const fleet = await openFleet(options, "or-empty");
+      const { config, ledger, sites } = fleet;
       const results = [
         await examine("", "config", async () => ["ok", options.config ?? "none: following kubectl"]),
         await examine("", "ledger", async () => {
@@ -53,6 +57,7 @@ export function doctor(root: Command): void {
         }),
         ...(await withProgress("Asking the clusters", () => Promise.all(sites.map(examineSite)))).flat(),
       ];
+      results.push(...(await examineFleet(fleet, results, options.cluster)));
       if (results.some(({ status }) => status === "problem")) process.exitCode = 1;
       print(options, results, () =>
         table(
@@ -67,6 +72,21 @@ export function doctor(root: Command): void {
 async function examine(cluster: string, check: string, look: () => Promise<Verdict>): Promise<Result> {
   const [status, detail] = await look().catch((error: unknown): Verdict => ["problem", messageOf(error)]);
   return { status, cluster, check, detail };
+}
+
+/** Only warnings, since none of these keeps ipledger from its work. What has failed above is not tried again. */
+async function examineFleet(fleet: Fleet, results: Result[], only: string | undefined): Promise<Result[]> {
+  const hasFailed = (cluster: string, check: string): boolean =>
+    results.some((each) => each.cluster === cluster && each.check === check && each.status === "problem");
+  if (hasFailed("", "ledger")) return [];
+  const reachable = fleet.sites.filter(({ cluster }) => !hasFailed(cluster.name, "API server"));
+  // A cluster whose pools cannot be listed has its own line, about its RBAC or its APIs.
+  const pools = (await Promise.all(reachable.map((site) => poolsOf(site).catch(() => [])))).flat();
+  const findings = [
+    ...(await unconfigured(fleet)).filter(({ cluster }) => (only ?? cluster) === cluster),
+    ...(await overlapsBetweenSpaces(pools, fleet.ledger)),
+  ];
+  return findings.map(({ cluster = "", message }) => ({ status: "warning", cluster, check: "fleet", detail: message }));
 }
 
 async function examineSite({ cluster, kube, workers }: Site): Promise<Result[]> {
@@ -94,9 +114,10 @@ async function examineSite({ cluster, kube, workers }: Site): Promise<Result[]> 
 }
 
 async function binding(worker: Worker): Promise<Verdict> {
-  const { mismatch, isComplete } = await readBinding(worker.context());
-  if (mismatch) return ["problem", `${mismatch}. ${MISMATCH_ADVICE}`];
-  return ["ok", isComplete ? "bound to this ledger" : "not bound to a ledger yet"];
+  const found = await inspect(worker.parts);
+  const problem = await registrationProblem(found, worker.parts.ledger);
+  if (problem) return [problem.reason === "LedgerMismatch" ? "problem" : "warning", problem.message];
+  return ["ok", found.registered ? "bound to this ledger" : "not bound to a ledger yet"];
 }
 
 async function apis({ parts: { definition, config, kube } }: Worker): Promise<Verdict> {
@@ -142,7 +163,9 @@ async function rbac({ parts: { definition, config, kube } }: Worker): Promise<Ve
       allowed[i] ? [] : [`${verb} ${resource.plural}${subresource ? `/${subresource}` : ""}`],
     );
   };
-  const toAct = await lacking(permissionsOf(definition, config));
+  const places = definition.holds === "nothing" ? [] : await Promise.all(REGISTRATION_PERMISSIONS.map(lacking));
+  const toRegister = places.some((missing) => missing.length === 0) ? [] : (places[0] ?? []);
+  const toAct = [...new Set([...(await lacking(permissionsOf(definition, config))), ...toRegister])];
   if (toAct.length > 0) return ["problem", `this account may not ${listSome(toAct)}: grant the chart's roles`];
   const toWatch = await lacking(definition.watches(config).map(({ resource }) => ({ resource, verbs: ["watch"] })));
   return toWatch.length > 0

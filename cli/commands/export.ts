@@ -1,22 +1,36 @@
 import type { Command } from "commander";
 import { stringify } from "csv-stringify/sync";
 import { printable } from "../../shared/base/text.ts";
-import { type Holding, type OwnerKey, tenuresOf } from "../../shared/ledger/index.ts";
+import { type ClusterNames, type Holding, type OwnerKey, tenuresOf, wasNamed } from "../../shared/ledger/index.ts";
 import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
-import { type FleetOptions, fleetCommand, openFleet } from "../fleet.ts";
+import { type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
 import { json, type OutputOptions, outputOption, withProgress } from "../output.ts";
 
 export function exportCommand(root: Command): void {
   fleetCommand(root, "export", "print the whole ledger: as JSON that `import` loads, or as CSV for people", [
     "export > ledger.json",
     "export -o csv > addresses.csv",
+    "export --cluster prod-a -o csv",
   ])
     .addOption(outputOption(["json", "csv"]))
     .action(async (options: FleetOptions & OutputOptions) => {
-      const { ledger } = await openFleet(options);
-      const exported = await withProgress("Reading the ledger", () => exportLedger(ledger));
+      const { ledger, only } = await openFleetForRecords(options);
+      const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
+      const exported = only ? partOf(whole, only) : whole;
       process.stdout.write(options.output === "csv" ? csv(exported) : `${json(exported)}\n`);
     });
+}
+
+/** It names its cluster, which is how `import` knows that it is no whole ledger. */
+function partOf({ format, owners, history }: Export, cluster: ClusterNames): Export {
+  return {
+    format,
+    cluster: cluster.name,
+    meta: [],
+    spaces: [],
+    owners: owners.filter(({ key }) => key.cluster === cluster.name),
+    history: history.filter(({ owner, until }) => wasNamed(cluster, owner.cluster, until)),
+  };
 }
 
 function csv({ owners, history }: Export): string {

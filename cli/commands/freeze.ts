@@ -1,13 +1,13 @@
 import type { Command } from "commander";
-import { FUNCTIONS } from "../../functions/registry.ts";
-import { enabledIn } from "../../shared/runtime/assemble.ts";
-import type { ClusterConfig } from "../../shared/runtime/config.ts";
-import { gatesOf } from "../../shared/runtime/takeover.ts";
+import { messageOf } from "../../shared/base/errors.ts";
+import { LedgerUnavailable } from "../../shared/ledger/index.ts";
+import { setFreeze } from "../../shared/runtime/freeze.ts";
 import { knownSpace, typedReason } from "../arguments.ts";
-import { type FleetOptions, fleetCommand, openFleet } from "../fleet.ts";
+import { type FleetOptions, fleetCommand, openFleet, withRealLedger } from "../fleet.ts";
 import { type OutputOptions, outputOption, print } from "../output.ts";
+import { requireOwnLedger } from "../own-ledger.ts";
 
-type Options = FleetOptions & OutputOptions & { reason?: string };
+type Options = FleetOptions & OutputOptions & { reason?: string; force?: boolean };
 
 export function freeze(root: Command): void {
   fleetCommand(root, "freeze", "stop a space from issuing addresses; releases and failovers go on", [
@@ -15,6 +15,7 @@ export function freeze(root: Command): void {
   ])
     .argument("[space]", "the address space (default: the only one)")
     .option("--reason <text>", "what waiting objects are told", "by an operator")
+    .option("--force", "also in a ledger that the clusters do not belong to yet, such as one that is being rebuilt")
     .addOption(outputOption())
     .action((name: string | undefined, options: Options) =>
       setFrozen(name, { since: new Date().toISOString(), reason: typedReason(options.reason) }, options),
@@ -33,24 +34,18 @@ async function setFrozen(
   frozen: { since: string; reason: string } | undefined,
   options: Options,
 ): Promise<void> {
-  const fleet = await openFleet(options, "or-create");
-  const space = await knownSpace(fleet, name);
-  // With it go the spaces that functions keep under its name, such as those of NetworkInstances.
-  const own = fleet.config.clusters.flatMap((cluster) => (cluster.space === space ? ownGatesOf(cluster) : []));
-  for (const each of new Set([space, ...own])) {
-    await fleet.ledger.editSpace(each, (before) =>
-      before.frozen?.reason === frozen?.reason ? before : before.with({ frozen }),
-    );
+  const preview = await openFleet(options, "or-empty");
+  const space = await knownSpace(preview, name);
+  if (!options.force) {
+    await requireOwnLedger(preview, [space]).catch((error: unknown) => {
+      const hint = `\nto freeze this ledger all the same, add --force`;
+      throw frozen && !(error instanceof LedgerUnavailable) ? new Error(messageOf(error) + hint) : error;
+    });
   }
+  await setFreeze((await withRealLedger(preview, options)).ledger, space, frozen);
   print(
     options,
     { space, frozen: frozen !== undefined },
     () => `Space ${space} is ${frozen ? "frozen" : "open: its waiters are served within 30 s"}.`,
-  );
-}
-
-function ownGatesOf(cluster: ClusterConfig): string[] {
-  return enabledIn(cluster, FUNCTIONS).flatMap(({ name, holds }) =>
-    holds === "in-own-spaces" ? gatesOf(cluster, name, holds) : [],
   );
 }

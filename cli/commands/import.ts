@@ -1,14 +1,16 @@
 import type { Command } from "commander";
-import { FUNCTIONS } from "../../functions/registry.ts";
 import { InputError, within } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { listSome } from "../../shared/base/text.ts";
-import type { Ledger } from "../../shared/ledger/index.ts";
+import { clusterOf, MembershipChanged, presentMembers } from "../../shared/ledger/index.ts";
 import { loadExport, parseExport } from "../../shared/ledger/transfer.ts";
 import { findUnrecorded } from "../../shared/runtime/audit.ts";
-import { ensureBinding, readBinding } from "../../shared/runtime/binding.ts";
 import { refKey } from "../../shared/runtime/message.ts";
-import { closeForImport, importAddresses, isImported } from "../../shared/runtime/takeover.ts";
+import { isCuredByRebind, refusalOf } from "../../shared/runtime/mismatch.ts";
+import { inspect, register } from "../../shared/runtime/register.ts";
+import { withRestarts } from "../../shared/runtime/restart.ts";
+import { importAddresses, isImported, requestImport } from "../../shared/runtime/takeover.ts";
+import type { Worker } from "../../shared/runtime/worker.ts";
 import { type Consent, confirm, withConsent } from "../consent.ts";
 import {
   type Fleet,
@@ -18,8 +20,11 @@ import {
   openFleet,
   patientContext,
   type Site,
+  withRealLedger,
 } from "../fleet.ts";
-import { counted, type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
+import { unconfigured } from "../fleet-findings.ts";
+import { counted, type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../output.ts";
+import { requireOwnLedger } from "../own-ledger.ts";
 
 interface Options extends FleetOptions, OutputOptions, Consent {
   rebind?: boolean;
@@ -42,13 +47,18 @@ export function importCommand(root: Command): void {
   )
     .argument("[export]", "a JSON file written by `ipledger export`")
     .option("--rebind", "bind the clusters to this ledger, although they or it are bound to another")
-    .option("--forget <cluster>", "stop waiting for the import of a cluster that is no longer in the config")
+    .option(
+      "--forget <cluster>",
+      "stop waiting for the import of a cluster, or a CLUSTER/FUNCTION, that the config no longer has",
+    )
     .addOption(outputOption())
     .action(async (file: string | undefined, options: Options) => {
       const exported = file === undefined ? undefined : within(file, () => parseExport(readText(file)));
-      const fleet = await openFleet(options, options.dryRun ? "or-empty" : "or-create");
+      const fleet = await openFleet(options, "or-empty");
       if (exported) {
-        const counts = await loadExport(fleet.ledger, exported, options.dryRun);
+        if (options.config && options.cluster) printWarning("an export is loaded whole, whatever --cluster says");
+        const { ledger } = options.dryRun ? fleet : await withRealLedger(fleet, options);
+        const counts = await loadExport(ledger, exported, options.dryRun);
         const summary = `${counts.owners} owners, ${counts.spaces} spaces and ${counts.history} finished tenures`;
         print(
           options,
@@ -59,7 +69,7 @@ export function importCommand(root: Command): void {
       } else if (options.forget !== undefined) {
         await forget(fleet, options.forget, options);
       } else {
-        const rows = (await forEachSite(fleet, (site) => importSite(site, fleet.ledger, options))).flat();
+        const rows = await importClusters(options.dryRun ? fleet : await withRealLedger(fleet, options), options);
         const lines = rows.map(({ cluster, object, space, address }) => [cluster, object, space, address]);
         const summary = `${options.dryRun ? "Would record" : "Recorded"} ${counted(rows.length, "address", "addresses")}.`;
         warnOfDuplicates(rows.map(({ space, address }) => `${address} in ${space}`));
@@ -78,63 +88,94 @@ function warnOfDuplicates(addresses: string[]): void {
     printWarning(`more than one object has ${listSome([...twice])}: each keeps it until you delete one`);
 }
 
-async function importSite(
-  { cluster, kube, workers }: Site,
-  ledger: Ledger,
-  options: Options,
-): Promise<Record<"cluster" | "object" | "space" | "address", string>[]> {
-  const holders = workers.filter(({ parts }) => parts.definition.holds !== "nothing");
-  if (holders.length === 0) return [];
-  const parties = { cluster, kube, ledger, clock: ledger.options.clock };
-  const { mismatch } = await readBinding(parties);
-  // Without --rebind this throws, and writes nothing.
-  if (mismatch && !options.rebind) await ensureBinding(parties);
-  if (mismatch)
+type Row = Record<"cluster" | "object" | "space" | "address", string>;
+
+function holdersIn({ workers }: Site): Worker[] {
+  return workers.filter(({ parts }) => parts.definition.holds !== "nothing");
+}
+
+/** Every cluster is registered before any is imported, since a later one may show that the ledger is behind. */
+async function importClusters(fleet: Fleet, options: Options): Promise<Row[]> {
+  const holding = fleet.sites.filter((site) => holdersIn(site).length > 0);
+  const registered = await forEachSite(fleet, (site) => registerSite(site, fleet, options), holding);
+  const lookBack = async (site: Site): Promise<Site> => {
+    for (const { preflight } of options.dryRun ? [] : holdersIn(site)) await preflight.lookBack();
+    return site;
+  };
+  const ready = await withProgress("Waiting for any other ledger's functions to stop", () =>
+    forEachSite(fleet, lookBack, registered),
+  );
+  const rows = (await forEachSite(fleet, (site) => importSite(site, options), ready)).flat();
+  for (const { message } of options.cluster === undefined ? await unconfigured(fleet) : []) printWarning(message);
+  return rows;
+}
+
+async function registerSite(site: Site, { ledger }: Fleet, options: Options): Promise<Site> {
+  const { mismatches } = await inspect({ ...site, ledger });
+  const obstacle = mismatches.find((each) => !options.rebind || !isCuredByRebind(each));
+  if (obstacle) throw refusalOf(site.cluster.name, obstacle);
+  for (const { cause } of mismatches.slice(0, 1)) {
     await confirm(
-      `Cluster ${cluster.name}: ${mismatch}. Whatever serves it from another ledger will stop. Rebind it?`,
+      `Cluster ${site.cluster.name}: ${cause}. Whatever serves it from another ledger will stop. Rebind it?`,
       options,
     );
-  if (!options.dryRun) await ensureBinding(parties, options.rebind);
+  }
+  const [worker] = holdersIn(site);
+  if (worker && !options.dryRun) await withRestarts(ledger.clock, () => register(worker.parts, options.rebind));
+  return site;
+}
 
+async function importSite(site: Site, { dryRun }: Options): Promise<Row[]> {
   const work = [];
-  for (const worker of holders) {
-    const [{ definition }, context] = [worker.parts, patientContext(worker)];
-    const unrecorded = await findUnrecorded(definition, context);
-    if (unrecorded.length === 0 && (await isImported(definition, context))) continue;
-    if (!options.dryRun) await closeForImport(definition, context);
-    work.push({ definition, context, unrecorded });
+  for (const worker of holdersIn(site)) {
+    const context = patientContext(worker);
+    const unrecorded = await findUnrecorded(worker.parts.definition, context);
+    if (unrecorded.length === 0 && (await isImported(context))) continue;
+    if (!dryRun) await requestImport(context);
+    work.push({ worker, context, unrecorded });
   }
   // Only once all are closed: one function's addresses may lie in another's pool.
-  for (const { definition, context } of options.dryRun ? [] : work) await importAddresses(definition, context);
+  for (const { worker, context } of dryRun ? [] : work) {
+    const importOnce = async (): Promise<void> => {
+      await worker.preflight.lookBack();
+      await importAddresses(worker.parts.definition, context);
+    };
+    await withRestarts(context.clock, importOnce, [MembershipChanged]);
+    await worker.preflight.noteComparison();
+  }
   return work
     .flatMap(({ unrecorded }) => unrecorded)
     .map(({ ref, space = "", address = "" }) => ({
-      cluster: cluster.name,
+      cluster: site.cluster.name,
       object: ref ? refKey(ref) : "",
       space,
       address,
     }));
 }
 
-async function forget({ config, ledger }: Fleet, cluster: string, options: Options): Promise<void> {
-  if (config.clusters.some(({ name }) => name === cluster))
-    throw new InputError(`take ${cluster} out of the config first`);
-  const isItsOwn = (member: string): boolean => FUNCTIONS.some(({ name }) => member === `${cluster}/${name}`);
-  const spaces = (await ledger.spaces())
-    .filter(({ members }) => Object.keys(members).some(isItsOwn))
-    .map(({ name }) => name);
-  if (spaces.length === 0) throw new Error(`no space has ${cluster} as a member`);
-  await confirm(`${spaces.join(", ")} will issue addresses without knowing all of ${cluster}'s. Forget it?`, options);
-  for (const name of options.dryRun ? [] : spaces) {
-    await ledger.editSpace(name, (space) =>
-      space.with({
-        members: Object.fromEntries(Object.entries(space.members).filter(([member]) => !isItsOwn(member))),
-      }),
+async function forget(fleet: Fleet, name: string, options: Options): Promise<void> {
+  const { config, ledger } = fleet;
+  const isMeant = (member: string): boolean => member === name || clusterOf(member) === name;
+  const isExpected = (space: string, member: string): boolean =>
+    ledger.expectedMembers(space).some((each) => each.member === member);
+  const forgettable = (await ledger.spaces()).flatMap((space) =>
+    presentMembers(space).flatMap((member) => (isMeant(member) ? [{ space: space.name, member }] : [])),
+  );
+  const forgotten = forgettable.filter(({ space, member }) => !isExpected(space, member));
+  if (config.clusters.some((cluster) => cluster.name === name) || (forgettable.length > 0 && forgotten.length === 0))
+    throw new InputError(`take ${name} out of the config first`);
+  const spaces = [...new Set(forgotten.map(({ space }) => space))];
+  if (spaces.length === 0) throw new Error(`no space has ${name} as a member`);
+  await requireOwnLedger(fleet);
+  await confirm(`${spaces.join(", ")} will issue addresses without knowing all of ${name}'s. Forget it?`, options);
+  for (const each of options.dryRun ? [] : spaces) {
+    await ledger.editSpace(each, (space) =>
+      space.with({ members: Object.fromEntries(Object.entries(space.members).filter(([member]) => !isMeant(member))) }),
     );
   }
   print(
     options,
-    { cluster, spaces },
-    () => `${options.dryRun ? "Would forget" : "Forgot"} ${cluster} in ${spaces.join(", ")}. What it holds stays held.`,
+    { cluster: name, spaces },
+    () => `${options.dryRun ? "Would forget" : "Forgot"} ${name} in ${spaces.join(", ")}. What it holds stays held.`,
   );
 }

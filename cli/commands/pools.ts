@@ -13,20 +13,10 @@ import {
   sizeOf,
 } from "../../shared/ip/index.ts";
 import { describeOwner, type Ledger, type Space, type Tenure } from "../../shared/ledger/index.ts";
-import { countIn, snapshotLister, usageOf } from "../../shared/runtime/audit.ts";
-import type { PoolView } from "../../shared/runtime/index.ts";
-import {
-  type FleetOptions,
-  fleetCommand,
-  forEachSite,
-  openFleet,
-  patientContext,
-  type Site,
-  warnIfNotImported,
-} from "../fleet.ts";
+import { countIn, usageOf } from "../../shared/runtime/audit.ts";
+import { type FleetOptions, fleetCommand, forEachSite, openFleet, warnIfNotImported } from "../fleet.ts";
+import { type Pool, poolsOf } from "../fleet-findings.ts";
 import { type OutputOptions, outputOption, print, table } from "../output.ts";
-
-type Pool = PoolView & { cluster: string };
 
 interface SpaceState {
   space: Space;
@@ -70,14 +60,6 @@ export function pools(root: Command): void {
       ];
       print(options, { ...only.summary, ranges }, () => parts.filter(Boolean).join("\n\n"));
     });
-}
-
-async function poolsOf({ cluster, kube, workers }: Site): Promise<Pool[]> {
-  const list = snapshotLister({ kube });
-  const views = await Promise.all(
-    workers.map((worker) => worker.parts.definition.pools?.(patientContext(worker), list) ?? []),
-  );
-  return views.flat().map((view) => ({ ...view, cluster: cluster.name }));
 }
 
 function findPool(all: Pool[], text: string): Pool {

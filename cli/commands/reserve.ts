@@ -2,11 +2,12 @@ import type { Command } from "commander";
 import { InputError, messageOf } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
-import { describeOwner, Ledger, Refusal } from "../../shared/ledger/index.ts";
-import { MemoryStore } from "../../shared/ledger/memory-store.ts";
+import { describeOwner, type Ledger, presentMembers, Refusal, reservationKey } from "../../shared/ledger/index.ts";
 import { knownSpace, typedRange, typedReason } from "../arguments.ts";
-import { type FleetOptions, fleetCommand, openFleet, warnIfNotImported } from "../fleet.ts";
+import { type FleetOptions, fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
 import { type OutputOptions, outputOption, print, table } from "../output.ts";
+import { requireOwnLedger } from "../own-ledger.ts";
+import { ledgerInMemory } from "../rehearsal.ts";
 import { parseReservations, type Reservation } from "../reservations-csv.ts";
 
 interface Options extends FleetOptions, OutputOptions {
@@ -38,7 +39,7 @@ export function reserve(root: Command): void {
               ...row,
               note: row.note || typedReason(options.reason ?? "from a file"),
             }));
-      const fleet = await openFleet(options, options.dryRun ? "or-empty" : "or-create");
+      const fleet = await openFleet(options, "or-empty");
       const bySpace = new Map<string, Reservation[]>();
       for (const name of new Set(wanted.map(({ space }) => space))) {
         const rows = wanted.filter(({ space }) => space === name);
@@ -47,11 +48,15 @@ export function reserve(root: Command): void {
         });
         bySpace.set(space, [...(bySpace.get(space) ?? []), ...rows]);
       }
+      const epoch = await requireOwnLedger(fleet, [...bySpace.keys()]);
       // A space is one commit. The rehearsal is for a file with several, of which a later one would be refused.
-      const rehearsal = new Ledger(new MemoryStore(fleet.ledger.store), fleet.ledger.options);
+      const rehearsal = ledgerInMemory(fleet.ledger);
       let added = 0;
-      for (const [space, rows] of bySpace) added += await reserveAll(rehearsal, space, rows);
-      for (const [space, rows] of options.dryRun ? [] : bySpace) await reserveAll(fleet.ledger, space, rows);
+      for (const [space, rows] of bySpace) added += await reserveAll(rehearsal, space, rows, epoch);
+      if (!options.dryRun) {
+        const { ledger } = await withRealLedger(fleet, options);
+        for (const [space, rows] of bySpace) await reserveAll(ledger, space, rows, epoch);
+      }
       await warnIfNotImported(fleet);
       const done = [...bySpace].flatMap(([space, rows]) =>
         rows.map(({ range, note }) => ({ space, range: formatRange(range), reason: note })),
@@ -63,11 +68,14 @@ export function reserve(root: Command): void {
 }
 
 /** A row that is already reserved for the same reason is left as it is, so a file can be loaded again. Counts the rest. */
-async function reserveAll(ledger: Ledger, space: string, rows: Reservation[]): Promise<number> {
+export async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], epoch: number): Promise<number> {
+  const stored = await ledger.space(space);
+  const isDeserted = Object.keys(stored.members).length > 0 && presentMembers(stored).length === 0;
+  if (isDeserted && ledger.expectedMembers(space).length === 0)
+    throw new Error(`no cluster is in space ${space} any more: "ipledger cluster list" shows where they are`);
+  // With the epoch, the commit fails if a cluster has begun to leave the space and would not take these along.
   const owners = await Promise.all(
-    rows.map(({ range }) =>
-      ledger.owner({ cluster: "", kind: "Reservation", namespace: space, name: formatRange(range) }, ""),
-    ),
+    rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
   );
   let current: Reservation | undefined;
   try {

@@ -4,6 +4,7 @@ import { routeTo } from "../../forwarder/in-process.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { snapshotLister } from "../../shared/runtime/audit.ts";
 import type { Log } from "../../shared/runtime/log.ts";
+import { Worker } from "../../shared/runtime/worker.ts";
 import {
   describeLedger,
   type FleetOptions,
@@ -32,6 +33,7 @@ export function run(root: Command): void {
       }
       const ledger = await openLedger(config);
       const sites = clusters.map((cluster) => siteOf(cluster, ledger, log));
+      Worker.startTogether(sites.flatMap(({ workers }) => workers));
       for (const site of sites) void warnOfPredecessors(site, log);
       await serveUntilStopped(
         sites.map((site) => runInProcess(site, log)),

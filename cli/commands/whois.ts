@@ -3,11 +3,10 @@ import { timestamp } from "../../shared/base/clock.ts";
 import { compare } from "../../shared/base/text.ts";
 import { formatAddress, single } from "../../shared/ip/index.ts";
 import { nameOf } from "../../shared/kube/index.ts";
-import type { Holding, OwnerKey } from "../../shared/ledger/index.ts";
-import { gatesOf } from "../../shared/runtime/takeover.ts";
+import { gatesOf, type Holding, type OwnerKey, wasNamed } from "../../shared/ledger/index.ts";
 import { knownSpace, type Period, pastedAddress, typedPeriod } from "../arguments.ts";
-import { type Fleet, type FleetOptions, fleetCommand, openFleet, warnIfNotImported } from "../fleet.ts";
-import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
+import { type Fleet, type FleetOptions, fleetCommand, openFleetForRecords, warnIfNotImported } from "../fleet.ts";
+import { counted, type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
 
 interface Options extends FleetOptions, OutputOptions {
   at?: string;
@@ -33,7 +32,7 @@ export function whois(root: Command): void {
     .addOption(outputOption())
     .action(async (text: string, options: Options) => {
       const [address, period] = [pastedAddress(text), options.at === undefined ? undefined : typedPeriod(options.at)];
-      const fleet = await openFleet(options);
+      const fleet = await openFleetForRecords(options);
       const space = options.space && (await knownSpace(fleet, options.space));
       const [holders, history] = await Promise.all([
         fleet.ledger.holdersOf(single(address), space),
@@ -43,17 +42,21 @@ export function whois(root: Command): void {
         ...holders.map(({ owner, holding }) => rowOf(owner, holding, { state: holding.state, reason: holding.note })),
         ...history.map(({ owner, holding, until, reason }) => rowOf(owner, holding, { state: "ended", until, reason })),
       ].sort((a, b) => compare(b.since, a.since));
-      const tenures = all.filter(
+      const everywhere = all.filter(
         ({ since, until }) =>
           !period || (Date.parse(since) <= period.to && (!until || Date.parse(until) >= period.from)),
       );
+      const { only } = fleet;
+      const tenures = everywhere.filter(({ cluster, until }) => !only || wasNamed(only, cluster, until));
+      const hidden = everywhere.length - tenures.length;
+      if (hidden > 0) printWarning(`--cluster leaves out ${counted(hidden, "record")} of this address`);
       const unknownBefore = period && (await knownSince(fleet, space, all, period));
       const imported = !(await warnIfNotImported(fleet));
       if (text.includes("/"))
         printWarning(`only ${formatAddress(address)} is looked up: "ipledger pools" maps a whole pool`);
       print(options, { address: formatAddress(address), tenures, unknownBefore, imported }, () =>
         imported || period || tenures.length > 0
-          ? describe(formatAddress(address), tenures, period, unknownBefore)
+          ? describe(formatAddress(address), tenures, period, unknownBefore, hidden > 0 ? only?.name : undefined)
           : `${formatAddress(address)}: unknown before import.`,
       );
     });
@@ -74,26 +77,22 @@ interface Horizon {
 
 /** Undefined when the ledger can answer for the whole period. */
 async function knownSince(
-  { sites, ledger }: Fleet,
+  { clusters, ledger }: Fleet,
   space: string | undefined,
   rows: Row[],
   { from }: Period,
 ): Promise<Horizon | undefined> {
   const covers = ({ since, until }: Row): boolean => Date.parse(since) <= from && (!until || Date.parse(until) >= from);
   if (rows.some(covers)) return undefined;
-  const gates = new Set(
-    sites.flatMap(({ cluster, workers }) =>
-      workers.flatMap(({ parts: { definition } }) => gatesOf(cluster, definition.name, definition.holds)),
-    ),
-  );
+  const gates = new Set(clusters.flatMap((cluster) => gatesOf(cluster)));
   const spaces = await Promise.all(
     [...gates]
       .filter((gate) => !space || space === gate || space.startsWith(`${gate}/`))
       .map((gate) => ledger.space(gate)),
   );
-  const now = ledger.options.clock.now();
+  const now = ledger.clock.now();
   const imports = spaces.flatMap(({ name, members }) =>
-    ledger.options.expectedMembers(name).map((member) => members[member]?.completeSince ?? new Date(now).toISOString()),
+    ledger.expectedMembers(name).map(({ member }) => members[member]?.completeSince ?? new Date(now).toISOString()),
   );
   // An adopted holder had the address before we knew of it, for who knows how long.
   const next = rows.findLast(({ since }) => Date.parse(since) > from);
@@ -111,6 +110,7 @@ function describe(
   rows: Row[],
   period: Period | undefined,
   unknownBefore: Horizon | undefined,
+  onlyIn: string | undefined,
 ): string {
   const short = (time: string): string => timestamp(Date.parse(time));
   const lines = rows.map((row) => {
@@ -135,6 +135,6 @@ function describe(
     : [];
   return (
     [...listing, ...caveat].join("\n\n") ||
-    `Nobody ${period ? `held ${address} then` : `holds ${address}, and nobody is known to have held it`}.`
+    `Nobody ${onlyIn ? `in cluster ${onlyIn} ` : ""}${period ? `held ${address} then` : `holds ${address}, and nobody is known to have held it`}.`
   );
 }

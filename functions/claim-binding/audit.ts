@@ -1,7 +1,8 @@
 import { InputError } from "../../shared/base/errors.ts";
 import { type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type Carrier, type Finding, type Lister, type PoolView, refKey, refTo } from "../../shared/runtime/index.ts";
-import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
+import { carriedBy, isPlausible } from "./carried.ts";
+import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import {
   ADDRESS,
   asAddress,
@@ -14,8 +15,7 @@ import {
   ownerRefOf,
   samePool,
 } from "./objects.ts";
-import { poolRefOf, rangeOf, readPool, spaceOf } from "./pools.ts";
-import { carriedRange } from "./survey.ts";
+import { poolRefOf, rangeOf, readPool } from "./pools.ts";
 import { slipInPoolRef } from "./typos.ts";
 
 async function claimsIn(list: Lister): Promise<Claim[]> {
@@ -26,10 +26,15 @@ async function addressesIn(list: Lister): Promise<IpAddress[]> {
   return (await list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
 }
 
-export async function inventory({ config, cluster }: ClaimContext, list: Lister): Promise<Carrier[]> {
+async function poolsIn(list: Lister, config: ClaimConfig): Promise<Map<string, KubeObject>> {
   const pools = new Map<string, KubeObject>();
   for (const { resource } of servedKinds(config))
     for (const pool of await list(resource)) pools.set(refKey(refTo(pool)), pool);
+  return pools;
+}
+
+export async function inventory({ config, cluster }: ClaimContext, list: Lister): Promise<Carrier[]> {
+  const pools = await poolsIn(list, config);
   const unclaimed = new Map((await addressesIn(list)).map((address) => [nameOf(address.metadata), address]));
   const carriers: Carrier[] = [];
   const add = (
@@ -39,12 +44,9 @@ export async function inventory({ config, cluster }: ClaimContext, list: Lister)
     owner: Pick<Carrier, "ref" | "uid">,
   ): void => {
     const kind = kindOf(config, user.spec.poolRef);
-    const range = kind && carriedRange(kind, claim, address, false);
-    if (!range) return;
-    const pool = refKey(poolRefOf(kind, user));
-    const object = pools.get(pool);
-    const flaw = address ? undefined : "its IPAddress is missing";
-    carriers.push({ ...owner, flaw, range, pool, space: object ? spaceOf(object, cluster) : cluster.space });
+    if (!kind) return;
+    const carried = carriedBy({ kind, claim, address, pool: pools.get(refKey(poolRefOf(kind, user))) }, false, cluster);
+    if (carried) carriers.push({ ...carried, ...owner, flaw: address ? undefined : "its IPAddress is missing" });
   };
   for (const claim of await claimsIn(list)) {
     const { namespace, name, uid } = claim.metadata;
@@ -74,11 +76,12 @@ export async function pools({ config, cluster }: ClaimContext, list: Lister): Pr
     for (const object of await list(kind.resource)) {
       const pool = readPool(kind, object, cluster);
       if (pool instanceof InputError) continue;
-      const { name, space, addresses, blockLength } = pool;
+      const { name, space, addresses, blockLength, gateway } = pool;
       views.push({
         name,
         space,
         addresses,
+        gateway,
         blockLength: kind.issuesBlocks ? blockLength : undefined,
         waiting: waiting.get(name) ?? 0,
       });
@@ -101,10 +104,16 @@ export async function audit({ config, cluster }: ClaimContext, list: Lister): Pr
     const slip = slipInPoolRef(claim);
     if (slip) found(claim, "UnknownPoolKind", slip);
   }
+  const pools = await poolsIn(list, config);
   for (const address of await addressesIn(list)) {
     const kind = kindOf(config, address.spec.poolRef);
-    if (kind && !rangeOf(kind, address))
-      found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");
+    if (!kind) continue;
+    const [range, pool] = [rangeOf(kind, address), refKey(poolRefOf(kind, address))];
+    if (!range) found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");
+    else if (!isPlausible(range, kind, pools.get(pool))) {
+      const why = pools.has(pool) ? `${pool} does not hand out such a block` : `${pool} does not exist`;
+      found(address, "InvalidObject", `spec.prefix: /${address.spec.prefix} cannot be confirmed, because ${why}`);
+    }
   }
   return findings;
 }

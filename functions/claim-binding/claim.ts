@@ -81,13 +81,13 @@ async function release({ kind, claim, pool, address, owner }: LiveClaim, context
   const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
   if (consumers.length > 0 || (graceSeconds > 0 && context.clock.now() < graceEnds)) {
     const until = consumers.length > 0 ? `its finalizer ${consumers.join(", ")} goes` : timestamp(graceEnds);
-    const decision = waiting(claim, "ReleasePending", `it is being deleted, and keeps any address until ${until}`);
-    await setReady(context, claim, isBound(claim), decision.reason, decision.message);
-    return decision;
+    return releasePending(claim, until, context);
   }
   const hasAnything = address || claim.metadata.finalizers.includes(kind.finalizers.claim) || owner.holdings.length > 0;
   if (!hasAnything) return GONE;
   if (address) await deleteAddress(kind, address, context);
+  const keepers = address ? othersFinalizers(address, [kind.finalizers.address]) : [];
+  if (keepers.length > 0) return releasePending(claim, `its IPAddress's finalizer ${keepers.join(", ")} goes`, context);
   const decision = await releaseAll(
     context,
     owner,
@@ -96,6 +96,12 @@ async function release({ kind, claim, pool, address, owner }: LiveClaim, context
     (pool && ifValid(() => coolDownOf(pool))) ?? 0,
   );
   await ensureMetadata(context.kube, CLAIM, claim, { remove: [kind.finalizers.claim] });
+  return decision;
+}
+
+async function releasePending(claim: Claim, until: string, context: ClaimContext): Promise<Decision> {
+  const decision = waiting(claim, "ReleasePending", `it is being deleted, and keeps any address until ${until}`);
+  await setReady(context, claim, isBound(claim), decision.reason, decision.message);
   return decision;
 }
 

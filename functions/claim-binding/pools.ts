@@ -5,7 +5,8 @@ import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
 import { bitsOf, blockAround, parseAddress, type Range, single } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import { type ClusterIdentity, type Ref, refKey, refTo } from "../../shared/runtime/index.ts";
+import type { ClusterShape } from "../../shared/ledger/index.ts";
+import { type Ref, refKey, refTo } from "../../shared/runtime/index.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import type { Offer, PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
@@ -23,7 +24,7 @@ export interface Pool extends Offer {
   draining: boolean;
 }
 
-export function readPool(kind: PoolKind, object: KubeObject, cluster: ClusterIdentity): Pool | InputError {
+export function readPool(kind: PoolKind, object: KubeObject, cluster: ClusterShape): Pool | InputError {
   return attempt(() => {
     checkAnnotations(object, [SPACE_ANNOTATION, COOL_DOWN_ANNOTATION, DRAIN_ANNOTATION]);
     const { [SPACE_ANNOTATION]: chosen, [DRAIN_ANNOTATION]: drain = "false" } = object.metadata.annotations;
@@ -39,9 +40,15 @@ export function readPool(kind: PoolKind, object: KubeObject, cluster: ClusterIde
 }
 
 /** Answers for a malformed pool too, whose existing addresses must be recorded all the same. */
-export function spaceOf({ metadata: { annotations } }: KubeObject, cluster: ClusterIdentity): string {
+export function spaceOf({ metadata: { annotations } }: KubeObject, cluster: ClusterShape): string {
   const named = [annotations[SPACE_ANNOTATION] ?? cluster.space, annotations[RECORDED_ANNOTATION]];
   return named.find((space) => space === cluster.space || cluster.allowedSpaces.includes(space ?? "")) ?? cluster.space;
+}
+
+/** False where `spaceOf` is only a fallback. The pool's addresses then stay in whichever space the ledger has them. */
+export function namesItsSpace(object: KubeObject, cluster: ClusterShape): boolean {
+  const isMisspelt = attempt(() => checkAnnotations(object, [SPACE_ANNOTATION])) instanceof InputError;
+  return !isMisspelt && (object.metadata.annotations[SPACE_ANNOTATION] ?? cluster.space) === spaceOf(object, cluster);
 }
 
 export function coolDownOf({ metadata }: KubeObject): number {

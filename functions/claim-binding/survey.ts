@@ -1,13 +1,12 @@
 /** The reading half of a claim's reconcile. It ends with the ledger in line with the cluster, and writes nothing else. */
-import { ifValid } from "../../shared/base/errors.ts";
-import { formatRange, parseRange, type Range } from "../../shared/ip/index.ts";
+import { formatRange } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
-import type { Owner } from "../../shared/ledger/index.ts";
-import { heldBy, isObjectName, type Presence, type Ref, refKey, repairOwner } from "../../shared/runtime/index.ts";
-import { type ClaimContext, kindOf } from "./config.ts";
+import type { Holding, Owner } from "../../shared/ledger/index.ts";
+import { heldBy, isObjectName, type Presence, type Ref, repairOwner } from "../../shared/runtime/index.ts";
+import { carriedBy } from "./carried.ts";
+import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import {
   ADDRESS,
-  ADDRESS_ANNOTATION,
   asAddress,
   asClaim,
   CLAIM,
@@ -20,7 +19,7 @@ import {
   TENURE_ANNOTATION,
 } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { poolRefOf, rangeOf, spaceOf } from "./pools.ts";
+import { namesItsSpace, poolRefOf, RECORDED_ANNOTATION, rangeOf, spaceOf } from "./pools.ts";
 
 export interface Survey {
   owner: Owner;
@@ -110,24 +109,19 @@ function presenceOf(
   if (claim && isMovedAway(claim))
     return { uid: undefined, carries: [], whyGone: "its claim was deleted by clusterctl move" };
   const uid = (owner.key.kind === ADDRESS.kind ? address : claim)?.metadata.uid;
-  const user = claim ?? address;
-  const range = kind && carriedRange(kind, claim, address, claim ? heldBy(owner, claim).length > 0 : false);
-  if (!kind || !user || !range) return { uid, carries: [], single: true };
-  const known = owner.holdings.find((holding) => holding.range === formatRange(range));
-  const space = pool ? spaceOf(pool, context.cluster) : (known?.space ?? context.cluster.space);
-  return { uid, carries: [{ space, range, pool: refKey(poolRefOf(kind, user)) }], single: true };
+  const isHeld = claim !== undefined && heldBy(owner, claim).length > 0;
+  const carried = kind && carriedBy({ kind, claim, address, pool }, isHeld, context.cluster);
+  return { uid, carries: carried ? [carried] : [], single: true, homeOf: (holding) => homeOf(holding, context) };
 }
 
-/** The IPAddress is the authority. Where a bound claim has lost it, and the ledger is silent, the annotation tells. */
-export function carriedRange(
-  kind: PoolKind,
-  claim: Claim | undefined,
-  address: IpAddress | undefined,
-  isHeld: boolean,
-): Range | undefined {
-  if (address) return claim || !isTerminating(address) ? rangeOf(kind, address) : undefined;
-  if (!claim || !isBound(claim) || isTerminating(claim) || isHeld) return undefined;
-  return ifValid(() => parseRange(claim.metadata.annotations[ADDRESS_ANNOTATION] ?? ""));
+/** Until its pool is recorded in the new space, a stalled pass could still allocate from that pool in the old one. */
+async function homeOf(holding: Holding, { kube, config, cluster }: ClaimContext): Promise<string | undefined> {
+  const [kindName, ...path] = holding.pool.split("/");
+  const [name = "", namespace] = path.reverse();
+  const kind = servedKinds(config).find(({ resource }) => resource.kind === kindName);
+  const pool = kind && isObjectName(name) ? await kube.getIfServed(kind.resource, { namespace, name }) : undefined;
+  const space = pool && namesItsSpace(pool, cluster) ? spaceOf(pool, cluster) : undefined;
+  return pool?.metadata.annotations[RECORDED_ANNOTATION] === space ? space : undefined;
 }
 
 /** For an IPAddress that is not named after its claim: that claim, if its status names this IPAddress. */

@@ -1,3 +1,4 @@
+import { formatAddress } from "../../shared/ip/index.ts";
 import { type Carrier, type Lister, type PoolView, refTo } from "../../shared/runtime/index.ts";
 import type { MachineContext } from "./config.ts";
 import { networksFor } from "./networks.ts";
@@ -16,6 +17,7 @@ export async function pools({ config, cluster }: MachineContext, list: Lister): 
   return config.networks.map((network) => {
     // A Machine waits once all its networks are full, so it is counted on the last.
     const waiting = waiters.filter((machine) => networksFor(familyWanted(machine), config).at(-1) === network).length;
-    return { name: network.name, space: cluster.space, addresses: network.addresses, waiting };
+    const { name, addresses, gateway } = network;
+    return { name, space: cluster.space, addresses, gateway: formatAddress(gateway), waiting };
   });
 }

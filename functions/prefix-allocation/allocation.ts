@@ -51,7 +51,7 @@ async function obtain(asker: AllocationAsker): Promise<Grant> {
 }
 
 function tableIn({ owner, object }: AllocationAsker, { space }: Draft): Table {
-  return tableOf(space.blocks, space.taken, heldBy(owner, object));
+  return tableOf(space, owner.key, heldBy(owner, object));
 }
 
 function leaseOf(

@@ -1,4 +1,4 @@
-import { formatCidr, IpSet, sameRange } from "../../shared/ip/index.ts";
+import { formatCidr, IpSet, overlaps, sameRange } from "../../shared/ip/index.ts";
 import { describeOwner } from "../../shared/ledger/index.ts";
 import { type Carrier, type Finding, type Lister, type PoolView, refKey, refTo } from "../../shared/runtime/index.ts";
 import {
@@ -13,7 +13,7 @@ import {
 } from "./objects.ts";
 import { nestedIn } from "./rules.ts";
 import { carriedBy, withoutObjects } from "./survey.ts";
-import { isHost, isPrefix, type Table, tableOf } from "./table.ts";
+import { type Entry, isHost, isPrefix, type Table, tableOf } from "./table.ts";
 
 export async function inventory(context: PrefixContext, list: Lister): Promise<Carrier[]> {
   const carriers: Carrier[] = [];
@@ -30,14 +30,17 @@ async function tables(
 ): Promise<{ space: string; instance: string; table: Table }[]> {
   return Promise.all(
     (await list(INSTANCE)).map(async (instance) => {
-      const {
-        name: space,
-        blocks,
-        taken,
-      } = await context.ledger.space(spaceOf(context, instance.metadata.namespace, instance.metadata.name));
-      return { space, instance: refKey(refTo(instance)), table: tableOf(blocks, taken) };
+      const space = await context.ledger.space(spaceOf(context, instance.metadata.namespace, instance.metadata.name));
+      return { space: space.name, instance: refKey(refTo(instance)), table: tableOf(space) };
     }),
   );
+}
+
+/** Clusters may each declare one prefix, and an allocation nests only in a block of its own cluster. */
+function areRivals(a: Entry, b: Entry): boolean {
+  const areNeighbours = a.owner.cluster !== b.owner.cluster;
+  if (sameRange(a.range, b.range)) return !areNeighbours || !isPrefix(a) || !isPrefix(b);
+  return areNeighbours && overlaps(a.range, b.range) && !isPrefix(a) && !isPrefix(b);
 }
 
 /** Inherited duplicates among prefixes and blocks. Those among single addresses are the ledger's `contested`. */
@@ -49,12 +52,7 @@ export async function audit(context: PrefixContext, list: Lister): Promise<Findi
     table.entries.flatMap((entry): Finding[] => {
       const { range, owner } = entry;
       if (owner.cluster !== context.cluster.name) return [];
-      const twin = table.entries.find(
-        (other) =>
-          other !== entry &&
-          sameRange(other.range, range) &&
-          (other.owner.cluster === owner.cluster || !isPrefix(other) || !isPrefix(entry)),
-      );
+      const twin = table.entries.find((other) => other !== entry && areRivals(entry, other));
       const rival = twin
         ? describeOwner(twin.owner)
         : isHost(range) && table.hosts.covers(range)

@@ -26,6 +26,7 @@ export const prefixAllocation: FunctionDefinition<PrefixContext["config"]> = {
   record,
   inventory,
   pools,
+  declaresOnly: ({ kind }) => kind === PREFIX.kind,
   audit,
 };
 

@@ -36,10 +36,8 @@ export async function reconcileInstance(ref: Ref, context: PrefixContext): Promi
     (await kube.list(resource, { namespace: ref.namespace }))
       .filter((object) => instanceRefOf(object)?.name === ref.name)
       .sort(oldestFirst);
-  const readTable = async (): Promise<Table> => {
-    const { blocks, taken } = await context.ledger.space(spaceOf(context, ref.namespace, ref.name));
-    return tableOf(blocks, taken);
-  };
+  const readTable = async (): Promise<Table> =>
+    tableOf(await context.ledger.space(spaceOf(context, ref.namespace, ref.name)));
   const [found, prefixes, allocations] = await Promise.all([
     kube.get(INSTANCE, ref),
     dependents(PREFIX),

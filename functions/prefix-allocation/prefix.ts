@@ -14,7 +14,7 @@ async function obtain({ context, owner, object, spec, space, pool }: Asker<Prefi
   );
   const holdings = await owner.change(space, (draft) => {
     const fresh = entries.flatMap(({ range }) => (own.has(formatRange(range)) ? [] : [range]));
-    const table = tableOf(draft.space.blocks, draft.space.taken, heldBy(owner, object));
+    const table = tableOf(draft.space, owner.key, heldBy(owner, object));
     checkPrefix(table, context.cluster.name, fresh, entries.length === 1);
     return entries.map(({ range, labels }) => {
       const held = own.get(formatRange(range));

@@ -107,7 +107,7 @@ async function refersToPrefix(allocation: KubeObject, { instance, prefix }: Gran
   const entries = (await list(PREFIX)).flatMap((object) => {
     const granted = grantedTo(object);
     if (granted?.instance !== instance || object.metadata.namespace !== allocation.metadata.namespace) return [];
-    const owner = { cluster: "", kind: PREFIX.kind, namespace: "", name: object.metadata.name };
+    const owner = { cluster: "", group: PREFIX.group, kind: PREFIX.kind, namespace: "", name: object.metadata.name };
     return entriesOfPrefix(object, instance, granted.prefix, fieldsOf(object).spec.pool ?? false).map((entry) => ({
       ...entry,
       owner,

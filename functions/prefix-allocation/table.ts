@@ -14,7 +14,7 @@ import {
   single,
 } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import type { Block, Holding, OwnerKey } from "../../shared/ledger/index.ts";
+import { type Block, type Holding, isSameOwner, type OwnerKey, type Space } from "../../shared/ledger/index.ts";
 import { LABEL, PREFIX } from "./objects.ts";
 import type { Labels, Selector } from "./selector.ts";
 
@@ -37,15 +37,16 @@ export interface Table {
 const parsed = new WeakMap<Block, Entry>();
 
 /** `own` is what the asker holds now. It is not in the asker's way, but what a predecessor left in quarantine is. */
-export function tableOf(blocks: readonly Block[], hosts: IpSet, own: readonly Holding[] = []): Table {
-  const entries = blocks
-    .filter((block) => !own.some(({ tenure }) => tenure === block.tenure))
+export function tableOf(space: Space, asker?: OwnerKey, own: readonly Holding[] = []): Table {
+  const ownRanges = own.flatMap((holding) => (holding.space === space.name ? [holding.range] : []));
+  const entries = space.blocks
+    .filter(({ owner, range }) => !(asker && ownRanges.includes(range) && isSameOwner(owner, asker)))
     .map((block) => {
       const entry = parsed.get(block) ?? { range: parseRange(block.range), labels: block.labels, owner: block.owner };
       parsed.set(block, entry);
       return entry;
     });
-  return tableFrom(entries, hosts);
+  return tableFrom(entries, space.taken);
 }
 
 export function tableFrom(entries: readonly Entry[], hosts: IpSet): Table {

@@ -44,6 +44,14 @@ export class IpSet {
     return new IpSet(this.ranges.toSpliced(start, end - start, ...joined));
   }
 
+  remove(range: Range): IpSet {
+    const start = this.firstEndingFrom(range.first);
+    let end = start;
+    while ((this.ranges[end]?.first ?? range.last + 1n) <= range.last) end++;
+    const kept = new IpSet(this.ranges.slice(start, end)).outside(new IpSet([range]));
+    return new IpSet(this.ranges.toSpliced(start, end - start, ...kept));
+  }
+
   union(other: IpSet): IpSet {
     return other.isEmpty ? this : IpSet.of([...this.ranges, ...other.ranges]);
   }

@@ -48,24 +48,36 @@ export interface PatchOptions {
   guard?: "resourceVersion" | "uid";
 }
 
+/** What the clients of one cluster share. */
+class Shared {
+  readonly versions = new Map<Resource, string>();
+  readonly discoveries = new Coalescer<string>();
+  readonly lists = new Coalescer<KubeObject[]>();
+  readonly reads = new Coalescer<KubeObject | undefined>();
+}
+
+type NewObject = { metadata: Name & Record<string, unknown> } & Record<string, unknown>;
+
 /** The few verbs that we use. Every write is conditional on the object that was read. */
 export class Kube {
-  private readonly versions = new Map<Resource, string>();
-  private readonly discoveries = new Coalescer<string>();
-  private readonly lists = new Coalescer<KubeObject[]>();
-  private readonly reads = new Coalescer<KubeObject | undefined>();
-
   constructor(
     readonly transport: Transport,
     private readonly clock: Clock,
+    private readonly shared: Shared = new Shared(),
+    private readonly beforeWrite?: () => Promise<void>,
   ) {}
+
+  /** A client of the same cluster that awaits `check` before it sends a write. If that throws, nothing is sent. */
+  checkingWrites(check: () => Promise<void>): Kube {
+    return new Kube(this.transport, this.clock, this.shared, check);
+  }
 
   /** `group/version`, found by discovery. Throws NotServed. */
   async apiVersion(resource: Resource): Promise<string> {
     if (resource.group === "") return "v1";
     return (
-      this.versions.get(resource) ??
-      this.discoveries.run(`${resource.plural}.${resource.group}`, () => this.discover(resource))
+      this.shared.versions.get(resource) ??
+      this.shared.discoveries.run(`${resource.plural}.${resource.group}`, () => this.discover(resource))
     );
   }
 
@@ -82,7 +94,7 @@ export class Kube {
   /** Undefined only on proof that the object is gone. Callers that ask at once, as for a pool, share a request. */
   async get(resource: Resource, name: Name): Promise<KubeObject | undefined> {
     const path = await this.pathOf(resource, name.namespace, name.name);
-    return this.reads.run(path, async () => {
+    return this.shared.reads.run(path, async () => {
       try {
         return parseJson(kubeObject, await this.send({ method: "GET", path }, resource));
       } catch (error) {
@@ -123,7 +135,7 @@ export class Kube {
 
   /** Every object of a kind, and none when its CRD is absent. So never conclude from this that one is gone. */
   list(resource: Resource, options?: ListOptions): Promise<KubeObject[]> {
-    return this.lists.run(JSON.stringify([resource.group, resource.plural, options]), async () => {
+    return this.shared.lists.run(JSON.stringify([resource.group, resource.plural, options]), async () => {
       const objects: KubeObject[] = [];
       if (await this.serves(resource))
         for await (const { items } of this.pages(resource, options)) objects.push(...items);
@@ -131,13 +143,24 @@ export class Kube {
     });
   }
 
-  async create(
-    resource: Resource,
-    body: { metadata: Name & Record<string, unknown> } & Record<string, unknown>,
-  ): Promise<KubeObject> {
+  async create(resource: Resource, body: NewObject): Promise<KubeObject> {
     const path = await this.pathOf(resource, body.metadata.namespace);
     const typed = { apiVersion: await this.apiVersion(resource), kind: resource.kind, ...body };
     return parseJson(kubeObject, await this.write({ method: "POST", path, body: typed }, resource, body.metadata.name));
+  }
+
+  /**
+   * Creates an object by server-side apply, because a role can allow that for one name and cannot so limit a POST. The
+   * field manager is a new one, so where the object exists with other values this throws Outdated, as `create` does.
+   */
+  async createByName(resource: Resource, body: NewObject): Promise<KubeObject> {
+    const { namespace, name } = body.metadata;
+    const path = `${await this.pathOf(resource, namespace, name)}?fieldManager=ipledger-${this.clock.uniqueId()}`;
+    const typed = { apiVersion: await this.apiVersion(resource), kind: resource.kind, ...body };
+    return parseJson(
+      kubeObject,
+      await this.write({ method: "PATCH", path, body: typed, isApply: true }, resource, name),
+    );
   }
 
   async patch(
@@ -193,6 +216,7 @@ export class Kube {
   /** Sends any request, waits out throttling, and returns the body of a success. */
   async send(request: Request, resource?: Resource): Promise<string> {
     for (let tries = 1; ; tries++) {
+      if (request.method !== "GET") await this.beforeWrite?.();
       const response = await this.transport.send(request).catch((error: unknown) => {
         throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
       });
@@ -218,7 +242,7 @@ export class Kube {
   private failure(request: Request, code: number, body: string, resource?: Resource): KubeError {
     const status = statusFrom(body);
     // The version may have stopped being served.
-    if (resource && code === 404 && !status.details.name) this.versions.delete(resource);
+    if (resource && code === 404 && !status.details.name) this.shared.versions.delete(resource);
     return new KubeError(request, code, status);
   }
 
@@ -228,7 +252,7 @@ export class Kube {
       try {
         const { resources } = parseJson(discovery, await this.send({ method: "GET", path: `/apis/${apiVersion}` }));
         if (!resources.some(({ name }) => name === resource.plural)) continue;
-        this.versions.set(resource, apiVersion);
+        this.shared.versions.set(resource, apiVersion);
         return apiVersion;
       } catch (error) {
         if (!(error instanceof KubeError && error.code === 404)) throw error;

@@ -2,15 +2,17 @@
  * The allocation lock: one conditional commit over a space and the owners that change it.
  *
  * Guarantees: a change lands only if its space is as it was when the change was decided, and each of its owners is as
- * it was when the caller read it (the fence). Changes that arrive while a commit is in flight share the next one.
+ * it was when the caller read it (the fence). A process whose cluster has been moved, renamed or retired since it last
+ * looked can change nothing. Changes that arrive while a commit is in flight share the next one.
  * Assumes: the store's commit is atomic, and its reads are strongly consistent.
  */
 import { backoff, type Clock, pause } from "../base/clock.ts";
 import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite, spaceWrite } from "./documents.ts";
 import { Draft, type Workspace } from "./draft.ts";
-import { Fenced, LedgerUnavailable } from "./errors.ts";
-import type { Records } from "./records.ts";
-import { gateOf, type Space } from "./space.ts";
+import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
+import { type ExpectedMember, isOutdated, type Standing } from "./members.ts";
+import type { Records, VersionedSpace } from "./records.ts";
+import { gateOf } from "./space.ts";
 import type { Write } from "./store.ts";
 
 /** With a history document each, a batch stays below the 500 writes that Firestore long allowed in one commit. */
@@ -22,12 +24,14 @@ const CHANGE_DEADLINE_MS = 45_000;
 export interface OwnerSnapshot {
   document: OwnerDocument;
   version: string | undefined;
+  /** Absent for an operator's command, which may change an owner whatever has become of its cluster. */
+  standing?: Standing;
 }
 
 export interface CommitterOptions {
   clock: Clock;
   historyDays: number;
-  expectedMembers(space: string): readonly string[];
+  expectedMembers(gate: string): readonly ExpectedMember[];
 }
 
 interface Change {
@@ -87,7 +91,7 @@ export class Committer {
           gateOf(space) === space ? undefined : this.records.space(gateOf(space)),
         ]);
         batch = fill(batch, queue);
-        const landed = await this.commit(batch, stored.space, stored.version, gate?.space ?? stored.space);
+        const landed = await this.commit(batch, stored, gate ?? stored);
         losers = landed ? [] : batch;
       } catch (error) {
         for (const change of [...batch, ...queue.splice(0)]) change.reject(error);
@@ -98,16 +102,22 @@ export class Committer {
   }
 
   /** Returns false when the batch must be decided afresh. */
-  private async commit(batch: Change[], before: Space, version: string | undefined, gate: Space): Promise<boolean> {
-    const { clock, expectedMembers } = this.options;
-    const workspace: Workspace = { space: before, gate, clock, expectedMembers: expectedMembers(gate.name) };
+  private async commit(batch: Change[], stored: VersionedSpace, gate: VersionedSpace): Promise<boolean> {
+    const { clock } = this.options;
+    const expectedMembers = this.options.expectedMembers(gate.space.name);
+    const workspace: Workspace = { space: stored.space, gate: gate.space, clock, expectedMembers };
     const decisions = batch.map((change) => this.decide(change, workspace));
     const written = decisions.flatMap((decision) => decision.written);
     const writes = [
       ...written.map(({ owner, document }) => ownerWrite(document, owner.version)),
       ...decisions.flatMap((decision) => decision.history),
-      ...(workspace.space === before ? [] : [spaceWrite(workspace.space.toDocument(clock.now()), version)]),
     ];
+    if (workspace.space !== stored.space) {
+      writes.push(spaceWrite(workspace.space.toDocument(clock.now()), stored.version));
+      // An edit of the gate stops this commit by rewriting this space, which it cannot do while the space does not exist.
+      if (stored.version === undefined && gate !== stored)
+        writes.push(spaceWrite(gate.space.toDocument(clock.now()), gate.version));
+    }
     const versions = writes.length === 0 ? [] : await this.records.commit(writes);
     if (versions === "conflict") return false;
     for (const [i, { owner, document }] of written.entries()) Object.assign(owner, { document, version: versions[i] });
@@ -118,6 +128,8 @@ export class Committer {
   private decide(change: Change, workspace: Workspace): Decision {
     const before = workspace.space;
     try {
+      if (change.owners.some(({ standing }) => standing && isOutdated(workspace.gate, standing)))
+        throw new MembershipChanged(`the clusters of space ${workspace.gate.name} have just changed: try again`);
       const drafts = change.owners.map((owner) => ({ owner, draft: new Draft(owner.document, workspace) }));
       const settle = change.decide(drafts.map(({ draft }) => draft));
       const written = drafts.flatMap(({ owner, draft }) => {

@@ -6,18 +6,49 @@ import { cidrsOf, formatCidr, parseRange, type Range } from "../ip/index.ts";
 import { LedgerUnreadable } from "./errors.ts";
 import type { Stored, Write } from "./store.ts";
 
-export const FORMAT = 1;
+export const FORMAT = 2;
+
+/**
+ * Format 1 had no API groups, and these are the groups that its kinds meant. Their documents keep the ids that they
+ * had, so a format 1 ledger needs no conversion. Any other kind that it knew is in the core group.
+ */
+const FORMAT_1_GROUPS = new Map([
+  ["IPAddressClaim", "ipam.cluster.x-k8s.io"],
+  ["IPAddress", "ipam.cluster.x-k8s.io"],
+  ["Machine", "cluster.k8s.io"],
+  ["IPPrefix", "ipam.nephio.org"],
+  ["IPAllocation", "ipam.nephio.org"],
+]);
+
+function impliedGroup(kind: string): string {
+  return FORMAT_1_GROUPS.get(kind) ?? "";
+}
 
 const DAY_MS = 86_400_000;
 /** Far longer than any function can stay frozen, which is how long the fence has to stand. */
 const EMPTY_OWNER_KEPT_MS = 30 * DAY_MS;
 
-const format = z.literal(FORMAT);
+/** Format 2 only adds to format 1, so one schema reads both. Whatever is written back is format 2. */
+export const format = z.literal([1, FORMAT]).transform((): typeof FORMAT => FORMAT);
 const time = z.iso.datetime();
 const strings = z.record(z.string(), z.string());
 
 /** An owner's logical identity. It outlasts the object's UID. */
-const ownerKey = z.object({ cluster: z.string(), kind: z.string(), namespace: z.string(), name: z.string() });
+const ownerKey = z
+  .object({
+    cluster: z.string(),
+    group: z.string().optional(),
+    kind: z.string(),
+    namespace: z.string(),
+    name: z.string(),
+  })
+  .transform(({ cluster, kind, group = impliedGroup(kind), namespace, name }) => ({
+    cluster,
+    group,
+    kind,
+    namespace,
+    name,
+  }));
 export type OwnerKey = z.infer<typeof ownerKey>;
 
 const holding = z.object({
@@ -52,8 +83,28 @@ export const ownerDocument = z.object({
 });
 export type OwnerDocument = z.infer<typeof ownerDocument>;
 
-const block = z.object({ tenure: z.string(), range: z.string(), owner: ownerKey, labels: strings });
+/** An owner has a range once at most in a space, so the two identify a block. */
+export const block = z.object({ range: z.string(), owner: ownerKey, labels: strings });
 export type Block = z.infer<typeof block>;
+
+const packedCoolDown = z.object({ until: time, packed: z.string() });
+export type PackedCoolDown = z.infer<typeof packedCoolDown>;
+
+/** One function of one cluster, in a space. */
+const member = z.object({
+  imported: z.boolean(),
+  /** The time of the last import that was the first, or that found something unrecorded. */
+  completeSince: time.optional(),
+  /** Changes with each request for an import, so that an import which began before the request does not answer it. */
+  importRequest: z.string().optional(),
+  /** Only its own cluster waits for its import. */
+  joining: z.literal(true).optional(),
+  /** Its cluster was moved, renamed or retired. The entry stays so that a config which still names it has no effect. */
+  left: z.literal(true).optional(),
+  /** The epoch of the cluster records at which it last changed. A process that has seen only an earlier one is refused. */
+  epoch: z.int().optional(),
+});
+export type Member = z.infer<typeof member>;
 
 export const spaceDocument = z.object({
   format,
@@ -62,16 +113,24 @@ export const spaceDocument = z.object({
   taken: z.string(),
   /** Each entry is one more holder of a range that `taken` already counts once. */
   contested: z.array(z.object({ range: z.string(), tenure: z.string(), owner: ownerKey })),
-  cooling: z.array(z.object({ range: z.string(), until: time })),
-  blocks: z.array(block),
-  /** By `cluster/function`. `completeSince` is the last import that was the first, or found something unrecorded. */
-  members: z.record(z.string(), z.object({ imported: z.boolean(), completeSince: time.optional() })),
+  packedCooling: z.array(packedCoolDown).optional(),
+  packedBlocks: z.string().optional(),
+  /** Format 1 and exports have these two lists in place of the packed fields. */
+  cooling: z.array(z.object({ range: z.string(), until: time })).optional(),
+  blocks: z.array(block).optional(),
+  /** By `cluster/function`. */
+  members: z.record(z.string(), member),
   frozen: z.object({ since: time, reason: z.string() }).optional(),
+  /** In a space that another one governs: the latest revision of that gate which it has been told of. */
+  gateRevision: z.int().optional(),
 });
 export type SpaceDocument = z.infer<typeof spaceDocument>;
 
 export const historyDocument = z.object({ format, owner: ownerKey, holding, until: time, reason: z.string() });
 export type HistoryDocument = z.infer<typeof historyDocument>;
+
+/** The name of the `meta` document that holds the ledger's id. */
+export const LEDGER_ID = "ledger";
 
 export const metaDocument = z.object({ format, name: z.string(), value: z.string() });
 export type MetaDocument = z.infer<typeof metaDocument>;
@@ -81,8 +140,17 @@ export function documentId(...parts: string[]): string {
   return parts.map(encodeURIComponent).join(":");
 }
 
-export function ownerId({ cluster, kind, namespace, name }: OwnerKey): string {
-  return documentId(cluster, kind, namespace, name);
+export function ownerId({ cluster, group, kind, namespace, name }: OwnerKey): string {
+  return documentId(cluster, group === impliedGroup(kind) ? kind : `${kind}.${group}`, namespace, name);
+}
+
+export function isSameOwner(a: OwnerKey, b: OwnerKey): boolean {
+  return a.name === b.name && ownerId(a) === ownerId(b);
+}
+
+/** A reservation has no object, so it is its own owner. */
+export function reservationKey(space: string, range: string): OwnerKey {
+  return { cluster: "", group: "", kind: "Reservation", namespace: space, name: range };
 }
 
 export function describeOwner({ cluster, kind, namespace, name }: OwnerKey): string {
@@ -91,6 +159,10 @@ export function describeOwner({ cluster, kind, namespace, name }: OwnerKey): str
 
 export function memberName(cluster: string, functionName: string): string {
   return `${cluster}/${functionName}`;
+}
+
+export function clusterOf(member: string): string {
+  return member.slice(0, member.indexOf("/"));
 }
 
 export const tags = {

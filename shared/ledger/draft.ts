@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { listSome } from "../base/text.ts";
-import { formatRange, type IpSet, parseRange, type Range } from "../ip/index.ts";
+import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
 import { type Alarm, FORMAT, type HistoryDocument, type Holding, type OwnerDocument } from "./documents.ts";
 import { Refusal } from "./errors.ts";
+import { awaitedBy, type ExpectedMember } from "./members.ts";
 import type { Space } from "./space.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
@@ -23,22 +24,24 @@ export interface Grant extends Pick<Holding, "uid" | "pool" | "detail" | "note">
 export interface Workspace {
   space: Space;
   readonly gate: Space;
-  /** The members that the config names, which the space may not have heard of yet. */
-  readonly expectedMembers: readonly string[];
+  readonly expectedMembers: readonly ExpectedMember[];
   readonly clock: Clock;
 }
 
-/** Why a space issues nothing now, if it does not. */
-export function closureOf({ space, gate, expectedMembers }: Omit<Workspace, "clock">): Refusal | undefined {
+/** Why a space issues nothing to a cluster now, if it does not. */
+function closureOf({ space, gate, expectedMembers }: Workspace, cluster: string): Refusal | undefined {
   const frozen = space.frozen ?? gate.frozen;
   if (frozen) return new Refusal("SpaceFrozen", `space ${space.name} is frozen: ${frozen.reason}`);
-  const members = new Set([...expectedMembers, ...Object.keys(gate.members)]);
-  const pending = [...members].filter((member) => !gate.members[member]?.imported);
+  const pending = awaitedBy(cluster, gate, expectedMembers);
   if (pending.length > 0) {
     return new Refusal("ImportPending", `space ${space.name} issues nothing until ${listSome(pending)} is imported`);
   }
   if (space.bytes < MOST_SPACE_BYTES) return undefined;
   return new Refusal("SpaceFull", `space ${space.name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
+}
+
+function isSameHolding(a: Holding, b: Holding): boolean {
+  return a.tenure === b.tenure && a.space === b.space;
 }
 
 /** One owner's pending change to one space. It does no I/O, and is thrown away if its commit loses. */
@@ -81,39 +84,55 @@ export class Draft {
 
   /** Records what an object already has. Never refused while it can be stored: an overlap becomes contested. */
   adopt(grant: Grant, range: Range, origin: Holding["origin"] = "adopted"): Holding {
-    if (this.space.bytes >= MOST_STORABLE_BYTES)
-      throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
     const { nest, state = "held", ...rest } = grant;
-    const tenure = this.workspace.clock.uniqueId();
-    const where = { tenure, space: this.space.name, range: formatRange(range) };
-    const holding: Holding = { ...where, ...rest, state, since: this.now(), origin, nests: nest && true };
-    this.holdings = [...this.holdings, holding];
-    if (nest) this.relabel(holding, nest);
-    else this.workspace.space = this.space.take(range, tenure, this.before.key);
-    return holding;
+    const where = { tenure: this.workspace.clock.uniqueId(), space: this.space.name, range: formatRange(range) };
+    return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true }, nest);
+  }
+
+  /** The first half of a move: records here, under the same tenure, what the owner holds in another space. */
+  copy(holding: Holding, labels: Record<string, string> = {}): Holding {
+    return this.record({ ...holding, space: this.space.name }, holding.nests && labels);
   }
 
   /** Ends a tenure, and frees what no other holder covers. */
   release(holding: Holding, reason: string, coolDownMs = 0): void {
     if (holding.space !== this.space.name) throw new Error(`${holding.range} is not in space ${this.space.name}`);
-    const coolUntil = coolDownMs > 0 ? this.workspace.clock.now() + coolDownMs : undefined;
+    const { clock } = this.workspace;
+    const range = parseRange(holding.range);
     this.workspace.space = holding.nests
-      ? this.space.withoutBlock(holding.tenure)
-      : this.space.giveBack(parseRange(holding.range), holding.tenure, coolUntil);
-    this.holdings = this.holdings.filter(({ tenure }) => tenure !== holding.tenure);
-    this.ended.push({ format: FORMAT, owner: this.before.key, holding, until: this.now(), reason });
+      ? this.space.withoutBlock(this.before.key, holding.range)
+      : this.space.giveBack(range, holding.tenure);
+    if (coolDownMs > 0 && !holding.nests)
+      this.workspace.space = this.space.withCoolDowns([
+        { until: clock.now() + coolDownMs, addresses: IpSet.of([range]) },
+      ]);
+    this.holdings = this.holdings.filter((each) => !isSameHolding(each, holding));
+    // History under a tenure's id proves that it has ended, and one that goes on in another space has not.
+    const goesOn = this.holdings.some(({ tenure }) => tenure === holding.tenure);
+    const ended = goesOn ? { ...holding, tenure: clock.uniqueId() } : holding;
+    this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason });
   }
 
   amend(holding: Holding, changes: Partial<Pick<Holding, "state" | "note" | "detail" | "pool">>): Holding {
     const amended = { ...holding, ...changes };
-    this.holdings = this.holdings.map((each) => (each.tenure === holding.tenure ? amended : each));
+    this.holdings = this.holdings.map((each) => (isSameHolding(each, holding) ? amended : each));
     return amended;
   }
 
-  relabel({ tenure, range }: Holding, labels: Record<string, string>): void {
-    if (isDeepStrictEqual(this.space.blocks.find((block) => block.tenure === tenure)?.labels, labels)) return;
-    this.workspace.space = this.space.withBlock({ tenure, range, owner: this.before.key, labels });
+  relabel({ range }: Holding, labels: Record<string, string>): void {
+    if (isDeepStrictEqual(this.space.blockOf(this.before.key, range)?.labels, labels)) return;
+    this.workspace.space = this.space.withBlock({ range, owner: this.before.key, labels });
     this.fence();
+  }
+
+  /** For a renamed cluster: this owner's alarms, and all that it holds in this space, become those of `renamed`. */
+  transferTo(renamed: Draft): void {
+    const isHere = ({ space }: Holding): boolean => space === this.space.name;
+    renamed.holdings = [...renamed.holdings, ...this.holdings.filter(isHere)];
+    renamed.alarms = [...renamed.alarms, ...this.alarms];
+    this.holdings = this.holdings.filter((holding) => !isHere(holding));
+    this.alarms = [];
+    this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
   }
 
   setAlarms(alarms: readonly Alarm[]): void {
@@ -139,7 +158,7 @@ export class Draft {
   }
 
   requireOpen(): void {
-    const closure = closureOf(this.workspace);
+    const closure = closureOf(this.workspace, this.before.key.cluster);
     if (closure) throw closure;
   }
 
@@ -149,6 +168,15 @@ export class Draft {
       throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
     }
     return this.adopt(grant, range, origin);
+  }
+
+  private record(holding: Holding, labels: Record<string, string> | undefined): Holding {
+    if (this.space.bytes >= MOST_STORABLE_BYTES)
+      throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
+    this.holdings = [...this.holdings, holding];
+    if (labels) this.relabel(holding, labels);
+    else this.workspace.space = this.space.take(parseRange(holding.range), holding.tenure, this.before.key);
+    return holding;
   }
 
   private now(): string {

@@ -1,4 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { realpathSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { type Database, open, type RootDatabase } from "lmdb";
 import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
 
@@ -14,6 +16,7 @@ const EXPIRED_PER_COMMIT = 500;
 
 /** The ledger in a folder on this machine. Several processes may open it at once. */
 export class EmbeddedStore implements Store {
+  readonly location: string;
   private readonly root: RootDatabase;
   private readonly rows: Database<Row, [Collection, string]>;
   /** Every document is also listed under the empty tag, which is what a scan without tags reads. */
@@ -23,6 +26,8 @@ export class EmbeddedStore implements Store {
   constructor(path: string) {
     // Without overlapping sync a commit resolves only once it is on disk: a power cut cannot forget an issued address.
     this.root = open({ path, noSubdir: false, overlappingSync: false, encoding: "json" });
+    // The inode tells a copy that was put in the original's place from the original, which a process may still have open.
+    this.location = `${realpathSync(path)} (inode ${statSync(join(path, "data.mdb"), { bigint: true }).ino})`;
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });
     this.byExpiry = this.root.openDB({ name: "expiry" });

@@ -1,6 +1,9 @@
 /** The owner changed after it was read, so what was decided from that read is void. Start again from both reads. */
 export class Fenced extends Error {}
 
+/** A member changed in its space since this process compared its config with the ledger. It must compare them again. */
+export class MembershipChanged extends Error {}
+
 /** The store did not answer. A commit that was under way may have landed. */
 export class LedgerUnavailable extends Error {}
 

@@ -17,6 +17,7 @@ const notFound = z.object({ code: z.literal(5) });
 
 /** Plain conditional writes over gRPC, never transactions: a killed instance would hold their locks for a minute. */
 export class FirestoreStore implements Store {
+  readonly location: string;
   private readonly firestore: Firestore;
   private readonly signedIn: () => Promise<unknown>;
 
@@ -24,6 +25,7 @@ export class FirestoreStore implements Store {
     private readonly project: string,
     private readonly database: string,
   ) {
+    this.location = `Firestore ${project}/${database}`;
     this.firestore = new Firestore({ projectId: project, databaseId: database });
     this.signedIn = googleCredentials(project, process.env.FIRESTORE_EMULATOR_HOST);
   }

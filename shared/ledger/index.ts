@@ -1,14 +1,30 @@
 export {
+  type Change,
+  type ClusterNames,
+  type ClusterRecord,
+  type ClusterRecords,
+  commandFor,
+  recordNamed,
+  wasNamed,
+  withRecord,
+} from "./clusters.ts";
+export {
   type Alarm,
   type Block,
+  clusterOf,
   describeOwner,
   type Holding,
+  isSameOwner,
+  LEDGER_ID,
+  type Member,
   memberName,
   type OwnerDocument,
   type OwnerKey,
+  reservationKey,
 } from "./documents.ts";
 export type { Draft, Grant } from "./draft.ts";
 export * from "./errors.ts";
 export * from "./ledger.ts";
-export type { Space } from "./space.ts";
+export * from "./members.ts";
+export { gateOf, outerSpaceOf, type Space } from "./space.ts";
 export type { Store } from "./store.ts";

@@ -1,6 +1,7 @@
 import { backoff, type Clock, pause } from "../base/clock.ts";
 import { blockAround, cidrsOf, overlaps, parseRange, type Range } from "../ip/index.ts";
-import { Committer, type CommitterOptions, type OwnerSnapshot } from "./committer.ts";
+import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
+import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
   type Alarm,
   decode,
@@ -9,6 +10,7 @@ import {
   type HistoryDocument,
   type Holding,
   historyDocument,
+  LEDGER_ID,
   metaDocument,
   metaWrite,
   type OwnerDocument,
@@ -18,8 +20,10 @@ import {
   spaceWrite,
   tags,
 } from "./documents.ts";
-import { closureOf, type Draft } from "./draft.ts";
-import { LedgerUnavailable, type Refusal } from "./errors.ts";
+import type { Draft } from "./draft.ts";
+import { LedgerUnavailable } from "./errors.ts";
+import { clustersOfFormat1 } from "./format-1.ts";
+import { type ClusterShape, type ExpectedMember, membershipsOf, type Standing } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
 import { gateOf, type Space } from "./space.ts";
 import type { Store, Write } from "./store.ts";
@@ -71,24 +75,43 @@ export class Owner {
   }
 }
 
+export interface LedgerOptions {
+  clock: Clock;
+  historyDays: number;
+  /** The clusters that this process's config names. */
+  configured: readonly ClusterShape[];
+}
+
 export class Ledger {
   readonly records: Records;
+  readonly clock: Clock;
   private readonly committer: Committer;
-  private readonly clock: Clock;
+  private readonly expected = new Map<string, ExpectedMember[]>();
 
   constructor(
     readonly store: Store,
-    readonly options: CommitterOptions,
+    readonly options: LedgerOptions,
   ) {
     this.clock = options.clock;
     this.records = new Records(store, options.clock);
-    this.committer = new Committer(this.records, options);
+    this.committer = new Committer(this.records, { ...options, expectedMembers: (gate) => this.expectedMembers(gate) });
+    for (const cluster of options.configured) {
+      for (const { gate, member } of membershipsOf(cluster))
+        this.expected.set(gate, [...this.expectedMembers(gate), { member, joining: cluster.joining ?? false }]);
+    }
   }
 
-  async owner(key: OwnerKey, functionName: string): Promise<Owner> {
+  expectedMembers(gate: string): readonly ExpectedMember[] {
+    return this.expected.get(gate) ?? [];
+  }
+
+  async owner(key: OwnerKey, functionName: string, standing?: Standing): Promise<Owner> {
     const { document, version } = await this.records.read(ownerDocument, { collection: "owners", id: ownerId(key) });
     const blank = { format: FORMAT, key, function: functionName, revision: 0, updated: "" } as const;
-    return new Owner({ document: document ?? { ...blank, holdings: [], alarms: [] }, version }, this.committer);
+    return new Owner(
+      { document: document ?? { ...blank, holdings: [], alarms: [] }, version, standing },
+      this.committer,
+    );
   }
 
   /** Changes any number of owners in one commit. See `Owner.change`. */
@@ -106,12 +129,6 @@ export class Ledger {
 
   async spaces(): Promise<Space[]> {
     return (await this.records.scan("spaces")).map(spaceFrom);
-  }
-
-  /** Why a space issues nothing now, if it does not. */
-  async closure(space: Space): Promise<Refusal | undefined> {
-    const gate = gateOf(space.name) === space.name ? space : await this.space(gateOf(space.name));
-    return closureOf({ space, gate, expectedMembers: this.options.expectedMembers(gate.name) });
   }
 
   /** The owners of one cluster and function that hold something or have an alarm. */
@@ -142,13 +159,36 @@ export class Ledger {
     return (await this.records.get({ collection: "history", id: documentId(tenure) })) !== undefined;
   }
 
-  /** Changes a space's members or freeze flag. Returning the space itself writes nothing. */
+  /**
+   * Changes anything in a space but its holdings. Returning the space itself writes nothing.
+   *
+   * A commit in a space that a gate governs is not conditional on the gate, which would cost every allocation a third
+   * write. So each such space is rewritten here: a commit that read the gate earlier then loses, and reads it again.
+   */
   async editSpace(name: string, edit: (space: Space) => Space): Promise<void> {
-    await this.retryOnConflict(async () => {
-      const { space, version } = await this.records.space(name);
-      const edited = edit(space);
-      return edited === space ? undefined : spaceWrite(edited.toDocument(this.clock.now()), version);
+    await this.rewriteSpace(name, edit);
+    if (!name.includes("/") || gateOf(name) !== name) return;
+    const { revision } = await this.space(name);
+    const tell = (space: Space): Space =>
+      space.gateRevision < revision ? space.with({ gateRevision: revision }) : space;
+    for (const governed of await this.records.spacesUnder(name))
+      if (tell(governed) !== governed) await this.rewriteSpace(governed.name, tell);
+  }
+
+  async clusters(): Promise<ClusterRecords> {
+    const stored = await this.meta(CLUSTERS);
+    return stored === undefined ? clustersOfFormat1(this.records) : parseClusters(stored);
+  }
+
+  /** Changes the cluster records, and returns what then stands. `edit` may run several times. */
+  async editClusters(edit: (records: ClusterRecords) => ClusterRecords): Promise<ClusterRecords> {
+    const edited = await this.editMeta(CLUSTERS, async (stored) => {
+      if (stored !== undefined) return JSON.stringify(edit(parseClusters(stored)));
+      const first = edit(await clustersOfFormat1(this.records));
+      await this.shutOutFormat1();
+      return JSON.stringify(first);
     });
+    return parseClusters(edited);
   }
 
   async meta(name: string): Promise<string | undefined> {
@@ -156,14 +196,31 @@ export class Ledger {
   }
 
   /** Changes a small named value, such as the ledger's id or a sweep's cursor, and returns what then stands. */
-  async editMeta(name: string, edit: (value: string | undefined) => string): Promise<string> {
+  async editMeta(name: string, edit: (value: string | undefined) => string | Promise<string>): Promise<string> {
     let value = "";
     await this.retryOnConflict(async () => {
       const { document, version } = await this.records.read(metaDocument, { collection: "meta", id: documentId(name) });
-      value = edit(document?.value);
+      value = await edit(document?.value);
       return value === document?.value ? undefined : metaWrite({ format: FORMAT, name, value }, version);
     });
     return value;
+  }
+
+  /** A release that knows no cluster records reads the ledger's id before it serves a cluster, and stops at format 2. */
+  private shutOutFormat1(): Promise<void> {
+    return this.retryOnConflict(async () => {
+      const stored = await this.records.get({ collection: "meta", id: LEDGER_ID });
+      const write = stored && metaWrite(decode(metaDocument, stored), stored.version);
+      return write?.body === stored?.body ? undefined : write;
+    });
+  }
+
+  private rewriteSpace(name: string, edit: (space: Space) => Space): Promise<void> {
+    return this.retryOnConflict(async () => {
+      const { space, version } = await this.records.space(name);
+      const edited = edit(space);
+      return edited === space ? undefined : spaceWrite(edited.toDocument(this.clock.now()), version);
+    });
   }
 
   private async owners(withTags: string[]): Promise<OwnerDocument[]> {

@@ -5,7 +5,10 @@ export class MemoryStore implements Store {
   readonly written = new Map<string, Write & Stored>();
   private commits = 0;
 
-  constructor(private readonly base?: Store) {}
+  constructor(
+    private readonly base?: Store,
+    readonly location: string = base?.location ?? "memory",
+  ) {}
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
     const beneath = await this.base?.get(keys);

@@ -9,6 +9,8 @@ import { type Collection, type Key, MOST_TAGS_IN_A_SCAN, type Store, type Stored
 /** Firestore's client resends for ten minutes and takes no deadline of its own. */
 const CALL_DEADLINE_MS = 10_000;
 const PAGE_SIZE = 500;
+/** A scan by id reads past the last space that it wants, and a space may have 1 MiB. */
+const SPACES_IN_A_PAGE = 10;
 
 export interface VersionedSpace {
   space: Space;
@@ -60,6 +62,18 @@ export class Records {
       } while (page.length === PAGE_SIZE);
     }
     return [...found.values()];
+  }
+
+  /** The spaces that are named `NAME/…`. */
+  async spacesUnder(name: string): Promise<Space[]> {
+    const prefix = documentId(`${name}/`);
+    const found: Stored[] = [];
+    for (;;) {
+      const scan = { after: found.at(-1)?.id ?? prefix, limit: SPACES_IN_A_PAGE };
+      const page = (await this.call(this.store.scan("spaces", scan))).filter(({ id }) => id.startsWith(prefix));
+      found.push(...page);
+      if (page.length < SPACES_IN_A_PAGE) return found.map(spaceFrom);
+    }
   }
 
   commit(writes: readonly Write[]): Promise<string[] | "conflict"> {

@@ -1,7 +1,16 @@
 import { formatRange, IpSet, overlaps, parseRange, type Range } from "../ip/index.ts";
-import { type Block, FORMAT, type OwnerKey, type SpaceDocument } from "./documents.ts";
+import { packBlocks, unpackBlocks } from "./blocks.ts";
+import { type CoolDown, CoolDowns } from "./cool-downs.ts";
+import { type Block, FORMAT, isSameOwner, type Member, type OwnerKey, type SpaceDocument } from "./documents.ts";
 
-type Rest = Omit<SpaceDocument, "taken">;
+/** Two LEB128 numbers of 19 bytes at most, in base64. */
+const MOST_BYTES_A_RANGE = 52;
+
+interface Contents extends Omit<SpaceDocument, "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks"> {
+  taken: IpSet;
+  coolDowns: CoolDowns;
+  blocks: readonly Block[];
+}
 
 /**
  * A space's document as an immutable value. An address has one holder for being in `taken`, and one more for each
@@ -9,49 +18,72 @@ type Rest = Omit<SpaceDocument, "taken">;
  */
 export class Space {
   private constructor(
-    readonly taken: IpSet,
-    private readonly rest: Rest,
+    private readonly contents: Contents,
     /** The stored size, plus an upper bound on what has been added since. */
     readonly bytes: number,
   ) {}
 
   static empty(name: string): Space {
-    const rest: Rest = { format: FORMAT, name, revision: 0, contested: [], cooling: [], blocks: [], members: {} };
-    return new Space(IpSet.empty, rest, 0);
+    return Space.from({ format: FORMAT, name, revision: 0, taken: "", contested: [], members: {} }, 0);
   }
 
-  static from({ taken, ...rest }: SpaceDocument, bytes: number): Space {
-    return new Space(IpSet.unpack(taken), rest, bytes);
+  static from(document: SpaceDocument, bytes: number): Space {
+    const { taken, packedCooling = [], cooling = [], packedBlocks, blocks = [], ...rest } = document;
+    const listed = cooling.map(({ range, until }) => ({
+      until: Date.parse(until),
+      addresses: IpSet.of([parseRange(range)]),
+    }));
+    const contents = {
+      ...rest,
+      taken: IpSet.unpack(taken),
+      coolDowns: CoolDowns.unpack(packedCooling).with(listed),
+      blocks: packedBlocks ? unpackBlocks(packedBlocks) : blocks,
+    };
+    return new Space(contents, bytes);
   }
 
   get name(): string {
-    return this.rest.name;
+    return this.contents.name;
   }
-  get contested(): Rest["contested"] {
-    return this.rest.contested;
+  get revision(): number {
+    return this.contents.revision;
+  }
+  get taken(): IpSet {
+    return this.contents.taken;
+  }
+  get contested(): Contents["contested"] {
+    return this.contents.contested;
+  }
+  get coolDowns(): CoolDowns {
+    return this.contents.coolDowns;
   }
   get blocks(): readonly Block[] {
-    return this.rest.blocks;
+    return this.contents.blocks;
   }
-  get members(): Rest["members"] {
-    return this.rest.members;
+  get members(): Contents["members"] {
+    return this.contents.members;
   }
-  get frozen(): Rest["frozen"] {
-    return this.rest.frozen;
+  get frozen(): Contents["frozen"] {
+    return this.contents.frozen;
+  }
+  get gateRevision(): number {
+    return this.contents.gateRevision ?? 0;
   }
 
   /** The next revision, without the cool-downs that have ended. */
   toDocument(now: number): SpaceDocument {
+    const { taken, coolDowns, blocks, ...rest } = this.contents;
     return {
-      ...this.rest,
-      revision: this.rest.revision + 1,
-      taken: this.taken.pack(),
-      cooling: this.stillCooling(now),
+      ...rest,
+      revision: rest.revision + 1,
+      taken: taken.pack(),
+      packedCooling: coolDowns.pack(now),
+      packedBlocks: packBlocks(blocks),
     };
   }
 
   cooling(now: number): IpSet {
-    return IpSet.of(this.stillCooling(now).map(({ range }) => parseRange(range)));
+    return this.coolDowns.at(now);
   }
 
   /** What may not be issued now. */
@@ -63,27 +95,23 @@ export class Space {
     return this.contested.some((entry) => overlaps(parseRange(entry.range), range));
   }
 
-  with(changes: Partial<Pick<Rest, "members" | "frozen">>): Space {
-    return new Space(this.taken, { ...this.rest, ...changes }, this.bytes);
+  with(changes: Partial<Pick<Contents, "members" | "frozen" | "gateRevision">>): Space {
+    return this.changed(changes);
   }
 
-  /** Closes the space until these members are imported again. */
-  awaiting(members: readonly string[]): Space {
-    const changed = members.filter((member) => this.members[member]?.imported !== false);
-    const entries = changed.map((member) => [member, { ...this.members[member], imported: false }] as const);
-    return changed.length === 0 ? this : this.with({ members: { ...this.members, ...Object.fromEntries(entries) } });
+  withMember(name: string, member: Member): Space {
+    return this.changed({ members: { ...this.members, [name]: member } });
   }
 
   /** Adds one holder of `range`. Whatever part of it is taken already becomes contested. */
   take(range: Range, tenure: string, owner: OwnerKey): Space {
     const shared = IpSet.of([range]).intersect(this.taken).ranges;
     const contested = [...this.contested, ...shared.map((part) => ({ range: formatRange(part), tenure, owner }))];
-    // Two LEB128 numbers of 19 bytes at most, in base64.
-    return new Space(this.taken.add(range), { ...this.rest, contested }, this.bytes + 52);
+    return this.changed({ taken: this.taken.add(range), contested }, MOST_BYTES_A_RANGE);
   }
 
   /** Removes one holder of `range`, and frees only what no other holder covers. */
-  giveBack(range: Range, tenure: string, coolUntil?: number): Space {
+  giveBack(range: Range, tenure: string): Space {
     const own = this.contested.filter((entry) => entry.tenure === tenure).map((entry) => parseRange(entry.range));
     let freed = IpSet.of([range]).subtract(IpSet.of(own));
     const contested = this.contested.flatMap((entry) => {
@@ -94,24 +122,37 @@ export class Space {
       freed = freed.subtract(covered);
       return stillShared.ranges.map((part) => ({ ...entry, range: formatRange(part) }));
     });
-    const until = coolUntil === undefined ? undefined : new Date(coolUntil).toISOString();
-    const cooling = [...this.rest.cooling, ...(until ? [{ range: formatRange(range), until }] : [])];
-    return new Space(this.taken.subtract(freed), { ...this.rest, contested, cooling }, this.bytes);
+    return this.changed({ taken: freed.ranges.reduce((taken, part) => taken.remove(part), this.taken), contested });
   }
 
-  /** Adds a block, or replaces the one of the same tenure. */
+  withCoolDowns(more: readonly CoolDown[]): Space {
+    return this.changed({ coolDowns: this.coolDowns.with(more) });
+  }
+
+  blockOf(owner: OwnerKey, range: string): Block | undefined {
+    return this.blocks.find((block) => block.range === range && isSameOwner(block.owner, owner));
+  }
+
+  /** Adds a block, or replaces the one of the same owner and range. */
   withBlock(block: Block): Space {
-    const blocks = [...this.withoutBlock(block.tenure).blocks, block];
-    return new Space(this.taken, { ...this.rest, blocks }, this.bytes + Buffer.byteLength(JSON.stringify(block)));
+    const blocks = [...this.withoutBlock(block.owner, block.range).blocks, block];
+    return this.changed({ blocks }, Buffer.byteLength(JSON.stringify(block)));
   }
 
-  withoutBlock(tenure: string): Space {
-    const blocks = this.blocks.filter((block) => block.tenure !== tenure);
-    return new Space(this.taken, { ...this.rest, blocks }, this.bytes);
+  withoutBlock(owner: OwnerKey, range: string): Space {
+    const index = this.blocks.findIndex((block) => block.range === range && isSameOwner(block.owner, owner));
+    return index < 0 ? this : this.changed({ blocks: this.blocks.toSpliced(index, 1) });
   }
 
-  private stillCooling(now: number): Rest["cooling"] {
-    return this.rest.cooling.filter(({ until }) => Date.parse(until) > now);
+  /** Names another owner wherever this space names `from`. */
+  withOwnerRenamed(from: OwnerKey, to: OwnerKey): Space {
+    const renamed = <T extends { owner: OwnerKey }>(entry: T): T =>
+      isSameOwner(entry.owner, from) ? { ...entry, owner: to } : entry;
+    return this.changed({ contested: this.contested.map(renamed), blocks: this.blocks.map(renamed) });
+  }
+
+  private changed(changes: Partial<Contents>, addedBytes = 0): Space {
+    return new Space({ ...this.contents, ...changes }, this.bytes + addedBytes);
   }
 }
 
@@ -121,4 +162,9 @@ export class Space {
  */
 export function gateOf(space: string): string {
   return space.split("/").slice(0, 2).join("/");
+}
+
+/** The space that a config names, for itself and for the spaces that functions keep under its name. */
+export function outerSpaceOf(space: string): string {
+  return space.replace(/\/.*/, "");
 }

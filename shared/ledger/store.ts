@@ -35,6 +35,9 @@ export const MOST_TAGS_IN_A_SCAN = 30;
 
 /** All that the ledger asks of a database. Reads are strongly consistent. */
 export interface Store {
+  /** Tells this store from a copy of it. Every process that opens the same store gets the same text. */
+  readonly location: string;
+  /** Reads all of them as of one moment. */
   get(keys: readonly Key[]): Promise<(Stored | undefined)[]>;
   /** One page, in order of id. */
   scan(collection: Collection, scan: Scan): Promise<Stored[]>;

@@ -2,20 +2,29 @@
 import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { parse, parseJson } from "../base/schema.ts";
-import { IpSet, parseRange } from "../ip/index.ts";
+import { quote } from "../base/text.ts";
+import { formatRange, IpSet, parseRange } from "../ip/index.ts";
+import { CLUSTERS, parseClusters } from "./clusters.ts";
 import {
   decode,
   FORMAT,
+  format,
   historyDocument,
   historyWrite,
+  LEDGER_ID,
+  type MetaDocument,
   metaDocument,
   metaWrite,
+  type OwnerDocument,
   ownerDocument,
+  ownerId,
   ownerWrite,
+  type SpaceDocument,
   spaceDocument,
   spaceWrite,
 } from "./documents.ts";
 import { type Ledger, tenuresOf } from "./ledger.ts";
+import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
 import { COLLECTIONS, type Collection, type Write } from "./store.ts";
 
@@ -24,7 +33,9 @@ const MOST_BYTES_IN_A_COMMIT = 2_000_000;
 const MOST_WRITES_IN_A_COMMIT = 400;
 
 const exportSchema = z.object({
-  format: z.literal(FORMAT),
+  format,
+  /** Set in an export that has only this cluster's owners and history. */
+  cluster: z.string().optional(),
   meta: z.array(metaDocument),
   spaces: z.array(spaceDocument),
   owners: z.array(ownerDocument),
@@ -32,26 +43,50 @@ const exportSchema = z.object({
 });
 export type Export = z.infer<typeof exportSchema>;
 
-export async function exportLedger({ records }: Ledger): Promise<Export> {
+export async function exportLedger(ledger: Ledger): Promise<Export> {
   const all = async <T>(collection: Collection, schema: z.ZodType<T>): Promise<T[]> =>
-    (await records.scan(collection)).map((stored) => decode(schema, stored));
-  // History before owners: a tenure that ends meanwhile is then in neither, and never in both.
-  const history = await all("history", historyDocument);
-  const owners = await all("owners", ownerDocument);
-  return {
-    format: FORMAT,
-    meta: await all("meta", metaDocument),
-    spaces: await all("spaces", spaceDocument),
-    owners,
-    history,
-  };
+    (await ledger.records.scan(collection)).map((stored) => decode(schema, stored));
+  const shapes = async (): Promise<string> =>
+    (await ledger.clusters()).clusters.map(({ epoch, change }) => `${epoch} ${change?.epoch}`).join();
+  for (;;) {
+    const before = await shapes();
+    // History before owners: a tenure that ends meanwhile is then in neither, and never in both.
+    const history = await all("history", historyDocument);
+    const owners = await all("owners", ownerDocument);
+    const meta = await all("meta", metaDocument);
+    const spaces = (await ledger.spaces()).map((space) => unpacked(space, owners, ledger.clock.now()));
+    // Had a `cluster` command begun or ended meanwhile, the records would not fit the members and the owners.
+    if (before === (await shapes())) return { format: FORMAT, meta, spaces, owners, history };
+  }
+}
+
+/** Programs read exports, so cool-downs and blocks are lists there, and each block names its tenure. */
+function unpacked(space: Space, owners: readonly OwnerDocument[], now: number): SpaceDocument {
+  const { packedCooling: _, packedBlocks: __, ...document } = space.toDocument(now);
+  const cooling = space.coolDowns
+    .runningAt(now)
+    .flatMap(({ until, addresses }) =>
+      addresses.ranges.map((range) => ({ range: formatRange(range), until: new Date(until).toISOString() })),
+    );
+  const nested = space.blocks.length > 0 ? tenuresOf(owners).filter(({ holding }) => holding.space === space.name) : [];
+  const tenures = new Map(nested.map(({ owner, holding }) => [`${ownerId(owner)} ${holding.range}`, holding.tenure]));
+  const blocks = space.blocks.map((block) => ({
+    tenure: tenures.get(`${ownerId(block.owner)} ${block.range}`) ?? "",
+    ...block,
+  }));
+  return { ...document, revision: space.revision, cooling, blocks };
 }
 
 export function parseExport(text: string): Export {
   const value = parseJson(z.looseObject({ format: z.int() }), text);
   if (value.format > FORMAT)
     throw new InputError(`has format ${value.format}, and this release reads up to ${FORMAT}: upgrade ipledger`);
-  return parse(exportSchema, value);
+  const exported = parse(exportSchema, value);
+  if (exported.cluster !== undefined)
+    throw new InputError(
+      `has only cluster ${quote(exported.cluster)}, so it is no whole ledger: export without --cluster`,
+    );
+  return exported;
 }
 
 /**
@@ -60,10 +95,14 @@ export function parseExport(text: string): Export {
  */
 function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   const emptied = spaces.map((document) =>
-    Space.from({ ...document, taken: IpSet.empty.pack(), contested: [], blocks: [] }, 0),
+    Space.from({ ...document, taken: IpSet.empty.pack(), contested: [], blocks: [], packedBlocks: undefined }, 0),
   );
   const rebuilt = new Map(emptied.map((space) => [space.name, space]));
-  const labels = new Map(spaces.flatMap(({ blocks }) => blocks.map((block) => [block.tenure, block.labels] as const)));
+  const labels = new Map(
+    spaces.flatMap(({ name, blocks = [] }) =>
+      blocks.map((block) => [`${name} ${ownerId(block.owner)} ${block.range}`, block.labels] as const),
+    ),
+  );
   // Whoever was the second holder of a contested address stays the second.
   const seconds = new Set(spaces.flatMap(({ contested }) => contested.map(({ tenure }) => tenure)));
   const tenures = tenuresOf(owners).sort(
@@ -77,11 +116,20 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
     rebuilt.set(
       name,
       nests
-        ? space.withBlock({ tenure, range, owner, labels: labels.get(tenure) ?? {} })
+        ? space.withBlock({ range, owner, labels: labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {} })
         : space.take(parseRange(range), tenure, owner),
     );
   }
-  return [...rebuilt.values()].map((space) => space.awaiting(ledger.options.expectedMembers(space.name)));
+  return [...rebuilt.values()].map((space) => {
+    const members = [...Object.keys(space.members), ...ledger.expectedMembers(space.name).map(({ member }) => member)];
+    return awaiting(space, members, "loaded");
+  });
+}
+
+/** The loaded ledger is no copy that was opened by mistake. It takes its location and a new generation at first use. */
+function withoutLocation(document: MetaDocument): MetaDocument {
+  if (document.name !== CLUSTERS) return document;
+  return { ...document, value: JSON.stringify({ ...parseClusters(document.value), location: undefined }) };
 }
 
 /** The ledger's id is written last. Until then no cluster accepts this ledger, and a load that was cut short can be repeated. */
@@ -96,14 +144,14 @@ export async function loadExport(
     ...exported.owners.map((document) => ownerWrite(document, undefined)),
     ...spacesOf(exported, ledger).map((space) => spaceWrite(space.toDocument(clock.now()), undefined)),
     ...exported.meta
-      .toSorted((a, b) => Number(a.name === "ledger") - Number(b.name === "ledger"))
-      .map((document) => metaWrite(document, undefined)),
+      .toSorted((a, b) => Number(a.name === LEDGER_ID) - Number(b.name === LEDGER_ID))
+      .map((document) => metaWrite(withoutLocation(document), undefined)),
   ];
   const remaining = new Map(writes.map((write) => [`${write.collection}/${write.id}`, write]));
   for (const collection of COLLECTIONS) {
     for (const { id, body } of await ledger.records.scan(collection)) {
       const isFromThisLoad =
-        remaining.get(`${collection}/${id}`)?.body === body && !(collection === "meta" && id === "ledger");
+        remaining.get(`${collection}/${id}`)?.body === body && !(collection === "meta" && id === LEDGER_ID);
       if (!isFromThisLoad) throw new Error("the ledger is not empty: load an export into a new folder or database");
       remaining.delete(`${collection}/${id}`);
     }

@@ -1,28 +1,16 @@
 /** From a config to live parts. */
 import { type Clock, systemClock } from "../base/clock.ts";
 import { type Endpoint, HttpsTransport } from "../kube/https-transport.ts";
-import { EVENT, Kube } from "../kube/index.ts";
-import { Ledger, memberName, type Store } from "../ledger/index.ts";
-import { BINDING_PERMISSIONS } from "./binding.ts";
-import type { ClusterConfig, Config, Roster } from "./config.ts";
+import { CONFIG_MAP, EVENT, Kube, NAMESPACE } from "../kube/index.ts";
+import { Ledger, type Store } from "../ledger/index.ts";
+import type { ClusterConfig, Config } from "./config.ts";
 import type { FunctionDefinition, Permission } from "./function.ts";
 import type { Log } from "./log.ts";
-import { gatesOf } from "./takeover.ts";
+import { USUAL_PLACE } from "./registration.ts";
 import { Worker } from "./worker.ts";
 
-export function ledgerOver(store: Store, config: Config, roster: Roster, clock: Clock = systemClock): Ledger {
-  const members = new Map<string, string[]>();
-  for (const cluster of config.clusters) {
-    for (const { name, holds } of enabledIn(cluster, roster)) {
-      for (const gate of gatesOf(cluster, name, holds))
-        members.set(gate, [...(members.get(gate) ?? []), memberName(cluster.name, name)]);
-    }
-  }
-  return new Ledger(store, {
-    clock,
-    historyDays: config.ledger.historyDays,
-    expectedMembers: (gate) => members.get(gate) ?? [],
-  });
+export function ledgerOver(store: Store, { ledger, clusters }: Config, clock: Clock = systemClock): Ledger {
+  return new Ledger(store, { clock, historyDays: ledger.historyDays, configured: clusters });
 }
 
 export function enabledIn<T extends { name: string }>(cluster: ClusterConfig, functions: readonly T[]): T[] {
@@ -58,12 +46,17 @@ export function workerFor(
   });
 }
 
-/** All that a function needs in a cluster. The chart's roles are generated from this. */
+const TO_READ_THE_REGISTRATION: Permission[] = [
+  { resource: NAMESPACE, verbs: ["get"], name: USUAL_PLACE.namespace },
+  { resource: CONFIG_MAP, verbs: ["get"], ...USUAL_PLACE },
+];
+
+/** With REGISTRATION_PERMISSIONS, all that a function needs in a cluster. The chart's roles are generated from the two. */
 export function permissionsOf(definition: FunctionDefinition, config: unknown): Permission[] {
   return [
     ...definition.watches(config).map(({ resource }) => ({ resource, verbs: ["get", "list"] })),
     ...definition.permissions(config),
     { resource: EVENT, verbs: ["create"] },
-    ...(definition.holds === "nothing" ? [] : BINDING_PERMISSIONS),
+    ...(definition.holds === "nothing" ? [] : TO_READ_THE_REGISTRATION),
   ];
 }

@@ -13,7 +13,7 @@ import {
 import type { Carrier, Context, Finding, FunctionDefinition, Lister, PoolView } from "./function.ts";
 import { describeContest } from "./holders.ts";
 import { type Ref, refKey } from "./message.ts";
-import { matches } from "./repair.ts";
+import { areCopies, confirmedBy, matches } from "./repair.ts";
 
 export function snapshotLister({ kube }: Pick<Context, "kube">): Lister {
   const lists = new Map<Resource, Promise<KubeObject[]>>();
@@ -34,9 +34,10 @@ async function readBothSides(
   list: Lister,
 ): Promise<{ carriers: Carrier[]; owners: OwnerDocument[]; findings: Finding[] }> {
   if (!definition.inventory) return { carriers: [], owners: [], findings: [] };
-  const carriers = await definition.inventory(context, list);
+  const listed = await definition.inventory(context, list);
   const owners = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
   const held = new Map(owners.map(({ key, holdings }) => [refKey(refOfOwner(key)), holdings]));
+  const carriers = listed.map((carrier) => confirmedBy(held.get(refKey(carrier.ref)) ?? [], carrier));
   return {
     carriers,
     owners,
@@ -60,12 +61,15 @@ export async function compareWithLedger(
   const spaces = new Map<string, Space>();
   for (const { key, holdings, alarms } of owners) {
     const ref = refOfOwner(key);
-    for (const { space, range, state, note, nests } of holdings) {
+    for (const holding of holdings) {
+      const { space, range, state, note, nests } = holding;
       const found = (reason: string, message: string): number =>
         findings.push({ severity: "problem", reason, message, ref, space, address: range });
       if (state === "quarantined") found("Quarantined", `${range} is quarantined: ${note}`);
       else if (!carried.has(`${refKey(ref)} ${range}`))
         found("Leaked", `the ledger has ${range} for ${describeOwner(key)}, which does not show it`);
+      else if (holdings.some((other) => areCopies(holding, other)))
+        found("Incomplete", `${range} is in space ${space} and in another: its move has not ended`);
       const stored = spaces.get(space) ?? (await context.ledger.space(space));
       spaces.set(space, stored);
       if (nests) continue;

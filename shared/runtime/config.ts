@@ -5,7 +5,7 @@ import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { readText } from "../base/files.ts";
 import { describeIssue, plainMessages, typedObject } from "../base/schema.ts";
-import type { ClusterIdentity, FunctionDefinition } from "./function.ts";
+import type { FunctionDefinition } from "./function.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
 export type Roster = readonly Pick<FunctionDefinition, "name" | "holds" | "config">[];
@@ -39,6 +39,7 @@ function clusterSchema(roster: Roster) {
       .optional(),
     space: name.optional(),
     allowedSpaces: z.array(name).default([]),
+    joining: z.boolean().default(false),
     topic: z
       .string()
       .regex(/^projects\/[^/]+\/topics\/[^/]+$/, "must be projects/PROJECT/topics/TOPIC")
@@ -49,7 +50,12 @@ function clusterSchema(roster: Roster) {
     ),
   })
     .refine(({ kubeconfig, gkeEndpoint }) => !(kubeconfig && gkeEndpoint), "set kubeconfig or gkeEndpoint, not both")
-    .transform((cluster) => ({ ...cluster, space: cluster.space ?? cluster.name }));
+    .transform((cluster) => {
+      const scopes = roster.flatMap(({ name, holds }) =>
+        name in cluster.functions && holds !== "nothing" ? [[name, holds] as const] : [],
+      );
+      return { ...cluster, space: cluster.space ?? cluster.name, scopes: Object.fromEntries(scopes) };
+    });
 }
 
 export function configSchema(roster: Roster) {
@@ -67,7 +73,7 @@ export function configSchema(roster: Roster) {
 }
 
 export type Config = z.infer<ReturnType<typeof configSchema>>;
-export type ClusterConfig = Config["clusters"][number] & ClusterIdentity;
+export type ClusterConfig = Config["clusters"][number];
 
 export function readConfig(file: string, roster: Roster): Config {
   return parseConfig(readText(file), roster, file, dirname(resolve(file)));

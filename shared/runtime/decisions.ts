@@ -31,8 +31,8 @@ export function failed(reason: string, message: string): Decision {
   return { outcome: "failed", reason, message };
 }
 
-export function unknownKind({ kind }: Ref): Decision {
-  return failed("MalformedMessage", `kind: ${kind} is not served by this function`);
+export function unknownKind({ kind, group }: Ref): Decision {
+  return failed("MalformedMessage", `kind: ${kind}${group ? `.${group}` : ""} is not served by this function`);
 }
 
 /** Shows a decision on its object as an Event, and returns it. */

@@ -3,12 +3,12 @@ import type * as z from "zod";
 import type { Clock } from "../base/clock.ts";
 import type { IpSet, Range } from "../ip/index.ts";
 import type { Kube, KubeObject, Notice, Resource } from "../kube/index.ts";
-import type { Ledger, Owner } from "../ledger/index.ts";
+import type { ClusterShape, Ledger, Owner, OwnerKey, Scope } from "../ledger/index.ts";
 import type { Log, Outcome } from "./log.ts";
 import type { Ref } from "./message.ts";
 
 /** Where a function's addresses live, which decides whose takeover a space waits for. */
-export type Holds = "in-cluster-space" | "in-own-spaces" | "nothing";
+export type Holds = Scope | "nothing";
 
 export interface FunctionDefinition<Config = unknown, Cloud = unknown> {
   name: string;
@@ -33,6 +33,8 @@ export interface FunctionDefinition<Config = unknown, Cloud = unknown> {
   /** Every address that the cluster's objects say they have. */
   inventory?(context: Context<Config, Cloud>, list: Lister): Promise<Carrier[]>;
   pools?(context: Context<Config, Cloud>, list: Lister): Promise<PoolView[]>;
+  /** Whether this owner only declares a block for others to nest in, as any number of clusters of a space may. */
+  declaresOnly?(owner: OwnerKey): boolean;
   /** Read-only checks of its own, for the sweep and `ipledger check`. */
   audit?(context: Context<Config, Cloud>, list: Lister): Promise<Finding[]>;
 }
@@ -75,14 +77,8 @@ export interface Permission {
   name?: string;
 }
 
-export interface ClusterIdentity {
-  name: string;
-  space: string;
-  allowedSpaces: readonly string[];
-}
-
 export interface Context<Config = unknown, Cloud = unknown> {
-  cluster: ClusterIdentity;
+  cluster: ClusterShape;
   functionName: string;
   config: Config;
   cloud: Cloud;
@@ -122,6 +118,10 @@ export interface Carried {
   pool: string;
   /** See Grant. */
   nest?: Record<string, string>;
+  /** The id of its allocation, where the object names one. */
+  tenure?: string;
+  /** Nothing in the cluster confirms its space or its size, so a holding around this address is taken to be right. */
+  isUnconfirmed?: boolean;
 }
 
 export interface Carrier extends Carried {
@@ -140,6 +140,7 @@ export interface PoolView {
   blockLength?: number;
   /** For a pool in which blocks nest: the blocks that take up room in it. */
   nested?: IpSet;
+  gateway?: string;
   waiting: number;
 }
 

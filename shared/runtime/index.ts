@@ -1,4 +1,5 @@
-export { usageOf } from "./audit.ts";
+export { refOfOwner, usageOf } from "./audit.ts";
+export * from "./carry.ts";
 export * from "./decisions.ts";
 export type * from "./function.ts";
 export * from "./holders.ts";

@@ -1,10 +1,12 @@
 import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { parseJson } from "../base/schema.ts";
-import { type KubeObject, nameOf } from "../kube/index.ts";
+import { type KubeObject, nameOf, type Resource } from "../kube/index.ts";
 
 /** What a function is asked to look at: never the object itself, whose copy is stale and may hold credentials. */
 export interface Ref {
+  /** The kind's API group. Where it is left out, it is that of the kind which the function watches by this name. */
+  group?: string;
   kind: string;
   namespace?: string;
   name: string;
@@ -12,7 +14,7 @@ export interface Ref {
 
 export const SWEEP: Ref = { kind: "Sweep", name: "all" };
 
-/** The longest reference is under 500 bytes. The rest is room for fields that a later release may add. */
+/** The longest reference is under 1,000 bytes. The rest is room for fields that a later release may add. */
 const MOST_MESSAGE_BYTES = 4096;
 
 // Kubernetes' own rule for names, which also keeps `..` out of a request's path.
@@ -23,6 +25,7 @@ const objectName = z
 
 const message = z.object({
   version: z.literal(1, "must be 1, the only version that this release reads"),
+  group: objectName.or(z.literal("")).optional(),
   kind: z.string().regex(/^[A-Za-z][A-Za-z0-9]{0,62}$/, "is not a kind"),
   namespace: objectName.or(z.literal("")).optional(),
   name: objectName,
@@ -32,14 +35,19 @@ export function isObjectName(text: string): boolean {
   return objectName.safeParse(text).success;
 }
 
-export function encodeMessage({ kind, namespace, name }: Ref): string {
-  return JSON.stringify({ version: 1, kind, namespace, name });
+export function encodeMessage({ group, kind, namespace, name }: Ref): string {
+  return JSON.stringify({ version: 1, group, kind, namespace, name });
 }
 
 export function decodeMessage(text: string): Ref {
   if (text.length > MOST_MESSAGE_BYTES) throw new InputError(`is longer than ${MOST_MESSAGE_BYTES} bytes`);
-  const { kind, namespace, name } = parseJson(message, text);
-  return { kind, namespace: namespace || undefined, name };
+  const { group, kind, namespace, name } = parseJson(message, text);
+  return { group, kind, namespace: namespace || undefined, name };
+}
+
+/** Undefined for a kind that is no object's, such as a sweep's. */
+export function groupOf(kind: string, watches: readonly { resource: Resource }[]): string | undefined {
+  return watches.find(({ resource }) => resource.kind === kind)?.resource.group;
 }
 
 export function refTo({ kind, metadata }: KubeObject): Ref {

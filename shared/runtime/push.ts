@@ -25,7 +25,7 @@ export function serve(
   const config = configFromEnvironment(roster);
   if (!config.ledger.firestore) throw new InputError("IPLEDGER_CONFIG: ledger.firestore: a deployed function needs it");
   const { project, database } = config.ledger.firestore;
-  const ledger = ledgerOver(new FirestoreStore(project, database), config, roster);
+  const ledger = ledgerOver(new FirestoreStore(project, database), config);
   const log = createLog(config.logLevel, project);
   const workers = new Map(
     config.clusters

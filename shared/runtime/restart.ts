@@ -7,12 +7,16 @@ import { Fenced } from "../ledger/index.ts";
 const MOST_STARTS = 10;
 
 /** Runs a pass again from its reads whenever one of its conditional writes finds that they are out of date. */
-export async function withRestarts<T>(clock: Clock, pass: () => Promise<T>): Promise<T> {
+export async function withRestarts<T>(
+  clock: Clock,
+  pass: () => Promise<T>,
+  causes: readonly (new () => Error)[] = [Fenced, Outdated],
+): Promise<T> {
   for (let starts = 1; ; starts++) {
     try {
       return await pass();
     } catch (error) {
-      if (!(error instanceof Fenced || error instanceof Outdated) || starts === MOST_STARTS) throw error;
+      if (!causes.some((cause) => error instanceof cause) || starts === MOST_STARTS) throw error;
       await pause(clock, backoff(clock, starts - 1, 10, 500));
     }
   }

@@ -1,61 +1,64 @@
 /** An empty ledger is not an empty subnet: a space issues nothing until all its members' addresses are recorded. */
-import { memberName, Refusal } from "../ledger/index.ts";
+import {
+  awaiting,
+  gatesOf,
+  isImportedIn,
+  MembershipChanged,
+  memberName,
+  Refusal,
+  type Space,
+} from "../ledger/index.ts";
 import { findUnrecorded } from "./audit.ts";
-import { ensureBinding } from "./binding.ts";
-import type { ClusterIdentity, Context, FunctionDefinition, Holds } from "./function.ts";
+import type { Context, FunctionDefinition } from "./function.ts";
 import { distinctRefs, type Ref, refKey } from "./message.ts";
 import { forEachInParallel, withRestarts } from "./restart.ts";
 
-/** The spaces that wait for this function's takeover of this cluster. */
-export function gatesOf(cluster: ClusterIdentity, functionName: string, holds: Holds): string[] {
-  if (holds === "nothing") return [];
-  return holds === "in-own-spaces"
-    ? [`${cluster.space}/${functionName}`]
-    : [...new Set([cluster.space, ...cluster.allowedSpaces])];
+function readGates({ cluster, functionName, ledger }: Context): Promise<Space[]> {
+  return Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
 }
 
-export async function isImported({ name, holds }: FunctionDefinition, { cluster, ledger }: Context): Promise<boolean> {
-  const spaces = await Promise.all(gatesOf(cluster, name, holds).map((gate) => ledger.space(gate)));
-  return spaces.every((space) => space.members[memberName(cluster.name, name)]?.imported);
+function memberOf({ cluster, functionName }: Context): string {
+  return memberName(cluster.name, functionName);
 }
 
-export async function takeOver(definition: FunctionDefinition, context: Context): Promise<void> {
-  if (definition.holds === "nothing") return;
-  await withRestarts(context.clock, () => ensureBinding(context));
-  if (await isImported(definition, context)) return;
-  await closeForImport(definition, context);
-  await importAddresses(definition, context);
+export async function isImported(context: Context): Promise<boolean> {
+  return (await readGates(context)).every((gate) => isImportedIn(gate, memberOf(context)));
 }
 
-/** Closes the member's spaces, also to processes whose config does not name it. */
-export async function closeForImport({ name, holds }: FunctionDefinition, { cluster, ledger }: Context): Promise<void> {
-  for (const gate of gatesOf(cluster, name, holds))
-    await ledger.editSpace(gate, (space) => space.awaiting([memberName(cluster.name, name)]));
+/** Closes the member's spaces, also to processes whose config does not name it. A joining member goes on joining. */
+export async function requestImport(context: Context): Promise<void> {
+  const { cluster, functionName, ledger, clock } = context;
+  const member = memberOf(context);
+  for (const gate of gatesOf(cluster, functionName))
+    await ledger.editSpace(gate, (space) =>
+      isImportedIn(space, member) ? awaiting(space, [member], clock.uniqueId()) : space,
+    );
 }
 
-async function markImported(
-  { name, holds }: FunctionDefinition,
-  { cluster, ledger, clock }: Context,
-  foundAny: boolean,
-): Promise<void> {
-  const member = memberName(cluster.name, name);
-  for (const gate of gatesOf(cluster, name, holds)) {
-    await ledger.editSpace(gate, (space) => {
-      const before = space.members[member];
-      const completeSince = (!foundAny && before?.completeSince) || new Date(clock.now()).toISOString();
-      return before?.imported
-        ? space
-        : space.with({ members: { ...space.members, [member]: { imported: true, completeSince } } });
-    });
-  }
-}
-
-/** Skips what is recorded already, so an import that ran out of time carries on where it stopped. */
-export async function importAddresses(definition: FunctionDefinition, context: Context): Promise<void> {
+/** Records what the cluster has and the ledger lacks, and counts the owners. One that ran out of time can be resumed. */
+export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
   const refs = distinctRefs((await findUnrecorded(definition, context)).flatMap(({ ref }) => ref ?? []));
   await recordAll(definition.record, context, refs);
-  await markImported(definition, context, refs.length > 0);
-  context.log.write("info", `took over ${refs.length} existing holders`, {
+  return refs.length;
+}
+
+/** Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that. */
+export async function importAddresses(definition: FunctionDefinition, context: Context): Promise<void> {
+  const { ledger, clock, log } = context;
+  const member = memberOf(context);
+  const gates = await readGates(context);
+  const found = await recordMissing(definition, context);
+  for (const { name, members } of gates) {
+    await ledger.editSpace(name, (space) => {
+      if (isImportedIn(space, member)) return space;
+      const [asked, now] = [members[member], space.members[member]];
+      if (!now || now.left || now.importRequest !== asked?.importRequest || now.epoch !== asked?.epoch)
+        throw new MembershipChanged(`${member} changed in space ${name} while it was being imported`);
+      const completeSince = (found === 0 && now.completeSince) || new Date(clock.now()).toISOString();
+      return space.withMember(member, { ...now, imported: true, joining: undefined, completeSince });
+    });
+  }
+  log.write("info", `took over ${found} existing holders`, {
     outcome: "imported",
     reason: "Imported",
     object: undefined,

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { waitFor } from "../../cli/demo/processes.ts";
 import { startEc2 } from "../../cli/demo/stand-ins/ec2.ts";
 import { IpSet, parseCidr, single } from "../../shared/ip/index.ts";
+import { reservationKey } from "../../shared/ledger/index.ts";
 import { bindAll, bindings, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.ts";
 import { addHost, addNamespace, EGRESS, listings } from "../support/egress.ts";
 import { newFirestore, startByRun } from "../support/processes.ts";
@@ -32,7 +33,7 @@ export const costs = () =>
       const [{ first, last }, poolRef] = [parseCidr(cidr), { ...OPENSHIFT, name: `p${i}` }];
       await cluster.create(ipPool(cidr, {}, { name: poolRef.name }));
       const holes = IpSet.of([10n, 20n].map((offset) => single(first + offset)));
-      const owner = await rig.ledger.owner({ cluster: "", kind: "Reservation", namespace: "", name: `${i}` }, "");
+      const owner = await rig.ledger.owner(reservationKey("a", `${i}`), "");
       const filled = IpSet.of([{ first, last: first + ((last - first) * percent) / 100n }]).subtract(holes);
       await owner.change("a", (draft) =>
         filled.ranges.map((range) => draft.adopt({ uid: "", pool: "", state: "reserved" }, range)),

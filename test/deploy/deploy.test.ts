@@ -45,7 +45,7 @@ it("builds the same artefact again, with no other function's code or cloud", asy
   const marks = {
     ipaddressclaims: ["claim-binding"],
     "kubermatic.io": ["machine-ip"],
-    "nephio.org": ["prefix-allocation"],
+    networkinstances: ["prefix-allocation"],
     "google.cloud.compute.v1": ["node-pod-cidr"],
     AmazonEC2: ["node-pod-cidr", "egress-ip"],
     "google.pubsub.v1": [],

@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { CLAIM } from "../../functions/claim-binding/objects.ts";
 import { systemClock } from "../../shared/base/clock.ts";
-import { Kube, NODE, Outdated } from "../../shared/kube/index.ts";
+import { CONFIG_MAP, Kube, NODE, Outdated } from "../../shared/kube/index.ts";
 import { MemoryApiServer } from "../simulation/api-server.ts";
 import { claim } from "../support/claims.ts";
 import { useCluster } from "../support/fixtures.ts";
@@ -35,6 +35,14 @@ describe.each([
     await kube.delete(NODE, node);
     await kube.create(NODE, { metadata: { name: "n" } });
     await expect(kube.patch(NODE, node, { spec: { unschedulable: true } }, { guard: "uid" })).rejects.toThrow(Outdated);
+  });
+
+  it("creates by name, and refuses to do so again with other values", async () => {
+    const kube = connect();
+    const create = (ledger) =>
+      kube.createByName(CONFIG_MAP, { metadata: { namespace: "default", name: "ipledger" }, data: { ledger } });
+    expect([(await create("a")).data, (await create("a")).data]).toEqual([{ ledger: "a" }, { ledger: "a" }]);
+    await expect(create("b")).rejects.toThrow(Outdated);
   });
 
   it("keeps status apart, holds an object for its finalizers, and tells a watch of each change", async () => {

@@ -165,7 +165,10 @@ it("whois and pools read no more documents when there is more history of other a
   const before = await documentsRead();
   const owners = await Promise.all(
     numbered(200).map((name) =>
-      rig.ledger.owner({ cluster: "a", kind: CLAIM, namespace: "default", name }, "claim-binding"),
+      rig.ledger.owner(
+        { cluster: "a", group: inCluster().apiGroup, kind: CLAIM, namespace: "default", name },
+        "claim-binding",
+      ),
     ),
   );
   await Promise.all(
@@ -226,11 +229,11 @@ it("release refuses a living holder, also one that the ledger has not seen retur
 it("lets an operator retire a cluster that is gone for good", async () => {
   const rig = await open();
   const owner = await rig.ledger.owner(
-    { cluster: "gone", kind: CLAIM, namespace: "default", name: "c" },
+    { cluster: "gone", group: inCluster().apiGroup, kind: CLAIM, namespace: "default", name: "c" },
     "claim-binding",
   );
   await owner.change("a", (draft) => draft.adopt({ uid: "u", pool: "" }, parseRange("10.0.0.1")));
-  await rig.ledger.editSpace("a", (space) => space.awaiting(["gone/claim-binding"]));
+  await rig.ledger.editSpace("a", (space) => space.withMember("gone/claim-binding", { imported: false }));
   expect(await rig.cli("release", "10.0.0.1", "--reason", "r", "--yes")).toMatchObject({
     code: 1,
     stderr: expect.stringContaining("--retired"),

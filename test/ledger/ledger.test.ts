@@ -25,11 +25,12 @@ function suite(open) {
     const instance = (commit = (writes) => store.commit(writes)) =>
       new Ledger(
         { get: (keys) => store.get(keys), scan: (...args) => store.scan(...args), commit },
-        { clock: systemClock, historyDays: 396, expectedMembers: () => [], ...options },
+        { clock: systemClock, historyDays: 396, configured: [], ...options },
       );
     return { store, instance, ledger: instance() };
   }
-  const owner = (ledger, name) => ledger.owner({ cluster: "a", kind: "Claim", namespace: "n", name }, "f");
+  const owner = (ledger, name) =>
+    ledger.owner({ cluster: "a", group: "example.com", kind: "Claim", namespace: "n", name }, "f");
   const allocate = (who, cidr = "10.0.0.0/24") =>
     who.change("s", (draft) => draft.allocate(grant, (taken) => IpSet.of([parseRange(cidr)]).lowestBlock(32, taken)));
   const release = (who, coolDownMs) =>
@@ -156,7 +157,13 @@ function suite(open) {
   });
 
   it("issues nothing until every member is imported, nor while frozen, but always adopts", async () => {
-    const { ledger } = await setUp({ expectedMembers: () => ["a/f", "b/f"] });
+    const configured = ["a", "b"].map((name) => ({
+      name,
+      space: "s",
+      allowedSpaces: [],
+      scopes: { f: "in-cluster-space" },
+    }));
+    const { ledger } = await setUp({ configured });
     const at = new Date().toISOString();
     await ledger.editSpace("s", (space) => space.with({ members: { "a/f": { imported: true } } }));
     await expect(allocate(await owner(ledger, "c"))).rejects.toThrow("until b/f is imported");
@@ -184,9 +191,9 @@ function suite(open) {
 
   it("refuses a document of a newer format", async () => {
     const { store, ledger } = await setUp();
-    await store.commit([{ collection: "spaces", id: "s", body: '{"format":2}', tags: [] }]);
+    await store.commit([{ collection: "spaces", id: "s", body: '{"format":3}', tags: [] }]);
     await expect(allocate(await owner(ledger, "c"))).rejects.toThrow(
-      "it has format 2, and this release reads up to 1: upgrade ipledger",
+      "it has format 3, and this release reads up to 2: upgrade ipledger",
     );
   });
 }

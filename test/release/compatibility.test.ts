@@ -23,16 +23,20 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
   const source = readdirSync(packagePath("functions"), { recursive: true })
     .flatMap((file) => (file.endsWith(".ts") ? [read("functions", file)] : []))
     .join("\n");
+  const linesOf = (parent, path) =>
+    parent.commands.flatMap((command) => [
+      `command ${path}${command.name()} ${command.usage()}`,
+      ...command.options.map(({ flags }) => `flag ${path}${command.name()} ${flags}`),
+      ...linesOf(command, `${path}${command.name()} `),
+    ]);
   const watches = FUNCTIONS.flatMap((each) => each.watches(each.config.safeParse({}).data));
+  const ref = { kind: "Kind", namespace: "namespace", name: "name" };
   const lines = [
-    ...program().commands.flatMap((command) => [
-      `command ${command.name()} ${command.usage()}`,
-      ...command.options.map(({ flags }) => `flag ${command.name()} ${flags}`),
-    ]),
+    ...linesOf(program(), ""),
     ...keysOf(z.toJSONSchema(configSchema(FUNCTIONS), { io: "input", unrepresentable: "any" }), "").map(
       (key) => `config ${key.slice(1)}`,
     ),
-    ...[SWEEP, { kind: "Kind", namespace: "namespace", name: "name" }].map((ref) => `message ${encodeMessage(ref)}`),
+    ...[SWEEP, ref, { ...ref, group: "group" }].map((each) => `message ${encodeMessage(each)}`),
     ...source.match(/(?<=")ipledger\.io\/[-a-z]+(?=")/g).map((name) => `name ${name}`),
     ...watches.flatMap(({ resource, finalizers = [] }) =>
       finalizers.map((name) => `finalizer ${resource.kind} ${name}`),

@@ -49,11 +49,6 @@ function withoutHelm() {
   return [
     ...Object.values(ACCOUNTS).map((metadata) => ({ apiVersion: "v1", kind: "ServiceAccount", metadata })),
     ...grant(
-      "Role",
-      { name: "ipledger", namespace: "kube-system" },
-      access.flatMap((each) => each.actInKubeSystem),
-    ),
-    ...grant(
       "ClusterRole",
       { name: "ipledger" },
       access.flatMap((each) => [...each.watch, ...each.act]),

@@ -134,7 +134,7 @@ export class TestCluster {
   async reset() {
     for (const kind of [...this.kinds.keys()].reverse()) {
       const isOurs = ({ name }) =>
-        kind === "ConfigMap" ? name === "ipledger" : kind !== "Namespace" || !/^(kube-|default$)/.test(name);
+        kind === "ConfigMap" ? name.startsWith("ipledger") : kind !== "Namespace" || !/^(kube-|default$)/.test(name);
       const objects = (await this.list(kind)).map(({ metadata }) => metadata).filter(isOurs);
       await Promise.all(objects.map(({ namespace, name }) => this.vanish(kind, `${namespace ?? ""}/${name}`)));
     }

@@ -19,13 +19,14 @@ export class Rig {
   writes = [];
   skewMs = 0;
   intercept = (_request, send) => send();
+  onHandover = async () => {};
   cleanUps = [];
 
   /** Each of `clusters` is a config entry, with the TestCluster as `cluster`. */
   static async open(clusters, ledger) {
     const rig = new Rig();
     const entries = clusters.map(({ cluster, ...rest }, i) => ({
-      name: "ab"[i],
+      name: "abc"[i],
       kubeconfig: cluster.kubeconfig,
       ...rest,
     }));
@@ -38,7 +39,16 @@ export class Rig {
 
   /** New function instances, which remember nothing. */
   restart() {
-    const clock = { ...systemClock, now: () => Date.now() + this.skewMs };
+    // A handover is the only wait of more than 15 s. The clock jumps over it.
+    const after = (ms, action) => {
+      if (ms <= 15_000) return systemClock.after(ms, action);
+      return systemClock.after(0, async () => {
+        await this.onHandover();
+        this.skewMs += ms;
+        action();
+      });
+    };
+    const clock = { ...systemClock, now: () => Date.now() + this.skewMs, after };
     const effect = (request, send) =>
       this.intercept(request, async () => {
         const response = await send();
@@ -50,9 +60,8 @@ export class Rig {
     const commit = (writes) =>
       effect({ method: "COMMIT", path: writes.map(({ id }) => id).join(), writes }, () => store.commit(writes));
     this.ledger = ledgerOver(
-      { get: (keys) => store.get(keys), scan: (...args) => store.scan(...args), commit },
+      { get: (keys) => store.get(keys), scan: (...args) => store.scan(...args), commit, location: store.location },
       this.config,
-      FUNCTIONS,
       clock,
     );
     this.log = logTo((severity, message, fields) => this.logs.push({ severity, message, ...fields }));
@@ -107,6 +116,7 @@ export class Rig {
 
   /** Starts the real forwarder in front of the functions. */
   run() {
+    Worker.startTogether(this.sites.flatMap(({ workers }) => workers));
     const forwarders = this.sites.map((site) => runInProcess(site, this.log));
     const stop = () => Promise.all(forwarders.map((forwarder) => forwarder.stop()));
     this.cleanUps.unshift(stop);

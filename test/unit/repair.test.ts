@@ -33,12 +33,12 @@ it.each([
   ["adopts a remnant's address into quarantine", ["a/x - A"], ["a/x - A quarantined"]],
 ])("%s", async (_, steps, expected) => {
   const store = new MemoryStore();
-  const ledger = new Ledger(store, { clock: systemClock, historyDays: 396, expectedMembers: () => [] });
+  const ledger = new Ledger(store, { clock: systemClock, historyDays: 396, configured: [] });
   const see = async (step) => {
     const [who, uid, ...addresses] = step.split(" ");
     const [cluster, name] = who.split("/");
     const carries = addresses.map((each) => ({ space: "s", range: parseRange(ADDRESS[each]), pool: "" }));
-    const owner = await ledger.owner({ cluster, kind: "Claim", namespace: "n", name }, "f");
+    const owner = await ledger.owner({ cluster, group: "", kind: "Claim", namespace: "n", name }, "f");
     await repairOwner({ ledger, log: logTo(() => {}) }, owner, {
       uid: uid === "-" ? undefined : uid,
       carries,

@@ -14,21 +14,19 @@
 {{- if and (eq .Values.mode "run") (not (dig "ledger" "firestore" false .Values.config)) }}true{{ end -}}
 {{- end -}}
 
-{{/* A role and its binding: a ClusterRole unless `namespace` is given. */}}
+{{/* A ClusterRole and its binding. */}}
 {{- define "ipledger.grant" -}}
 {{- if and .rules .subjects }}
-{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
-{{- $metadata := ternary (dict "name" .name) (dict "name" .name "namespace" .namespace) (empty .namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata: {{ toJson $metadata }}
+kind: ClusterRole
+metadata: {name: {{ .name }}}
 rules: {{- toYaml .rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata: {{ toJson $metadata }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+kind: ClusterRoleBinding
+metadata: {name: {{ .name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .name }}}
 subjects: {{- toYaml .subjects | nindent 2 }}
 {{- end }}
 {{- end -}}

@@ -33,5 +33,4 @@ metadata:
 {{- $name := printf "%s-%s" $.Release.Name $function }}
 {{- include "ipledger.grant" (dict "name" (printf "%s-watch" $name) "rules" $access.watch "subjects" (list $pod)) }}
 {{- include "ipledger.grant" (dict "name" $name "rules" $access.act "subjects" $actors) }}
-{{- include "ipledger.grant" (dict "name" $name "namespace" "kube-system" "rules" $access.actInKubeSystem "subjects" $actors) }}
 {{- end }}

@@ -1,0 +1,84 @@
+/**
+ * The cluster records: which clusters the ledger serves, under which names and in which spaces. They share one document,
+ * so that one commit decides between two configs that claim the same name, or give one cluster two names.
+ */
+import * as z from "zod";
+import { messageOf } from "../base/errors.ts";
+import { parseJson } from "../base/schema.ts";
+import { compare } from "../base/text.ts";
+import { LedgerUnreadable } from "./errors.ts";
+import { SCOPES } from "./members.ts";
+
+const time = z.iso.datetime();
+
+/** A `cluster` command that has begun and not ended. Its steps have the epochs from `epoch` on. */
+const change = z.discriminatedUnion("command", [
+  z.object({ command: z.literal(["move", "rename"]), epoch: z.int(), to: z.string() }),
+  z.object({ command: z.literal("retire"), epoch: z.int(), reason: z.string() }),
+]);
+export type Change = z.infer<typeof change>;
+
+const clusterRecord = z.object({
+  name: z.string(),
+  /** The UID of its kube-system namespace, which is what tells one cluster from another. */
+  uid: z.string(),
+  space: z.string(),
+  allowedSpaces: z.array(z.string()),
+  scopes: z.record(z.string(), z.enum(SCOPES)),
+  epoch: z.int(),
+  formerNames: z.array(z.object({ name: z.string(), until: time })),
+  /** Format 1 did not say which of a cluster's spaces was its own. The first config that names one of them decides. */
+  isSpaceGuessed: z.literal(true).optional(),
+  change: change.optional(),
+  retired: z.object({ since: time, reason: z.string() }).optional(),
+  /** The cluster was taken from another ledger or copy, whose functions may write to it until then. */
+  handover: z.object({ id: z.string(), until: time }).optional(),
+});
+export type ClusterRecord = z.infer<typeof clusterRecord>;
+
+const clusterRecords = z.object({
+  /** The highest epoch given out. It rises whenever a cluster is registered or changes its shape. */
+  epoch: z.int(),
+  /** Where the ledger was last in use. A copy has the original's location here, which is how it knows that it is one. */
+  location: z.string().optional(),
+  /** Rises when the location changes. Of two copies of one ledger, the clusters follow the higher generation. */
+  generation: z.int().optional(),
+  clusters: z.array(clusterRecord),
+});
+export type ClusterRecords = z.infer<typeof clusterRecords>;
+
+/** The name of their document in the collection `meta`. */
+export const CLUSTERS = "clusters";
+
+export function parseClusters(text: string): ClusterRecords {
+  try {
+    return parseJson(clusterRecords, text);
+  } catch (error) {
+    throw new LedgerUnreadable(`cannot read ledger document ${CLUSTERS}: ${messageOf(error)}`);
+  }
+}
+
+export function recordNamed({ clusters }: ClusterRecords, name: string): ClusterRecord | undefined {
+  return clusters.find((record) => record.name === name);
+}
+
+/** Adds a record, or puts it in the place of the one named `name`. It displaces a retired cluster of its own name. */
+export function withRecord(records: ClusterRecords, record: ClusterRecord, name = record.name): ClusterRecords {
+  const others = records.clusters.filter((each) => each.name !== name && each.name !== record.name);
+  const clusters = [...others, record].sort((a, b) => compare(a.name, b.name));
+  return { ...records, epoch: Math.max(records.epoch, record.epoch), clusters };
+}
+
+/** The command that began a change, and that finishes it. */
+export function commandFor(name: string, change: Change): string {
+  if (change.command === "retire") return `ipledger cluster retire ${name} --reason TEXT`;
+  return `ipledger cluster ${change.command} ${name} ${change.command === "move" ? "--to " : ""}${change.to}`;
+}
+
+export type ClusterNames = Pick<ClusterRecord, "name" | "formerNames">;
+
+/** History keeps the name that a cluster had when a tenure ended. `time` is undefined for one that has not. */
+export function wasNamed(cluster: ClusterNames, name: string, time: string | undefined): boolean {
+  const former = time === undefined ? undefined : cluster.formerNames.find(({ until }) => time <= until);
+  return name === (former ?? cluster).name;
+}

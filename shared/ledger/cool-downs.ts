@@ -1,0 +1,78 @@
+/** The addresses of a space that rest before they may be issued again, grouped by the time at which their rest ends. */
+import { IpSet } from "../ip/index.ts";
+import { compress, decompress } from "./compression.ts";
+import type { PackedCoolDown } from "./documents.ts";
+
+/** Up to here every end time is exact. A group costs about 70 bytes, so far more would crowd out the addresses. */
+const MOST_EXACT_GROUPS = 200;
+/** Beyond that, an end is put off by at most this share of the time that is left, so that near ones fall together. */
+const MOST_DELAY = 1 / 32;
+
+export interface CoolDown {
+  /** In milliseconds since 1970. */
+  until: number;
+  addresses: IpSet;
+}
+
+/** Most commits change one group or none, and the others need not be compressed again. */
+const packedForms = new WeakMap<IpSet, string>();
+
+export class CoolDowns {
+  private union?: { groups: number; addresses: IpSet };
+
+  private constructor(readonly groups: readonly CoolDown[]) {}
+
+  /** Merges the cool-downs that end at the same time. */
+  static of(coolDowns: readonly CoolDown[]): CoolDowns {
+    const byEnd = new Map<number, IpSet>();
+    for (const { until, addresses } of coolDowns) byEnd.set(until, byEnd.get(until)?.union(addresses) ?? addresses);
+    return new CoolDowns([...byEnd].map(([until, addresses]) => ({ until, addresses })));
+  }
+
+  static unpack(groups: readonly PackedCoolDown[]): CoolDowns {
+    return CoolDowns.of(
+      groups.map(({ until, packed }) => {
+        const addresses = IpSet.unpack(decompress(packed).toString("base64"));
+        packedForms.set(addresses, packed);
+        return { until: Date.parse(until), addresses };
+      }),
+    );
+  }
+
+  with(more: readonly CoolDown[]): CoolDowns {
+    return CoolDowns.of([...this.groups, ...more]);
+  }
+
+  /** The addresses that are still resting at `now`. */
+  at(now: number): IpSet {
+    const running = this.runningAt(now);
+    if (this.union?.groups !== running.length) {
+      this.union = {
+        groups: running.length,
+        addresses: IpSet.of(running.flatMap(({ addresses }) => addresses.ranges)),
+      };
+    }
+    return this.union.addresses;
+  }
+
+  runningAt(now: number): CoolDown[] {
+    return this.groups.filter(({ until }) => until > now);
+  }
+
+  /** Leaves out the cool-downs that have ended. It never shortens one. */
+  pack(now: number): PackedCoolDown[] {
+    const running = this.runningAt(now);
+    const groups =
+      running.length <= MOST_EXACT_GROUPS ? running : CoolDowns.of(running.map((each) => roundedUp(each, now))).groups;
+    return groups.map(({ until, addresses }) => ({
+      until: new Date(until).toISOString(),
+      packed: packedForms.get(addresses) ?? compress(Buffer.from(addresses.pack(), "base64")),
+    }));
+  }
+}
+
+/** The step is a power of two, so a time that has been rounded once is a multiple of every later, smaller step. */
+function roundedUp({ until, addresses }: CoolDown, now: number): CoolDown {
+  const step = 2 ** Math.max(0, Math.floor(Math.log2((until - now) * MOST_DELAY)));
+  return { until: Math.ceil(until / step) * step, addresses };
+}
