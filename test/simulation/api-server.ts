@@ -30,7 +30,7 @@ export class MemoryApiServer {
     return this.collections.get(plural);
   }
 
-  answer({ method, path, body }) {
+  answer({ method, path, body, isApply }) {
     const [, namespace, plural, name, subresource] = PATH.exec(path);
     if (!plural) return { status: 200, body: this.discovery };
     const objects = this.collection(plural);
@@ -41,7 +41,11 @@ export class MemoryApiServer {
       const items = [...objects.values()].filter(({ metadata }) => !namespace || metadata.namespace === namespace);
       return reply({ metadata: { resourceVersion: `${this.version}` }, items });
     }
-    if (method === "POST") {
+    if (method === "POST" || isApply) {
+      const agrees = ([field, value]) => (current.data[field] ?? value) === value;
+      // A new field manager may add to what is there, and may change none of it.
+      if (current && isApply && Object.entries(body.data).every(agrees))
+        return this.answer({ method, path, body: { data: body.data } });
       if (current) return refusal(409, "AlreadyExists", body.metadata.name);
       const metadata = { namespace, uid: `${this.name}${this.version}`, creationTimestamp: timestamp(this.now()) };
       return reply(
@@ -93,11 +97,12 @@ export class MemoryApiServer {
     return object;
   }
 
-  /** `pace` is awaited before each event, and may throw to break the connection. */
-  async *watch(path, signal, pace) {
+  /** `pace` is awaited before each event, and may throw to break the connection. So does `isBroken`. */
+  async *watch(path, signal, pace, isBroken = () => false) {
     const [, , plural, , , query] = PATH.exec(path);
     for (let next = Number(new URLSearchParams(query).get("resourceVersion")) - 1; !signal.aborted; ) {
       if (next === this.log.length) await new Promise((wake) => this.watchers.push(wake));
+      if (isBroken()) throw new Error("the API server has restarted");
       const event = this.log[next++];
       if (event.plural === plural) {
         await pace();

@@ -1,6 +1,6 @@
 /**
  * What users do, and what they rely on. A scenario says which addresses its objects show (`shown`), and the judge in
- * schedule.ts holds those to uniqueness and stability.
+ * judge.ts holds those to uniqueness and stability.
  */
 import pLimit from "p-limit";
 import { ADDRESS_LIMITS, Ec2Fault, Vpc } from "../../cli/demo/stand-ins/vpc.ts";
@@ -14,9 +14,9 @@ import { allocation, instance, prefix } from "../support/prefixes.ts";
 const NAMES = ["x", "y", "z"];
 const isDying = ({ metadata }) => metadata.deletionTimestamp !== undefined;
 /** Its machine runs until it is being deleted and its consumer has let go. */
-const isRunning = (object) => !isDying(object) || object.metadata.finalizers.includes(CONSUMER);
+export const isRunning = (object) => !isDying(object) || object.metadata.finalizers.includes(CONSUMER);
 
-function letGo(cluster, kind, name) {
+export function letGo(cluster, kind, name) {
   const object = cluster.get(kind, name);
   if (object && isDying(object))
     cluster.patch(kind, name, {
@@ -25,14 +25,15 @@ function letGo(cluster, kind, name) {
 }
 
 /** Create, delete, finish a deletion, strip, or edit. */
-function lifecycle(scheduler, cluster, kind, make, judge, edit) {
-  const name = scheduler.pick(NAMES);
+export function lifecycle(scheduler, cluster, kind, make, judge, edit, { names = NAMES, actions } = {}) {
+  const name = scheduler.pick(names);
   const object = cluster.get(kind, name);
   const action = !object
     ? "create"
     : isDying(object)
       ? scheduler.pick(["let go", "let go", "strip"])
       : scheduler.pick(["delete", "delete", "delete", "edit", "strip"]);
+  if (actions && !actions.includes(action)) return;
   scheduler.note(`user: ${action} ${cluster.name} ${kind} ${name}`);
   if (action === "create") cluster.create(make(name, scheduler.pick([[], [CONSUMER]])));
   if (action === "delete") cluster.delete(kind, name);
@@ -48,15 +49,18 @@ const finishAll = (kind) => (cluster) => {
   for (const name of NAMES) letGo(cluster, kind, name);
 };
 
+export const addressOfClaim = (cluster, { status }) =>
+  status?.addressRef && cluster.get("IPAddress", status.addressRef.name)?.spec.address;
+
+/** A claim takes over the IPAddress that its namesake left, and so that machine, even if it is deleted before it is bound. */
+export const recreating = (cluster, judge, make) => (name, finalizers) => {
+  const [made, left] = [make(name, finalizers), cluster.get("IPAddress", name)?.spec];
+  if (left?.poolRef.kind === made.spec.poolRef.kind) judge.succeed(name, left.address);
+  return made;
+};
+
 function claims(scheduler) {
   const kind = "IPAddressClaim";
-  const addressOf = (cluster, { status }) =>
-    status?.addressRef && cluster.get("IPAddress", status.addressRef.name)?.spec.address;
-  const recreate = (cluster, judge, name, finalizers) => {
-    // It takes over the IPAddress that its namesake left, and so that machine, even if it is deleted before it is bound.
-    judge.succeed(name, cluster.get("IPAddress", name)?.spec.address);
-    return claim(name, { finalizers });
-  };
   return {
     clusters: scheduler.pick([["a"], ["a"], ["a", "b"]]),
     functions: { "claim-binding": { poolKinds: ["IPPool"] } },
@@ -73,7 +77,7 @@ function claims(scheduler) {
         scheduler,
         cluster,
         kind,
-        (name, finalizers) => recreate(cluster, judge, name, finalizers),
+        recreating(cluster, judge, (name, finalizers) => claim(name, { finalizers })),
         judge,
         () => cluster.patch("IPPool", "pool", { spec: { "address-cidr": "10.0.0.0/29" } }),
       ),
@@ -82,7 +86,7 @@ function claims(scheduler) {
       cluster
         .list(kind)
         .filter(isRunning)
-        .map((object) => [object, addressOf(cluster, object)]),
+        .map((object) => [object, addressOfClaim(cluster, object)]),
     offered: (cluster) =>
       Array.from(
         { length: cluster.get("IPPool", "pool").spec["address-cidr"].endsWith("30") ? 2 : 6 },
@@ -320,4 +324,4 @@ function egress(scheduler) {
   return scenario;
 }
 
-export const SCENARIOS = [claims, machines, prefixes, nodes, egress];
+export const FUNCTION_SCENARIOS = { claims, machines, prefixes, nodes, egress };

@@ -1,135 +1,185 @@
-import { overlaps, parseRange } from "../../shared/ip/index.ts";
-import { SCENARIOS } from "./scenarios.ts";
+import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
+import { FLEET_SCENARIOS } from "./fleet.ts";
+import { Judge, Violation } from "./judge.ts";
+import { FUNCTION_SCENARIOS } from "./scenarios.ts";
 import { Scheduler } from "./scheduler.ts";
 import { World } from "./world.ts";
 
 const LONGEST_COOL_DOWN_MS = 15 * 60_000;
+/** A cool-down of 20 s, then two reminders at their slowest. */
+const FORWARDER_ALONE_MS = 90_000;
 
-class Violation extends Error {}
-
-/** Knows which addresses machines are really using, which is more than any cluster shows. */
-class Judge {
-  uses = new Map();
-  abandoned = new Set();
-  abandonedNames = new Set();
-  edited = new Set();
-
-  /** Its finalizers are stripped, so its machine runs on for ever. */
-  abandon({ metadata }) {
-    this.abandoned.add(metadata.uid);
-    this.abandonedNames.add(metadata.name);
-  }
-
-  succeed(name, address) {
-    for (const [key, use] of this.uses)
-      if (use.name === name && use.address === address && this.abandoned.has(use.uid)) this.uses.delete(key);
-  }
-
-  mayChange({ metadata }) {
-    this.edited.add(metadata.uid);
-  }
-
-  see(shown) {
-    const present = new Set();
-    for (const [
-      {
-        metadata: { uid, name },
-      },
-      address,
-      slot = 0,
-    ] of shown) {
-      const key = `${uid} ${slot}`;
-      const before = this.uses.get(key);
-      present.add(key);
-      if (before?.address === address) continue;
-      if (before && !this.edited.has(uid)) throw new Violation(`${name} went from ${before.address} to ${address}`);
-      if (address) this.uses.set(key, { uid, name, address, range: parseRange(address) });
-      else this.uses.delete(key);
-    }
-    for (const [key, { uid }] of this.uses) if (!present.has(key) && !this.abandoned.has(uid)) this.uses.delete(key);
-    for (const one of this.uses.values()) {
-      for (const [key, other] of this.uses) {
-        if (one === other || !overlaps(one.range, other.range) || this.abandoned.has(one.uid)) continue;
-        // A recreated object takes over its namesake's machine.
-        if (!this.abandoned.has(other.uid) || one.name !== other.name)
-          throw new Violation(`${one.name} and ${other.name} both use ${one.address}`);
-        this.uses.delete(key);
-      }
-    }
-  }
-}
+/** A seed's remainder picks one of these. */
+export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS });
 
 /** Runs the schedule that a seed stands for, and returns the first violation, if any. */
 export async function runSchedule(seed, { without, trace } = {}) {
+  const [name, makeScenario] = SCENARIOS[seed % SCENARIOS.length];
   const scheduler = Object.assign(new Scheduler(seed), { trace });
-  const scenario = SCENARIOS[seed % SCENARIOS.length](scheduler);
-  const [world, judge] = [new World(scheduler, scenario, without), new Judge()];
-  const { clusters } = world;
-  let judged = -1;
-  const check = () => {
-    if (world.internalErrors.length > 0) throw new Violation(`a function threw: ${world.internalErrors[0]}`);
-    if (judged === world.revision) return;
-    judged = world.revision;
-    judge.see(clusters.flatMap(scenario.shown));
-    const broken = clusters.map((cluster) => scenario.invariant?.(cluster)).find(Boolean);
-    if (broken) throw new Violation(broken);
-  };
-  const settle = () => {
-    const limit = scheduler.now + 600_000;
-    return scheduler.runUntil(() => {
-      if (scheduler.now > limit) throw new Violation("it never goes quiet");
-      return world.isQuiet;
-    }, check);
-  };
-
   try {
-    for (const [i, cluster] of clusters.entries()) scenario.setUp?.(cluster, i);
-    await world.start();
-    let actions = 4 + scheduler.upTo(5);
-    const act = () => {
-      scenario.act(scheduler.pick(clusters), judge);
-      if (--actions > 0) scheduler.after(scheduler.upTo(scheduler.pick([100, 600, 2000])), act);
-    };
-    scheduler.after(scheduler.upTo(600), act);
-    await scheduler.runUntil(() => actions === 0, check);
+    await new Schedule(scheduler, makeScenario(scheduler), without).run();
+    return undefined;
+  } catch (error) {
+    if (!(error instanceof Violation)) throw error;
+    return `seed ${seed} (${name}): ${error.message}. Replay: npm run simulate -- ${seed}`;
+  }
+}
 
-    // Faults stop. So do the forwarders: the sweep alone must do the rest.
+class Schedule {
+  judged = -1;
+
+  constructor(scheduler, scenario, without) {
+    Object.assign(this, { scheduler, scenario, world: new World(scheduler, scenario, without) });
+    this.judge = new Judge(scheduler);
+  }
+
+  async run() {
+    await this.underFaults();
+    await this.bySweepsAlone();
+    await this.byForwardersAlone();
+  }
+
+  /** The clusters that users act on, and that are to be served in the end. */
+  get clusters() {
+    return this.world.clusters.filter((cluster) => this.scenario.isInUse?.(cluster) ?? true);
+  }
+
+  async underFaults() {
+    const { scheduler, scenario, world, judge } = this;
+    for (const [i, cluster] of world.clusters.entries()) scenario.setUp?.(cluster, i, judge);
+    let isOperating = scenario.operate !== undefined;
+    if (scenario.operate) {
+      scenario.operate(world, judge).then(
+        () => (isOperating = false),
+        (error) => world.violations.push(`the operator failed: ${error.stack}`),
+      );
+    } else {
+      world.deploy(
+        world.clusters.map(({ name }) => ({ name, context: name, space: "s", functions: scenario.functions })),
+      );
+    }
+    await this.act(4 + scheduler.upTo(5), () => isOperating);
     scheduler.faults = false;
-    for (const cluster of clusters) scenario.finish?.(cluster);
-    await settle();
-    world.stopForwarders();
+    this.finish();
+    await this.settle();
+  }
+
+  async bySweepsAlone() {
+    const { scheduler, scenario, world, judge } = this;
+    for (const deployment of world.running) deployment.stopForwarders();
     scheduler.now += LONGEST_COOL_DOWN_MS;
     for (let sweeps = 0, before = -1; before !== world.revision; sweeps++) {
       if (sweeps > 5) throw new Violation("every sweep writes again");
       before = world.revision;
-      world.sweep();
-      await settle();
+      for (const deployment of world.running) deployment.sweep();
+      await this.settle();
     }
-
-    let findings = null;
-    world.audit().then((found) => (findings = found));
-    await scheduler.runUntil(() => findings, check);
-    const unexplained = findings.find(
-      ({ reason, ref }) => reason !== "Quarantined" || !judge.abandonedNames.has(ref.name),
-    );
+    const findings = await this.audit();
+    const isExplained = (finding) =>
+      (finding.reason === "Quarantined" && judge.abandonedNames.has(finding.ref.name)) ||
+      scenario.explains?.(finding, findings);
+    const unexplained = findings.find((finding) => !isExplained(finding));
     if (unexplained) throw new Violation(`the audit finds ${unexplained.reason}: ${unexplained.message}`);
-    const unavailable = [
-      ...[...judge.uses.values()].map(({ address }) => address),
-      ...findings.map(({ address }) => address),
-    ];
-    for (const cluster of clusters) {
-      const isExcused =
-        scenario.excuses?.(cluster) || scenario.offered?.(cluster).every((address) => unavailable.includes(address));
-      const [waiter] = scenario.shown(cluster).find(([, address]) => !address) ?? [];
-      if (waiter && !isExcused) throw new Violation(`${waiter.metadata.name} still waits`);
-      const stuck = [...cluster.collections.values()]
-        .flatMap((objects) => [...objects.values()])
-        .find(({ metadata }) => metadata.deletionTimestamp);
-      if (stuck) throw new Violation(`${stuck.kind} ${stuck.metadata.name} is still terminating`);
+    await this.awaited(this.requireNoLeak());
+    this.requireServed(findings, "");
+  }
+
+  /** No sweep comes after the one at the start, and messages are lost, so only the reminders can make up for that. */
+  async byForwardersAlone() {
+    const { scheduler, world } = this;
+    for (const deployment of world.running) deployment.startForwarders();
+    await this.pass(3000);
+    scheduler.losesMessages = true;
+    await this.act(3, () => false);
+    this.finish();
+    await this.pass(1000);
+    scheduler.losesMessages = false;
+    await this.pass(FORWARDER_ALONE_MS);
+    await this.settle();
+    this.requireServed(await this.audit(), " with no sweep");
+  }
+
+  async act(least, isOperating) {
+    const { scheduler, scenario, judge } = this;
+    let isDone = false;
+    const act = (left) => {
+      scenario.act(scheduler.pick(this.clusters), judge);
+      isDone = left <= 1 && !isOperating();
+      if (!isDone)
+        scheduler.after(scenario.pace?.() ?? scheduler.upTo(scheduler.pick([100, 600, 2000])), () => act(left - 1));
+    };
+    scheduler.after(scheduler.upTo(600), () => act(least));
+    await this.until(() => isDone);
+  }
+
+  finish() {
+    for (const cluster of this.clusters) this.scenario.finish?.(cluster);
+  }
+
+  audit() {
+    return this.awaited(Promise.all(this.world.running.map((each) => each.audit())).then((all) => all.flat()));
+  }
+
+  async requireNoLeak() {
+    const { ledger } = this.world.running[0].instances[0].workers[0].parts;
+    const served = this.world.running.flatMap(({ served }) => served.map(({ name }) => name));
+    for (const { name, taken } of await ledger.spaces()) {
+      const tenures = await ledger.tenuresIn(name);
+      const stray = tenures.find(({ owner }) => owner.cluster && !served.includes(owner.cluster));
+      if (stray) throw new Violation(`${stray.holding.range} is leaked to cluster ${stray.owner.cluster}`);
+      const held = IpSet.of(tenures.flatMap(({ holding }) => (holding.nests ? [] : [parseRange(holding.range)])));
+      const [leaked] = taken.subtract(held).ranges;
+      if (leaked) throw new Violation(`${formatRange(leaked)} is leaked in space ${name}`);
     }
-    return undefined;
-  } catch (error) {
-    if (!(error instanceof Violation)) throw error;
-    return `seed ${seed} (${SCENARIOS[seed % SCENARIOS.length].name}): ${error.message}. Replay: npm run simulate -- ${seed}`;
+  }
+
+  requireServed(findings, when) {
+    const { scenario, judge } = this;
+    const unavailable = [...judge.unavailable, ...findings.map(({ address }) => address)];
+    for (const cluster of this.clusters) {
+      for (const [waiter, address] of scenario.shown(cluster)) {
+        const isExcused = () =>
+          scenario.excuses?.(cluster, waiter) ||
+          scenario.offered?.(cluster, waiter)?.every((each) => unavailable.includes(each));
+        if (!address && !isExcused()) throw new Violation(`${waiter.metadata.name} still waits${when}`);
+      }
+      const stuck = cluster.objects.find(({ metadata }) => metadata.deletionTimestamp);
+      if (stuck) throw new Violation(`${stuck.kind} ${stuck.metadata.name} is still terminating${when}`);
+    }
+  }
+
+  check() {
+    const { world, scenario, judge } = this;
+    if (world.violations.length > 0) throw new Violation(world.violations[0]);
+    if (this.judged === world.revision) return;
+    this.judged = world.revision;
+    judge.see(world.clusters.flatMap(scenario.shown));
+    const broken = world.clusters.map((cluster) => scenario.invariant?.(cluster, judge)).find(Boolean);
+    if (broken) throw new Violation(broken);
+  }
+
+  until(isDone) {
+    const limit = this.scheduler.now + 7_200_000;
+    return this.scheduler.runUntil(isDone, () => {
+      if (this.scheduler.now > limit) throw new Violation("it never goes quiet");
+      this.check();
+    });
+  }
+
+  settle() {
+    return this.until(() => this.world.isQuiet);
+  }
+
+  pass(ms) {
+    return this.awaited(this.scheduler.sleep(ms));
+  }
+
+  /** Keeps virtual time going until a promise has settled. */
+  async awaited(promise) {
+    let isSettled = false;
+    const settle = () => (isSettled = true);
+    promise.then(settle, settle);
+    await this.until(() => isSettled);
+    return promise;
   }
 }

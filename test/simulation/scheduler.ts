@@ -4,6 +4,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 export class Scheduler {
   now = Date.UTC(2026, 0, 1);
   faults = true;
+  /** Messages are lost and repeated, also while nothing else goes wrong. */
+  losesMessages = false;
   trace = undefined;
   queue = [];
   ids = 0;
@@ -37,6 +39,10 @@ export class Scheduler {
     const entry = { at: this.now + Math.round(ms), action };
     this.queue.splice(this.queue.findLastIndex(({ at }) => at > entry.at) + 1, 0, entry);
     return () => this.queue.includes(entry) && this.queue.splice(this.queue.indexOf(entry), 1);
+  }
+
+  sleep(ms) {
+    return new Promise((resolve) => this.after(ms, resolve));
   }
 
   /** Runs one action at a time, with all the promises that it settles, and calls `check` after each. */

@@ -1,0 +1,59 @@
+import { FUNCTIONS } from "../../functions/registry.ts";
+import { MemoryApiServer } from "./api-server.ts";
+
+export const PLURALS = FUNCTIONS.flatMap((each) =>
+  each.watches(each.config.safeParse({}).data).map(({ resource }) => resource.plural),
+).filter((plural) => plural !== "clusters");
+const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
+const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace"];
+
+/** A cluster as its users see it. Their own actions never fail. */
+export class SimulatedCluster extends MemoryApiServer {
+  /** While it is down, ipledger cannot reach it. */
+  isDown = false;
+  /** Each restore breaks the watches that were open. */
+  restores = 0;
+
+  constructor(name, now) {
+    super(PLURALS, now, name);
+    this.create({ kind: "Namespace", metadata: { name: "kube-system" } });
+  }
+
+  request(method, kind, name, body, tail = "") {
+    const path = `/api/v1${CLUSTER_SCOPED.includes(kind) ? "" : "/namespaces/default"}/${pluralOf(kind)}${name && `/${name}`}${tail}`;
+    return this.answer({ method, path, body });
+  }
+  create(...objects) {
+    for (const object of objects) this.request("POST", object.kind, "", { apiVersion: "v1", ...object });
+  }
+  patch(kind, name, body, subresource) {
+    this.request("PATCH", kind, name, body, subresource && `/${subresource}`);
+  }
+  delete(kind, name) {
+    this.request("DELETE", kind, name);
+  }
+  vanish(kind, name) {
+    this.patch(kind, name, { metadata: { finalizers: null } });
+    this.delete(kind, name);
+  }
+  list(kind) {
+    return [...this.collection(pluralOf(kind)).values()];
+  }
+  get(kind, name) {
+    return this.list(kind).find(({ metadata }) => metadata.name === name);
+  }
+  get objects() {
+    return [...this.collections.values()].flatMap((objects) => [...objects.values()]);
+  }
+
+  /** Returns the function that restores etcd to this moment. */
+  snapshot() {
+    const saved = structuredClone(this.collections);
+    return () => {
+      this.collections = saved;
+      this.restores++;
+      // Any write wakes the watches, which then notice.
+      this.create({ kind: "Namespace", metadata: { name: `restored-${this.restores}` } });
+    };
+  }
+}

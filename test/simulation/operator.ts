@@ -1,0 +1,185 @@
+/** The operator's tools. Commands run as processes that fail and crash like any other, and are then run again. */
+import { reserveAll } from "../../cli/commands/reserve.ts";
+import { requireOwnLedger } from "../../cli/own-ledger.ts";
+import { IpSet, parseRange } from "../../shared/ip/index.ts";
+import { LedgerUnavailable, MembershipChanged, membershipsOf } from "../../shared/ledger/index.ts";
+import { setFreeze } from "../../shared/runtime/freeze.ts";
+import { Process } from "./scheduler.ts";
+
+/** Every cluster's IPPool offers this. */
+export const SHARED = "10.0.0.0/29";
+/** Only this cluster's own pools offer this. */
+export const privateRange = (cluster) => `10.0.${" abc".indexOf(cluster)}.0/29`;
+
+export class Operator {
+  /** The config as it was last edited. */
+  entries = [];
+  /** By IPAddress UID: those that a third party's finalizer has kept while their claim was bound. */
+  kept = new Map();
+  machineRanges = {};
+  hasRestoredLedger = false;
+
+  constructor(world, judge, users) {
+    Object.assign(this, { world, judge, users, scheduler: world.scheduler });
+  }
+
+  machineRange(cluster) {
+    return this.machineRanges[cluster] ?? SHARED;
+  }
+
+  entry(cluster, more) {
+    const range = this.machineRange(cluster);
+    const functions = {
+      "claim-binding": { poolKinds: ["IPPool", "InClusterIPPool"] },
+      "machine-ip": { networks: [`${range},${range.replace("0/29", 6)}`] },
+      "prefix-allocation": {},
+    };
+    return { name: cluster, context: cluster, space: "s", functions, ...more };
+  }
+
+  cluster(name) {
+    return this.world.clusters.find((each) => each.name === name);
+  }
+
+  /** Waits for up to that long. */
+  dawdle(mostMs) {
+    return this.scheduler.sleep(this.scheduler.upTo(mostMs));
+  }
+
+  async until(isDone) {
+    while (!isDone()) await this.scheduler.sleep(200);
+  }
+
+  /** Deploys the first config, and waits until the ledger knows each of its clusters. */
+  async install(entries) {
+    this.entries = entries;
+    const deployment = this.world.deploy(entries);
+    const isImported = () => {
+      const members = this.documents("spaces").flatMap((space) => Object.values(space.members));
+      const expected = deployment.config.clusters.flatMap((cluster) => membershipsOf(cluster));
+      return members.filter(({ imported }) => imported).length === expected.length;
+    };
+    for (deployment.sweep(); !isImported(); deployment.sweep()) await this.scheduler.sleep(4000);
+    return deployment;
+  }
+
+  documents(collection) {
+    return [...this.world.store.written.values()].flatMap((each) =>
+      each.collection === collection ? [JSON.parse(each.body)] : [],
+    );
+  }
+
+  /** Whether no address of a cluster's private range is free. */
+  isFull(cluster) {
+    const [space] = this.documents("spaces").filter(({ name }) => name === "s");
+    return IpSet.unpack(space.taken).covers(parseRange(privateRange(cluster).replace(/(.*)0\/29/, "$11-$16")));
+  }
+
+  /** One try. Resolves to "done", "interrupted", or the error with which the command refused. */
+  attempt(label, work, entries = this.entries) {
+    const { world, scheduler } = this;
+    scheduler.note(`operator: ${label}`);
+    return new Promise((resolve) => {
+      const process = new Process(scheduler, label, world.faultRate * 2, () => resolve("interrupted"));
+      const config = world.configOf(entries);
+      const ledger = world.ledgerFor(process, config, world.store);
+      work(ledger, config).then(
+        () => resolve("done"),
+        (error) => resolve(error instanceof LedgerUnavailable ? "interrupted" : error),
+      );
+    });
+  }
+
+  /** Runs a command until it ends. An impatient operator also starts it a second time, and forgets about that one. */
+  async run(label, work, { isImpatient = true } = {}) {
+    if (isImpatient && this.scheduler.random() < 0.3)
+      void this.dawdle(500).then(() => this.attempt(`${label}, again`, work));
+    for (;;) {
+      const result = await this.attempt(label, work);
+      if (result === "done") return;
+      if (result !== "interrupted" && !(result instanceof MembershipChanged)) throw result;
+      await this.dawdle(3000);
+    }
+  }
+
+  /** Runs a command for a new config, and deploys that before or after it. The old one runs on for a while. */
+  async reshape(entries, label, work) {
+    const { world, scheduler } = this;
+    const old = world.running;
+    this.entries = entries;
+    const deploysFirst = scheduler.random() < 0.4;
+    if (deploysFirst) {
+      world.deploy(entries);
+      await this.dawdle(8000);
+    }
+    await this.run(label, work);
+    if (!deploysFirst) world.deploy(entries);
+    await this.dawdle(scheduler.pick([1000, 15_000]));
+    for (const deployment of old) deployment.stop();
+    await this.dawdle(5000);
+  }
+
+  /** With any config that is in use, or has been. It may be refused. */
+  async reserve(address, entries = this.entries) {
+    const { space } = entries[0];
+    const { reservations } = this.judge;
+    if (reservations.has(address)) return;
+    reservations.set(address, false);
+    const work = async (ledger, config) => {
+      const epoch = await requireOwnLedger({ config, ledger, sites: [] }, [space]);
+      await reserveAll(ledger, space, [{ where: "", range: parseRange(address), note: "a printer" }], epoch);
+    };
+    const result = await this.attempt(`reserve ${address} in ${space}`, work, entries);
+    if (result === "done") reservations.set(address, true);
+  }
+
+  /** From when the command has ended until the next one begins, no commit may issue an address. */
+  async whileFrozen(space, meanwhile) {
+    const { world, scheduler } = this;
+    const frozen = { since: new Date(scheduler.now).toISOString(), reason: "an audit" };
+    await this.run(`freeze ${space}`, (ledger) => setFreeze(ledger, space, frozen), { isImpatient: false });
+    world.onCommit = (writes, before) => {
+      for (const [i, { collection, body }] of writes.entries()) {
+        const isNew = ({ tenure, origin }) =>
+          /allocated|assigned/.test(origin) && !before[i]?.body.includes(`"${tenure}"`);
+        const issued = collection === "owners" && JSON.parse(body).holdings.find((each) => each.uid && isNew(each));
+        if (issued) world.violations.push(`${issued.range} was issued in frozen space ${issued.space}`);
+      }
+    };
+    await meanwhile();
+    world.onCommit = undefined;
+    // An interrupted freeze may still be about to land.
+    await scheduler.sleep(13_000);
+    const now = this.entries[0].space;
+    await this.run(`unfreeze ${now}`, (ledger) => setFreeze(ledger, now, undefined), { isImpatient: false });
+  }
+
+  /** What happened since the copy, and left no trace in a cluster, is lost with the ledger. */
+  copyLedger(location) {
+    this.hasRestoredLedger = true;
+    this.users.actions = ["create", "delete", "let go"];
+    this.judge.coolDownOf = () => 0;
+    this.judge.resting.clear();
+    return this.world.copyOfLedger(location);
+  }
+
+  /** Stops everything, and waits for what was under way. */
+  async stopAll() {
+    for (const deployment of this.world.running) deployment.stop();
+    await this.until(() => this.scheduler.inFlight === 0);
+  }
+
+  async withoutFaults(work) {
+    this.scheduler.faults = false;
+    await work();
+    this.scheduler.faults = true;
+  }
+
+  /** A restored ledger has the addresses that were released since, in quarantine, and some have a new owner. */
+  explains({ reason, address }, findings) {
+    const isQuarantined = findings.some(
+      (each) => each.reason === "Quarantined" && each.address.split("/")[0] === address?.split("/")[0],
+    );
+    return this.hasRestoredLedger && (reason === "Quarantined" || (reason === "Contested" && isQuarantined));
+  }
+}
