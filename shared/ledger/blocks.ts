@@ -1,10 +1,10 @@
-/** How a space's blocks are stored. Their owners and labels repeat so much that they compress to a twentieth. */
+/** How a space's blocks are stored. Their owners and labels repeat so much that they compress to a tenth or less. */
 import * as z from "zod";
 import { parseJson } from "../base/schema.ts";
 import { compress, decompress } from "./compression.ts";
 import { type Block, block } from "./documents.ts";
 
-/** A process rereads a space for every commit, and unpacking 10,000 blocks takes about 50 ms. */
+/** A process rereads a space for every commit, and unpacking thousands of blocks would then be most of its work. */
 const MOST_REMEMBERED = 4;
 
 const blockList = z.array(block);

@@ -24,9 +24,11 @@ export class CoolDowns {
 
   /** Merges the cool-downs that end at the same time. */
   static of(coolDowns: readonly CoolDown[]): CoolDowns {
-    const byEnd = new Map<number, IpSet>();
-    for (const { until, addresses } of coolDowns) byEnd.set(until, byEnd.get(until)?.union(addresses) ?? addresses);
-    return new CoolDowns([...byEnd].map(([until, addresses]) => ({ until, addresses })));
+    const byEnd = new Map<number, CoolDown[]>();
+    for (const each of coolDowns) byEnd.set(each.until, [...(byEnd.get(each.until) ?? []), each]);
+    const merged = ([until, same]: [number, CoolDown[]]): CoolDown =>
+      (same.length === 1 && same[0]) || { until, addresses: IpSet.of(same.flatMap((each) => each.addresses.ranges)) };
+    return new CoolDowns([...byEnd].map(merged));
   }
 
   static unpack(groups: readonly PackedCoolDown[]): CoolDowns {

@@ -1,5 +1,5 @@
 import { ensureMetadata, type KubeObject, othersFinalizers, type Resource } from "../kube/index.ts";
-import type { Holding, Owner } from "../ledger/index.ts";
+import { gatesOf, type Holding, type Owner } from "../ledger/index.ts";
 import { GONE, released, unchanged } from "./decisions.ts";
 import type { Context, Decision } from "./function.ts";
 import { heldBy } from "./repair.ts";
@@ -33,7 +33,9 @@ export async function releaseAll(
   coolDownMs = 0,
 ): Promise<Decision> {
   const own = owner.holdings.filter(({ uid }) => uid === object.metadata.uid);
-  if (own.length === 0) await owner.change(context.cluster.space, (draft) => draft.fence());
+  // In a space that lists this function: under a cluster's former name, an owner only seems to hold nothing.
+  const [gate = context.cluster.space] = gatesOf(context.cluster, context.functionName);
+  if (own.length === 0) await owner.change(gate, (draft) => draft.fence());
   await releaseTogether(owner, own, reason, coolDownMs);
   const address = own.map(({ range }) => range).join(",");
   const message = address ? `released ${address}: ${reason}` : `nothing to release: ${reason}`;

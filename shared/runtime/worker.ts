@@ -67,11 +67,12 @@ export class Worker {
 
   /**
    * For a process that serves whole clusters. Its ledger may have been put back from a copy while it was stopped, so
-   * no worker issues anything until each one that shares a space with it has compared its cluster, or failed to reach it.
+   * no worker issues anything until all that could close its spaces have compared their cluster, or failed to reach it.
    */
   static startTogether(workers: readonly Worker[]): void {
-    const gates = new Map(workers.map((each) => [each, gatesOf(each.parts.cluster, each.parts.definition.name)]));
-    for (const [worker, own] of gates) {
+    const gates = new Map(workers.map((each) => [each, gatesOf(each.parts.cluster)]));
+    for (const worker of workers) {
+      const own = gatesOf(worker.parts.cluster, worker.parts.definition.name);
       worker.preflight.compareNextTime();
       worker.neighbours = workers.filter(
         (other) => other !== worker && gates.get(other)?.some((gate) => own.includes(gate)),

@@ -1,52 +1,23 @@
-/** Runs the commands of the migration guide and the runbook, as they stand in those pages. */
-import { execFile } from "node:child_process";
-import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { promisify } from "node:util";
+import { cpSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, it } from "vitest";
 import { createAll, packagePath, readManifests } from "../../cli/demo/manifests.ts";
-import { Daemon, freePort } from "../../cli/demo/processes.ts";
+import { freePort } from "../../cli/demo/processes.ts";
 import { asking, bindAll, bindings, claim, inCluster, inherit, ipPool } from "../support/claims.ts";
 import { external, useClouds } from "../support/clouds.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings } from "../support/egress.ts";
-import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { openRig, useCluster } from "../support/fixtures.ts";
+import { blocksOf, shellIn } from "../support/guides.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
 import { allocation, inheritReady, instance, prefix, results } from "../support/prefixes.ts";
-import { BIN, ipledger, logLines, writeConfig } from "../support/processes.ts";
+import { ipledger, logLines, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
 const clouds = useClouds();
 const cluster = useCluster("cluster-api", "ippool", "in-cluster", "machines", "nephio", "sdn");
 const admin = () => ({ kubeconfig: cluster.plane.kubeconfig });
 
-function blocksOf(page, heading) {
-  const section = readFileSync(packagePath("docs", page), "utf8")
-    .split(/^## /m)
-    .find((each) => each.startsWith(heading));
-  return [...section.matchAll(/```sh\n([^`]*)```/g)].map(([, block]) => block);
-}
-
-function shell(configFile, variables = {}) {
-  const cwd = scratch();
-  symlinkSync(BIN, join(cwd, "ipledger"));
-  const PATH = [cwd, dirname(cluster.servers.apiServer), process.env.PATH].join(":");
-  const env = {
-    ...process.env,
-    PATH,
-    HOME: cwd,
-    KUBECONFIG: cluster.plane.kubeconfig,
-    IPLEDGER_CONFIG_FILE: configFile,
-    ...variables,
-  };
-  const run = async (block) => {
-    const result = await promisify(execFile)("bash", ["-e", "-c", block], { cwd, env }).catch((error) => error);
-    expect(result.code ?? 0, result.stdout + result.stderr).toBe(0);
-    return result.stdout;
-  };
-  return Object.assign(run, {
-    start: (block) => stopAfterTest(new Daemon("bash", ["-c", `exec ${block}`], { cwd, env, keepBytes: 1e6 })),
-  });
-}
+const shell = (...args) => shellIn(cluster, ...args);
 
 it("takes a cluster from every original controller to ipledger and back, with no address changed", async () => {
   await cluster.create(ipPool("10.0.0.0/24"), {

@@ -234,5 +234,5 @@ it("gets its write past a webhook that keeps the spec immutable", async () => {
   const rig = await open();
   await rig.visit("Machine", "m");
   expect([await addresses(), await annotations("m")]).toEqual([{ m: "192.168.0.2/16" }, { [INITIALIZERS]: "" }]);
-  expect(rig.writes.filter((each) => each.startsWith("PATCH"))).toHaveLength(2);
+  expect(rig.writes.filter((each) => /^PATCH .*machines/.test(each))).toHaveLength(2);
 });

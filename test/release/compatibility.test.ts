@@ -1,17 +1,19 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { describe, expect, it } from "vitest";
+import { expect, it } from "vitest";
 import * as z from "zod";
 import { packagePath } from "../../cli/demo/manifests.ts";
 import { openStore } from "../../cli/fleet.ts";
 import { program } from "../../cli/program.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { compare } from "../../shared/base/text.ts";
+import { formatRange } from "../../shared/ip/index.ts";
+import { spaceFrom } from "../../shared/ledger/records.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
 import { configSchema } from "../../shared/runtime/config.ts";
 import { OUTCOMES } from "../../shared/runtime/log.ts";
 import { encodeMessage, SWEEP } from "../../shared/runtime/message.ts";
-import { describeWithEmulators } from "../support/needs.ts";
-import { ipledger, newFirestore, writeConfig } from "../support/processes.ts";
-import { scratch } from "../support/scratch.ts";
+import { ipledger, writeConfig } from "../support/processes.ts";
+import { describeBothStores } from "../support/stores.ts";
 
 const read = (...parts) => readFileSync(packagePath(...parts), "utf8");
 
@@ -53,19 +55,42 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
   await expect(`${[...new Set(lines)].sort().join("\n")}\n`).toMatchFileSnapshot("interface.txt");
 });
 
-function loadsVersionOne(newLedger) {
-  it("loads whole, and is stored under the same ids and tags as ever", async () => {
+const fixture = (name) => JSON.parse(read("test", "release", name));
+
+/** What a load must keep. It asks for each member to be imported again, and leaves out cool-downs that have ended. */
+const lasting = ({ spaces, meta, owners, history }) => ({
+  owners,
+  history,
+  meta: meta.map(({ name, value }) => [name, name === "clusters" ? JSON.parse(value).clusters : value]),
+  spaces: spaces.map(({ revision: _, cooling: __, blocks, members, ...space }) => ({
+    ...space,
+    blocks: blocks.toSorted((a, b) => compare(a.tenure, b.tenure)),
+    members: Object.entries(members).map(([name, { completeSince, left, epoch }]) => [
+      name,
+      completeSince,
+      left,
+      epoch,
+    ]),
+  })),
+});
+
+describeBothStores("an export", (newLedger) => {
+  async function load(name) {
     const ledger = { ...newLedger(), historyDays: 36_500 };
     const config = writeConfig({ ledger, clusters: [{ name: "new", functions: { "claim-binding": {} } }] });
     const cli = async (...args) => (await ipledger([...args, "--config", config])).stdout;
-    const fixture = packagePath("test", "release", "ledger-v1.json");
-    expect(await cli("import", fixture)).toContain("Loaded");
-    const comparable = ({ spaces, ...rest }) => ({
-      ...rest,
-      spaces: spaces.map(({ revision: _, cooling: __, blocks, ...space }) => ({ ...space, blocks: new Set(blocks) })),
-    });
-    expect(comparable(JSON.parse(await cli("export")))).toEqual(comparable(JSON.parse(readFileSync(fixture, "utf8"))));
+    expect(await cli("import", packagePath("test", "release", name))).toContain("Loaded");
+    return { ledger, cli, exported: JSON.parse(await cli("export")) };
+  }
+
+  it("of format 1 loads whole, and is stored under the same ids and tags as ever", async () => {
+    const { ledger, cli, exported } = await load("ledger-v1.json");
+    const inFormat2 = JSON.parse(read("test", "release", "ledger-v1.json").replaceAll('"format": 1', '"format": 2'));
+    expect(lasting(exported)).toMatchObject(lasting(inFormat2));
     expect(await cli("whois", "192.168.101.249")).toMatch(/worker-0 +ended .* its claim was deleted/);
+    expect(await cli("cluster", "list")).toMatch(
+      /demo +active +demo +- +claim-binding,egress-ip,machine-ip,prefix-all/,
+    );
 
     const store = await openStore({
       ledger: ledger.firestore ? { firestore: { ...ledger.firestore, database: "(default)" } } : ledger,
@@ -80,6 +105,23 @@ function loadsVersionOne(newLedger) {
     ]);
     await store.close();
   });
-}
-describe("a version 1 ledger, embedded", () => loadsVersionOne(() => ({ path: scratch() })));
-describeWithEmulators("a version 1 ledger, on Firestore", () => loadsVersionOne(newFirestore));
+
+  it("of format 2 loads whole, with its cluster records", async () => {
+    const { cli, exported } = await load("ledger-v2.json");
+    expect(lasting(exported)).toMatchObject(lasting(fixture("ledger-v2.json")));
+    expect(await cli("cluster", "list")).toMatch(/lab +retired +dc1 .*scrapped\nprod +active +dc1 /);
+    expect(await cli("whois", "10.0.0.3", "--cluster", "prod")).toMatch(/gone +ended .* its claim was deleted/);
+  });
+});
+
+it("unpacks the cool-downs and blocks of spaces that were stored in format 2", () => {
+  const listed = fixture("ledger-v2.json").spaces;
+  const unpacked = fixture("spaces-v2.json").map((document) => spaceFrom({ id: "", body: JSON.stringify(document) }));
+  expect(unpacked.map((space) => [space.cooling(0).ranges.map(formatRange), space.blocks])).toEqual(
+    listed.map(({ cooling, blocks }) => [
+      cooling.map(({ range }) => range),
+      blocks.map(({ tenure: _, ...block }) => block),
+    ]),
+  );
+  expect(listed.flatMap(({ cooling, blocks }) => [...cooling, ...blocks])).toHaveLength(5);
+});

@@ -12,7 +12,6 @@ const refusal = (status, reason, name, message = reason) => ({
 /** An API server in memory: versions, preconditions, finalizers, the status subresource and watches. */
 export class MemoryApiServer {
   version = 1;
-  checksPreconditions = true;
   collections = new Map();
   log = [];
   watchers = [];
@@ -61,7 +60,7 @@ export class MemoryApiServer {
     if (method === "GET") return reply(current);
 
     const { uid = current.metadata.uid, resourceVersion = current.metadata.resourceVersion } =
-      (this.checksPreconditions && (body?.preconditions ?? body?.metadata)) || {};
+      body?.preconditions ?? body?.metadata ?? {};
     if (resourceVersion !== current.metadata.resourceVersion || (method === "DELETE" && uid !== current.metadata.uid))
       return refusal(409, "Conflict", name);
     if (uid !== current.metadata.uid && !subresource)

@@ -90,10 +90,13 @@ function fleet(scheduler, story) {
         if (kind in NAMES) letGo(cluster, kind, metadata.name);
         if (PAUSED in (metadata.annotations ?? {}))
           cluster.patch(kind, metadata.name, { metadata: { annotations: { [PAUSED]: null } } });
-        if (metadata.finalizers?.includes(BACKUP))
-          cluster.patch(kind, metadata.name, {
-            metadata: { finalizers: metadata.finalizers.filter((each) => each !== BACKUP) },
-          });
+        if (!metadata.finalizers?.includes(BACKUP)) continue;
+        // A recreated claim may have taken over this IPAddress, which now goes and must be written again.
+        const heir = metadata.deletionTimestamp && cluster.get(CLAIM, metadata.name);
+        if (heir) operator.judge.mayForget(heir);
+        cluster.patch(kind, metadata.name, {
+          metadata: { finalizers: metadata.finalizers.filter((each) => each !== BACKUP) },
+        });
       }
     },
     shown: (cluster) => [

@@ -4,6 +4,8 @@ import { requireOwnLedger } from "../../cli/own-ledger.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
 import { LedgerUnavailable, MembershipChanged, membershipsOf } from "../../shared/ledger/index.ts";
 import { setFreeze } from "../../shared/runtime/freeze.ts";
+import { logTo } from "../../shared/runtime/log.ts";
+import { register } from "../../shared/runtime/register.ts";
 import { Process } from "./scheduler.ts";
 
 /** Every cluster's IPPool offers this. */
@@ -76,14 +78,14 @@ export class Operator {
   }
 
   /** One try. Resolves to "done", "interrupted", or the error with which the command refused. */
-  attempt(label, work, entries = this.entries) {
+  attempt(label, work, entries = this.entries, store = this.world.store) {
     const { world, scheduler } = this;
     scheduler.note(`operator: ${label}`);
     return new Promise((resolve) => {
       const process = new Process(scheduler, label, world.faultRate * 2, () => resolve("interrupted"));
       const config = world.configOf(entries);
-      const ledger = world.ledgerFor(process, config, world.store);
-      work(ledger, config).then(
+      const ledger = world.ledgerFor(process, config, store);
+      work(ledger, config, process).then(
         () => resolve("done"),
         (error) => resolve(error instanceof LedgerUnavailable ? "interrupted" : error),
       );
@@ -92,14 +94,25 @@ export class Operator {
 
   /** Runs a command until it ends. An impatient operator also starts it a second time, and forgets about that one. */
   async run(label, work, { isImpatient = true } = {}) {
-    if (isImpatient && this.scheduler.random() < 0.3)
-      void this.dawdle(500).then(() => this.attempt(`${label}, again`, work));
+    if (isImpatient && this.scheduler.random() < 0.5)
+      void this.dawdle(100).then(() => this.attempt(`${label}, again`, (ledger) => work(this.suspended(ledger))));
     for (;;) {
       const result = await this.attempt(label, work);
       if (result === "done") return;
       if (result !== "interrupted" && !(result instanceof MembershipChanged)) throw result;
       await this.dawdle(3000);
     }
+  }
+
+  /** The laptop's lid closes before one of the command's steps, and opens up to a minute later. */
+  suspended(ledger) {
+    const editSpace = ledger.editSpace.bind(ledger);
+    let stepsLeft = this.scheduler.upTo(20);
+    ledger.editSpace = async (...args) => {
+      if (stepsLeft-- === 0) await this.dawdle(60_000);
+      return editSpace(...args);
+    };
+    return ledger;
   }
 
   /** Runs a command for a new config, and deploys that before or after it. The old one runs on for a while. */
@@ -127,6 +140,7 @@ export class Operator {
     reservations.set(address, false);
     const work = async (ledger, config) => {
       const epoch = await requireOwnLedger({ config, ledger, sites: [] }, [space]);
+      await this.dawdle(this.scheduler.pick([0, 5000]));
       await reserveAll(ledger, space, [{ where: "", range: parseRange(address), note: "a printer" }], epoch);
     };
     const result = await this.attempt(`reserve ${address} in ${space}`, work, entries);
@@ -154,19 +168,33 @@ export class Operator {
     await this.run(`unfreeze ${now}`, (ledger) => setFreeze(ledger, now, undefined), { isImpatient: false });
   }
 
-  /** What happened since the copy, and left no trace in a cluster, is lost with the ledger. */
   copyLedger(location) {
+    this.expectLosses();
+    return this.world.copyOfLedger(location);
+  }
+
+  /** What the final ledger did not see happen, and what left no trace in a cluster, is lost. */
+  expectLosses() {
     this.hasRestoredLedger = true;
     this.users.actions = ["create", "delete", "let go"];
     this.judge.coolDownOf = () => 0;
     this.judge.resting.clear();
-    return this.world.copyOfLedger(location);
   }
 
   /** Stops everything, and waits for what was under way. */
   async stopAll() {
     for (const deployment of this.world.running) deployment.stop();
     await this.until(() => this.scheduler.inFlight === 0);
+  }
+
+  /** Runs `import --rebind` for a cluster, on any ledger. */
+  async rebind(entry, entries, store) {
+    const work = (ledger, config, process) => {
+      const cluster = config.clusters.find(({ name }) => name === entry.name);
+      const parties = { cluster, ledger, kube: this.world.kubeFor(process, entry), clock: process.clock };
+      return register({ ...parties, log: logTo(() => {}) }, true);
+    };
+    while ((await this.attempt(`rebind ${entry.name}`, work, entries, store)) !== "done") await this.dawdle(1000);
   }
 
   async withoutFaults(work) {

@@ -13,11 +13,11 @@ const FORWARDER_ALONE_MS = 90_000;
 export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS });
 
 /** Runs the schedule that a seed stands for, and returns the first violation, if any. */
-export async function runSchedule(seed, { without, trace } = {}) {
+export async function runSchedule(seed, { trace } = {}) {
   const [name, makeScenario] = SCENARIOS[seed % SCENARIOS.length];
   const scheduler = Object.assign(new Scheduler(seed), { trace });
   try {
-    await new Schedule(scheduler, makeScenario(scheduler), without).run();
+    await new Schedule(scheduler, makeScenario(scheduler)).run();
     return undefined;
   } catch (error) {
     if (!(error instanceof Violation)) throw error;
@@ -28,8 +28,8 @@ export async function runSchedule(seed, { without, trace } = {}) {
 class Schedule {
   judged = -1;
 
-  constructor(scheduler, scenario, without) {
-    Object.assign(this, { scheduler, scenario, world: new World(scheduler, scenario, without) });
+  constructor(scheduler, scenario) {
+    Object.assign(this, { scheduler, scenario, world: new World(scheduler, scenario) });
     this.judge = new Judge(scheduler);
   }
 
@@ -59,7 +59,7 @@ class Schedule {
       );
     }
     await this.act(4 + scheduler.upTo(5), () => isOperating);
-    scheduler.faults = false;
+    Object.assign(scheduler, { faults: false, delayOf: undefined });
     this.finish();
     await this.settle();
   }
@@ -67,12 +67,15 @@ class Schedule {
   async bySweepsAlone() {
     const { scheduler, scenario, world, judge } = this;
     for (const deployment of world.running) deployment.stopForwarders();
-    scheduler.now += LONGEST_COOL_DOWN_MS;
-    for (let sweeps = 0, before = -1; before !== world.revision; sweeps++) {
-      if (sweeps > 5) throw new Violation("every sweep writes again");
-      before = world.revision;
-      for (const deployment of world.running) deployment.sweep();
-      await this.settle();
+    // A release in the first round starts a cool-down, for which somebody may wait until the second.
+    for (const _ of [0, 1]) {
+      scheduler.now += LONGEST_COOL_DOWN_MS;
+      for (let sweeps = 0, before = -1; before !== world.revision; sweeps++) {
+        if (sweeps > 5) throw new Violation("every sweep writes again");
+        before = world.revision;
+        for (const deployment of world.running) deployment.sweep();
+        await this.settle();
+      }
     }
     const findings = await this.audit();
     const isExplained = (finding) =>

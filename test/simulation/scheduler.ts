@@ -6,6 +6,8 @@ export class Scheduler {
   faults = true;
   /** Messages are lost and repeated, also while nothing else goes wrong. */
   losesMessages = false;
+  /** A story may set this to make some writes slow: it gets the process and the write, and returns milliseconds. */
+  delayOf = undefined;
   trace = undefined;
   queue = [];
   ids = 0;
@@ -80,9 +82,10 @@ export class Process {
     const fault =
       scheduler.faults && scheduler.random() < this.faultRate * (isWrite ? 4 : 1) ? scheduler.pick(FAULTS) : "";
     const freeze = () => 200 + scheduler.upTo(12_000);
+    const latency = () => (isWrite && scheduler.delayOf?.(this, label())) || 1 + scheduler.upTo(30);
     return new Promise((resolve, reject) => {
       scheduler.inFlight++;
-      scheduler.after(fault === "freeze before" ? freeze() : 1 + scheduler.upTo(30), () => {
+      scheduler.after(fault === "freeze before" ? freeze() : latency(), () => {
         let settle = () => reject(failure());
         if (fault !== "crash before" && fault !== "fail before") {
           const result = (async () => perform())();

@@ -1,6 +1,7 @@
 /** What an operator does to a fleet while its users carry on. Each story ends with one config deployed. */
+import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { moveCluster, renameCluster, retireCluster } from "../../shared/runtime/reshape.ts";
-import { claim, inCluster, OPENSHIFT } from "../support/claims.ts";
+import { claim, inCluster, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
 import { instance, prefix } from "../support/prefixes.ts";
 import { privateRange } from "./operator.ts";
@@ -15,6 +16,17 @@ async function twoClusters(operator, more) {
 
 function reserveAny(operator, entries) {
   return operator.reserve(`10.0.0.${1 + operator.scheduler.upTo(5)}`, entries);
+}
+
+/** Both clusters get a pool that the users leave alone. The result makes a claim on it. */
+function sparePool(operator) {
+  for (const name of "ab") operator.cluster(name).create(ipPool("10.0.9.0/26", {}, { name: "spare" }));
+  let made = 0;
+  return (cluster) => {
+    const name = `spare${made++}`;
+    operator.cluster(cluster).create(claim(name, {}, { ...OPENSHIFT, name: "spare" }));
+    return () => operator.cluster(cluster).get(CLAIM, name).status?.addressRef;
+  };
 }
 
 async function moveTo(operator, space) {
@@ -139,6 +151,7 @@ async function rollBack(operator) {
 /** A backup is restored into another database, while the functions on the first go on for any length of time. */
 async function restoreElsewhere(operator) {
   const { world, scheduler, users } = operator;
+  const claimIn = sparePool(operator);
   const old = await twoClusters(operator);
   await reserveAny(operator);
   const copy = operator.copyLedger("elsewhere");
@@ -147,6 +160,15 @@ async function restoreElsewhere(operator) {
   users.gapMs = 4000;
   const isByCluster = scheduler.random() < 0.5;
   const restored = [world.deploy(operator.entries, { only: isByCluster ? "a" : undefined })];
+  world.onCommit = (writes, [before]) => {
+    const { location, generation } = writes[0].id === "clusters" ? JSON.parse(JSON.parse(writes[0].body).value) : {};
+    if (location === old.store.location && !before.body.includes(`${generation}`))
+      world.violations.push("the old ledger took a cluster back");
+  };
+  // Bursts that the two ledgers would serve in different orders: at once, and when the restored one may first issue.
+  for (const start of [1000, 33_000]) {
+    for (const cluster of "abab") void scheduler.sleep(start + scheduler.upTo(300)).then(() => claimIn(cluster));
+  }
   await operator.dawdle(50_000);
   if (isByCluster) restored.push(world.deploy(operator.entries, { only: "b" }));
   for (const _ of [0, 1]) {
@@ -157,10 +179,32 @@ async function restoreElsewhere(operator) {
   old.stop();
 }
 
+/** A colleague rebinds a cluster to the ledger on a laptop, and it is taken back later. */
+async function takenByMistake(operator) {
+  const { world, scheduler, users } = operator;
+  Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 10_000 });
+  operator.expectLosses();
+  const claimIn = sparePool(operator);
+  const deployment = await twoClusters(operator);
+  const [entry, store] = [operator.entries[0], new MemoryStore(undefined, "laptop")];
+  await operator.rebind(entry, [entry], store);
+  const laptop = world.deploy([entry], { store, isRun: true });
+  await operator.until(claimIn("a"));
+  await operator.withoutFaults(async () => {
+    deployment.sweep();
+    await scheduler.sleep(15_000);
+  });
+  claimIn("b");
+  await operator.dawdle(10_000);
+  laptop.stop();
+  await operator.rebind(entry, operator.entries, world.store);
+}
+
 async function freeze(operator) {
   const { scheduler, users } = operator;
   await twoClusters(operator);
   Object.assign(users, { kinds: [CLAIM, "Machine", "IPAllocation", "IPAllocation"], gapMs: 600 });
+  scheduler.delayOf = ({ name }, write) => /^function/.test(name) && /^COMMIT/.test(write) && scheduler.upTo(1500);
   await operator.dawdle(2000);
   // The first prefix of a NetworkInstance creates that instance's space.
   operator.cluster("a").create(instance("new"), prefix("q", "10.2.0.0/24", {}, { networkInstance: "new" }));
@@ -239,6 +283,9 @@ async function movePool(operator) {
   Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 1000, clusters: ["a"] });
   await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
   await operator.reserve("10.0.1.2");
+  // An allocation in the old space is then often still under way when the pool has moved.
+  const { scheduler } = operator;
+  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated".*"name":"s"/.test(write) && scheduler.upTo(3000);
   for (const space of ["blue", "s", "blue"]) {
     await operator.dawdle(operator.scheduler.pick([300, 5000]));
     operator.scheduler.note(`operator: moves the pool to ${space}`);
@@ -272,6 +319,7 @@ export const STORIES = {
   retire,
   rollBack,
   restoreElsewhere,
+  takenByMistake,
   freeze,
   restoreEtcd,
   clusterctlMove,

@@ -19,16 +19,9 @@ export class World {
   onLog = undefined;
   onCommit = undefined;
 
-  /** `without` names a safeguard of the store or the API server to take out. */
-  constructor(scheduler, scenario, without) {
-    Object.assign(this, {
-      scheduler,
-      scenario,
-      without,
-      faultRate: scheduler.pick(scenario.faultRates ?? [0.005, 0.02, 0.04]),
-    });
+  constructor(scheduler, scenario) {
+    Object.assign(this, { scheduler, scenario, faultRate: scheduler.pick(scenario.faultRates ?? [0.005, 0.02, 0.04]) });
     this.clusters = (scenario.clusters ?? ["a"]).map((name) => new SimulatedCluster(name, () => scheduler.now));
-    for (const cluster of this.clusters) cluster.checksPreconditions = without !== "uid check";
   }
 
   /** An entry's `context` names the simulated cluster that it leads to. */
@@ -103,11 +96,8 @@ export class World {
   }
 
   async commit(store, writes) {
-    const unguarded = { precondition: "spaces", fence: "owners" }[this.without];
     const before = writes.map(({ collection, id }) => store.written.get(`${collection}/${id}`));
-    const result = await store.commit(
-      writes.map((write, i) => (write.collection === unguarded ? { ...write, expected: before[i]?.version } : write)),
-    );
+    const result = await store.commit(writes);
     if (result === "conflict") return result;
     this.commits++;
     this.onCommit?.(writes, before);

@@ -87,6 +87,7 @@ describe.each([
         expect(x.ranges.every((each, i) => i === 0 || each.first > x.ranges[i - 1].last + 1n)).toBe(true);
         expect(members(x.union(y).ranges)).toEqual(members([...a, ...b]));
         expect(members(x.subtract(y).ranges)).toEqual(inA.filter((each) => !inB.includes(each)));
+        expect(b.reduce((set, each) => set.remove(each), x)).toEqual(x.subtract(y));
         expect(members(x.intersect(y).ranges)).toEqual(inA.filter((each) => inB.includes(each)));
         expect(x.covers(probe)).toBe(members([probe]).every((each) => inA.includes(each)));
         expect(x.overlaps(probe)).toBe(members([probe]).some((each) => inA.includes(each)));

@@ -1,0 +1,40 @@
+import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { build } from "esbuild";
+import { SAFEGUARDS } from "./safeguards.ts";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+
+/** The simulation, built from the source with one safeguard taken out. */
+export async function simulationWithout(name) {
+  const { file, from, to } = SAFEGUARDS[name];
+  const [path, parts] = [join(ROOT, file), readFileSync(join(ROOT, file), "utf8").split(from)];
+  if (parts.length !== 2) throw new Error(`${file} has ${JSON.stringify(from)} ${parts.length - 1} times, not once`);
+  // Inside node_modules, so that the bundle finds the libraries.
+  const folder = join(ROOT, "node_modules/.cache/simulation");
+  const outfile = join(folder, `${name.replace(/\W+/g, "-")}-${process.pid}.mjs`);
+  mkdirSync(folder, { recursive: true });
+  const replace = (bundler) =>
+    bundler.onLoad({ filter: /\.ts$/ }, (each) =>
+      each.path === path ? { contents: parts.join(to), loader: "ts" } : undefined,
+    );
+  await build({
+    ...{ entryPoints: [join(ROOT, "test/simulation/schedule.ts")], outfile, logLevel: "error" },
+    ...{ bundle: true, platform: "node", format: "esm", packages: "external" },
+    plugins: [{ name: "without", setup: replace }],
+  });
+  return import(pathToFileURL(outfile).href).finally(() => rmSync(outfile));
+}
+
+/** Tries the seeds of the safeguard's scenario from `first` on, and returns the first that misses it. */
+export async function findViolation(name, first, tries) {
+  const { scenario, breaks } = SAFEGUARDS[name];
+  const { runSchedule, SCENARIOS } = await simulationWithout(name);
+  for (let seed = first; seed < first + tries * SCENARIOS.length; seed++) {
+    if (SCENARIOS[seed % SCENARIOS.length][0] !== scenario) continue;
+    const violation = await runSchedule(seed);
+    if (violation && breaks.test(violation)) return { seed, violation };
+  }
+  return undefined;
+}

@@ -1,0 +1,14 @@
+/** The `ipledger` command, which is killed outright once as many commits have landed as KILLED_AT_COMMIT says. */
+import { EmbeddedStore } from "../../shared/ledger/embedded-store.ts";
+import { FirestoreStore } from "../../shared/ledger/firestore-store.ts";
+
+let left = Number(process.env.KILLED_AT_COMMIT);
+for (const { prototype } of [EmbeddedStore, FirestoreStore]) {
+  const { commit } = prototype;
+  prototype.commit = async function (writes) {
+    const result = await commit.call(this, writes);
+    if (--left === 0) process.kill(process.pid, "SIGKILL");
+    return result;
+  };
+}
+await import("../../cli/main.ts");
