@@ -124,6 +124,21 @@ run "wiring" {
   }
 }
 
+run "joining" {
+  command = plan
+  variables {
+    clusters = {
+      old = { space = "dc1", issuer_uri = "https://old.example.com", functions = { claim-binding = {} } }
+      new = { space = "dc1", issuer_uri = "https://new.example.com", functions = { claim-binding = {} }, joining = true }
+    }
+  }
+
+  assert {
+    condition     = { for cluster in local.function_config.clusters : cluster.name => try(cluster.joining, "unset") } == { new = true, old = "unset" }
+    error_message = "Only a joining cluster has the key, which an older release would refuse."
+  }
+}
+
 run "direct_vpc_egress" {
   variables {
     vpc = { network = "n", subnetwork = "s" }

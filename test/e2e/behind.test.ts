@@ -3,6 +3,7 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { metaWrite, ownerWrite, spaceWrite } from "../../shared/ledger/documents.ts";
+import { awaiting } from "../../shared/ledger/index.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
 import { bindAll, bindings, claim, ipPool, numbered, OPENSHIFT, ready } from "../support/claims.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
@@ -108,6 +109,19 @@ it("a function that was switched off records what it missed before it issues", a
   await a.create(machine("by-hand", { network: { cidr: "10.0.0.1/24" } }, ""), machine("next"));
   const later = Object.assign(await open(), { skewMs: 16 * 60_000 });
   await later.visit("Machine", "next");
+  expect(await machineAddresses(a)).toEqual({ "by-hand": "10.0.0.1/24", next: "10.0.0.2/24" });
+});
+
+it("an import starts again if another is asked for after it has listed the cluster", async () => {
+  const rig = await openRig([{ cluster: a, functions: { "machine-ip": { networks: ["10.0.0.0/24,10.0.0.254"] } } }]);
+  await a.create(machine("next"));
+  const stalled = rig.freezeAt(({ writes }) => writes?.some(({ body }) => body.includes('"imported":true')));
+  const visit = rig.visit("Machine", "next");
+  await stalled.reached;
+  await a.create(machine("by-hand", { network: { cidr: "10.0.0.1/24" } }, ""));
+  await rig.ledger.editSpace("a", (space) => awaiting(space, ["a/machine-ip"], "a later request"));
+  stalled.resume();
+  await visit;
   expect(await machineAddresses(a)).toEqual({ "by-hand": "10.0.0.1/24", next: "10.0.0.2/24" });
 });
 

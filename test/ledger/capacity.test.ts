@@ -56,7 +56,6 @@ describeBothStores("a space", (newLedger) => {
     await ledger.editSpace("s", () => space);
     const stored = await ledger.space("s");
     expect([stored.cooling(Date.now()).size, stored.bytes < 450 * 1024]).toEqual([100_000n, true]);
-    console.log("BYTES", stored.bytes);
     const lateness = stored.coolDowns.groups.flatMap(({ until, addresses }) =>
       addresses.ranges.flatMap(({ first, last }) => [until - ends.get(first), until - ends.get(last)]),
     );

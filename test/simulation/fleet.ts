@@ -102,7 +102,8 @@ function fleet(scheduler, story) {
     shown: (cluster) => [
       ...shownAs(cluster, CLAIM, (object) => addressOfClaim(cluster, object)),
       ...shownAs(cluster, "Machine", ({ spec }) => spec.providerSpec.value.network?.cidr.split("/")[0]),
-      ...shownAs(cluster, "IPAllocation", ({ spec }) => spec.prefix),
+      // Nephio's consumers wait for the status. Until then `spec.prefix` is a request, as on a copy of the object.
+      ...shownAs(cluster, "IPAllocation", ({ spec, status }) => status?.conditions && spec.prefix),
     ],
     invariant(cluster, judge) {
       // Whoever holds the finalizer may still be reading the address off that object.

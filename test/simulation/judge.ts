@@ -44,6 +44,7 @@ export class Judge {
   /** Its machine is gone, whatever it shows. */
   ignore({ metadata }) {
     this.ignored.add(metadata.uid);
+    for (const [address, { uid }] of this.resting) if (uid === metadata.uid) this.resting.delete(address);
   }
 
   /** Every address that is known not to be free. */
@@ -88,6 +89,6 @@ export class Judge {
   end(key, { uid, name, address, object }) {
     this.uses.delete(key);
     if (!this.ignored.has(uid))
-      this.resting.set(address, { name, until: this.scheduler.now + this.coolDownOf(object) });
+      this.resting.set(address, { uid, name, until: this.scheduler.now + this.coolDownOf(object) });
   }
 }

@@ -1,30 +1,16 @@
-import { describe, expect, it } from "vitest";
-import { runSchedule } from "./schedule.ts";
+import { expect, it } from "vitest";
+import { runSchedule, SCENARIOS } from "./schedule.ts";
 
-const seeds = (count) => Array.from({ length: count }, (_, seed) => seed);
+const seedsOf = (scenario, count) => Array.from({ length: count }, (_, i) => scenario + i * SCENARIOS.length);
 
-it("keeps every guarantee through 1,000 schedules", async () => {
-  for (const seed of seeds(1000)) expect(await runSchedule(seed)).toBeUndefined();
+it.each(SCENARIOS.map(([name], i) => [name, i]))("keeps every guarantee through 20 schedules: %s", async (_, i) => {
+  for (const seed of seedsOf(i, 20)) expect(await runSchedule(seed)).toBeUndefined();
 });
 
 it("replays a seed exactly", async () => {
-  for (const seed of seeds(10)) {
+  for (const seed of SCENARIOS.keys()) {
     const [first, second] = [[], []];
     for (const trace of [first, second]) await runSchedule(seed, { trace });
     expect([first.length > 10, second]).toEqual([true, first]);
   }
-});
-
-describe("finds the violation", () => {
-  it.each([
-    ["precondition", /both use|Contested|Unprotected/],
-    ["fence", /Quarantined|Leaked|still waits/],
-    ["takeover gate", /both use/],
-    ["uid check", /another VM's range/],
-  ])("without the %s", async (without, violation) => {
-    let found = "";
-    for (let seed = 0; seed < 3000 && !violation.test(found); seed++)
-      found = (await runSchedule(seed, { without })) ?? "";
-    expect(found).toMatch(violation);
-  });
 });

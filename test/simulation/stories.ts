@@ -281,7 +281,10 @@ async function clusterctlMove(operator) {
 async function movePool(operator) {
   const { users } = operator;
   Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 1000, clusters: ["a"] });
-  await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
+  const deployment = await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
+  // A pool that was never served in its first space is a new pool of the second, and has nothing to take along.
+  const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
+  for (; !isServed(); deployment.sweep()) await operator.scheduler.sleep(2000);
   await operator.reserve("10.0.1.2");
   // An allocation in the old space is then often still under way when the pool has moved.
   const { scheduler } = operator;

@@ -1,0 +1,11 @@
+import { expect, it } from "vitest";
+import { SAFEGUARDS } from "./safeguards.ts";
+import { runSchedule } from "./schedule.ts";
+import seeds from "./seeds.json" with { type: "json" };
+import { findViolation } from "./without.ts";
+
+it.each(Object.keys(SAFEGUARDS))("finds a violation without %s, and none with it", async (name) => {
+  const found = await findViolation(name, seeds[name] ?? 0, 200);
+  expect(found?.violation).toMatch(SAFEGUARDS[name].breaks);
+  expect(await runSchedule(found.seed)).toBeUndefined();
+});
