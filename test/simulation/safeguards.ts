@@ -97,7 +97,7 @@ export const SAFEGUARDS = {
   ),
   "the order of a change's steps": safeguard(
     "reshapeTwice",
-    /./,
+    /went back a step/,
     `${LEDGER}/members.ts`,
     "(before?.epoch ?? 0) >= epoch ? gate",
     "false ? gate",

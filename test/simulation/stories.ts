@@ -62,6 +62,12 @@ async function rename(operator) {
 /** Two changes, the second often undoing the first, while a forgotten copy of the first command may still be running. */
 async function reshapeTwice(operator) {
   await twoClusters(operator);
+  operator.world.onCommit = (writes, before) => {
+    const membersOf = (document) => (document?.collection === "spaces" ? JSON.parse(document.body).members : {});
+    for (const [i, write] of writes.entries())
+      for (const [name, { epoch = 0 }] of Object.entries(membersOf(before[i])))
+        if ((membersOf(write)[name]?.epoch ?? 0) < epoch) operator.world.violations.push(`${name} went back a step`);
+  };
   const [there, back] = operator.scheduler.pick([
     [() => moveTo(operator, "t"), () => moveTo(operator, "s")],
     [() => renameTo(operator, "a2"), () => renameTo(operator, "a")],
@@ -286,15 +292,27 @@ async function movePool(operator) {
   const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
   for (; !isServed(); deployment.sweep()) await operator.scheduler.sleep(2000);
   await operator.reserve("10.0.1.2");
-  // An allocation in the old space is then often still under way when the pool has moved.
+  // An allocation in the old space is then often still under way when the pool has moved, and so is the fence on it.
   const { scheduler } = operator;
-  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated".*"name":"s"/.test(write) && scheduler.upTo(3000);
-  for (const space of ["blue", "s", "blue"]) {
-    await operator.dawdle(operator.scheduler.pick([300, 5000]));
-    operator.scheduler.note(`operator: moves the pool to ${space}`);
-    operator
-      .cluster("a")
-      .patch("InClusterIPPool", "pool", { metadata: { annotations: { "ipledger.io/space": space } } });
+  scheduler.delayOf = (_, write) =>
+    /^COMMIT.*"allocated".*"name":"s"/.test(write)
+      ? scheduler.upTo(3000)
+      : /^COMMIT.*"name":"late.*"holdings":\[\]/.test(write) && scheduler.upTo(8000);
+  const cluster = operator.cluster("a");
+  const annotate = (kind, name, annotations) => cluster.patch(kind, name, { metadata: { annotations } });
+  cluster.create(claim("early", {}, inCluster()));
+  for (const [i, space] of ["blue", "s", "blue"].entries()) {
+    await operator.dawdle(scheduler.pick([300, 5000]));
+    if (i === 0) {
+      await operator.dawdle(8000);
+      cluster.create(claim("late", {}, inCluster()));
+      await operator.dawdle(600);
+    }
+    scheduler.note(`operator: moves the pool to ${space}`);
+    annotate("InClusterIPPool", "pool", { "ipledger.io/space": space });
+    annotate(CLAIM, "early", { "cluster.x-k8s.io/paused": "" });
+    await operator.dawdle(300);
+    annotate(CLAIM, "early", { "cluster.x-k8s.io/paused": null });
   }
   await operator.dawdle(5000);
 }
