@@ -1,5 +1,5 @@
 import { defineConfig } from "vitest/config";
-import { OFFLINE_ENVIRONMENT } from "./cli/demo/offline.ts";
+import { OFFLINE_ENVIRONMENT } from "./testkit/offline.ts";
 
 export default defineConfig({
   test: {

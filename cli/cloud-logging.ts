@@ -1,7 +1,8 @@
 import { hostname } from "node:os";
 import { GoogleAuth } from "google-auth-library";
 import { messageOf } from "../shared/base/errors.ts";
-import { APP, type LogSink } from "../shared/runtime/log.ts";
+import type { LogSink } from "../shared/controller/log.ts";
+import { APP } from "../shared/host/log-sinks.ts";
 
 /** About a minute of the busiest forwarder. Past it lines are dropped, but they are on standard output as well. */
 const MOST_WAITING = 20_000;

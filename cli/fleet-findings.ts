@@ -1,22 +1,23 @@
 /** What can be amiss with the fleet as a whole, which no single function sees. `check` and `doctor` share it. */
+
 import { compare, listSome } from "../shared/base/text.ts";
+import type { Finding, PoolView } from "../shared/controller/index.ts";
+import { snapshotOf } from "../shared/controller/index.ts";
+import { comparisonsOf } from "../shared/fleet/behind.ts";
+import { describeMismatch } from "../shared/fleet/mismatch.ts";
+import { type Inspection, isCopy } from "../shared/fleet/register.ts";
 import { formatRange, type IpSet } from "../shared/ip/index.ts";
 import { clusterOf, commandFor, gatesOf, type Ledger, outerSpaceOf, presentMembers } from "../shared/ledger/index.ts";
-import { snapshotLister } from "../shared/runtime/audit.ts";
-import { comparisonsOf } from "../shared/runtime/behind.ts";
-import type { Finding, PoolView } from "../shared/runtime/index.ts";
-import { describeMismatch } from "../shared/runtime/mismatch.ts";
-import { type Inspection, isCopy } from "../shared/runtime/register.ts";
-import { type Fleet, patientContext, type Site } from "./fleet.ts";
+import { type Fleet, patientContext, type ServedCluster } from "./fleet.ts";
 
 export type FleetFinding = Omit<Finding, "ref" | "object"> & { cluster?: string };
 
 export type Pool = PoolView & { cluster: string };
 
-export async function poolsOf({ cluster, kube, workers }: Site): Promise<Pool[]> {
-  const list = snapshotLister({ kube });
+export async function poolsOf({ cluster, kube, workers }: ServedCluster): Promise<Pool[]> {
+  const read = snapshotOf(kube);
   const views = await Promise.all(
-    workers.map((worker) => worker.parts.definition.pools?.(patientContext(worker), list) ?? []),
+    workers.map((worker) => worker.parts.definition.pools?.(patientContext(worker), read) ?? []),
   );
   return views.flat().map((view) => ({ ...view, cluster: cluster.name }));
 }

@@ -4,18 +4,18 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { FUNCTIONS } from "../functions/registry.ts";
+import { isImported } from "../shared/allocation/import.ts";
 import { InputError, messageOf } from "../shared/base/errors.ts";
 import { suggestion } from "../shared/base/schema.ts";
 import { listSome, quote } from "../shared/base/text.ts";
+import type { Context } from "../shared/controller/index.ts";
+import { type Log, logTo } from "../shared/controller/log.ts";
+import { connect, enabledIn, ledgerOver, workerFor } from "../shared/host/assemble.ts";
+import { type ClusterConfig, type Config, parseConfig, readConfig } from "../shared/host/config.ts";
 import { type Kube, KubeError } from "../shared/kube/index.ts";
 import { type ClusterNames, type Ledger, LedgerUnavailable, recordNamed, type Store } from "../shared/ledger/index.ts";
 import { MemoryStore } from "../shared/ledger/memory-store.ts";
-import { connect, enabledIn, ledgerOver, workerFor } from "../shared/runtime/assemble.ts";
-import { type ClusterConfig, type Config, parseConfig, readConfig } from "../shared/runtime/config.ts";
-import type { Context } from "../shared/runtime/index.ts";
-import { type Log, logTo } from "../shared/runtime/log.ts";
-import { isImported } from "../shared/runtime/takeover.ts";
-import type { Worker } from "../shared/runtime/worker.ts";
+import type { Worker } from "../shared/worker/worker.ts";
 import { printError, printWarning } from "./output.ts";
 
 export interface FleetOptions {
@@ -114,13 +114,18 @@ export async function openLedger(config: Config): Promise<Ledger> {
   return ledgerOver(await openStore(config), config);
 }
 
-export interface Site {
+export interface ServedCluster {
   cluster: ClusterConfig;
   kube: Kube;
   workers: Worker[];
 }
 
-export function siteOf(cluster: ClusterConfig, ledger: Ledger, log: Log, kube: Kube = connect(cluster)): Site {
+export function servedCluster(
+  cluster: ClusterConfig,
+  ledger: Ledger,
+  log: Log,
+  kube: Kube = connect(cluster),
+): ServedCluster {
   return {
     cluster,
     kube,
@@ -130,7 +135,7 @@ export function siteOf(cluster: ClusterConfig, ledger: Ledger, log: Log, kube: K
 
 export interface Fleet extends Selection {
   ledger: Ledger;
-  sites: Site[];
+  served: ServedCluster[];
 }
 
 /** A command that only reads must not leave a new ledger behind, nor take a mistyped path for an empty one. */
@@ -146,8 +151,8 @@ export async function openFleet(options: FleetOptions, ifAbsent?: "or-create" | 
     config,
     clusters,
     ledger,
-    sites: clusters.map((cluster) =>
-      siteOf(
+    served: clusters.map((cluster) =>
+      servedCluster(
         cluster,
         ledger,
         logTo(() => {}),
@@ -173,19 +178,19 @@ export async function openFleetForRecords(options: FleetOptions): Promise<Fleet 
 }
 
 /** A cluster that fails is reported, and fails the command, but does not keep the others from being served. */
-export async function forEachSite<T>(
-  { sites }: Fleet,
-  work: (site: Site) => Promise<T>,
-  some: readonly Site[] = sites,
+export async function forEachCluster<T>(
+  { served }: Fleet,
+  work: (each: ServedCluster) => Promise<T>,
+  some: readonly ServedCluster[] = served,
 ): Promise<T[]> {
   const results: T[] = [];
-  for (const site of some) {
+  for (const each of some) {
     try {
-      await serverOf(site.cluster);
-      results.push(await work(site));
+      await serverOf(each.cluster);
+      results.push(await work(each));
     } catch (error) {
-      if (sites.length === 1) throw error;
-      printError(`cluster ${site.cluster.name}: ${withNextStep(error)}`);
+      if (served.length === 1) throw error;
+      printError(`cluster ${each.cluster.name}: ${withNextStep(error)}`);
       process.exitCode = 1;
     }
   }
@@ -193,9 +198,9 @@ export async function forEachSite<T>(
 }
 
 /** What such a ledger lacks is not free, only unknown. Returns whether it warned. It asks no cluster. */
-export async function warnIfNotImported({ config, sites }: Fleet): Promise<boolean> {
+export async function warnIfNotImported({ config, served }: Fleet): Promise<boolean> {
   const pending = await Promise.all(
-    sites.map(async ({ cluster, workers }) => {
+    served.map(async ({ cluster, workers }) => {
       const imported = await Promise.all(workers.map((worker) => isImported(worker.context())));
       return imported.every(Boolean) ? [] : [cluster.name];
     }),

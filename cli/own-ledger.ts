@@ -2,10 +2,11 @@
  * A command that writes must write to the ledger that serves the clusters. A reservation in any other, such as the empty
  * one in a colleague's clone of the config, would protect nothing.
  */
+
+import { contradictionOf, describeMismatch, isServedElsewhere, type Mismatch } from "../shared/fleet/mismatch.ts";
+import { inspect, isCopy } from "../shared/fleet/register.ts";
+import type { ClusterConfig } from "../shared/host/config.ts";
 import { outerSpaceOf } from "../shared/ledger/index.ts";
-import type { ClusterConfig } from "../shared/runtime/config.ts";
-import { contradictionOf, describeMismatch, isServedElsewhere, type Mismatch } from "../shared/runtime/mismatch.ts";
-import { inspect, isCopy } from "../shared/runtime/register.ts";
 import { describeLedger, type Fleet, serverOf } from "./fleet.ts";
 
 /** One answer is enough, and a fleet's clusters may each need a sign-in. */
@@ -16,7 +17,7 @@ const MOST_ASKED = 5;
  * registered yet, or that cannot be reached, is no obstacle. Returns the epoch of the records that it went by.
  */
 export async function requireOwnLedger(fleet: Fleet, spaces: readonly string[] = []): Promise<number> {
-  const { config, ledger, sites } = fleet;
+  const { config, ledger, served } = fleet;
   const refuse = (cluster: string, mismatch: Mismatch): Error =>
     new Error(`nothing was written to ${describeLedger(config)}. Cluster ${cluster}: ${describeMismatch(mismatch)}`);
   const records = await ledger.clusters();
@@ -32,7 +33,7 @@ export async function requireOwnLedger(fleet: Fleet, spaces: readonly string[] =
     if (contradiction) throw refuse(cluster.name, contradiction);
   }
 
-  const asked = sites
+  const asked = served
     .filter(({ cluster }) => Object.keys(cluster.scopes).length > 0)
     .toSorted((a, b) => Number(isConcerned(b.cluster)) - Number(isConcerned(a.cluster)))
     .slice(0, MOST_ASKED);

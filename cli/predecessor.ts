@@ -1,7 +1,7 @@
 /** What is left in a cluster of the controller that a function replaces. */
 import * as z from "zod";
+import type { FunctionDefinition, Reader } from "../shared/controller/index.ts";
 import { type KubeObject, nameOf, type Resource } from "../shared/kube/index.ts";
-import type { FunctionDefinition, Lister } from "../shared/runtime/index.ts";
 
 function resources(group: string, namespaced: boolean, kinds: string[]): Resource[] {
   return kinds.map((kind) => ({ group, versions: ["v1"], kind, plural: `${kind.toLowerCase()}s`, namespaced }));
@@ -22,10 +22,10 @@ const workload = z.object({
 });
 
 /** Says what was found and what to do about it. Undefined when nothing was. */
-export async function remainsOf({ replaces }: FunctionDefinition, list: Lister): Promise<string | undefined> {
+export async function remainsOf({ replaces }: FunctionDefinition, read: Reader): Promise<string | undefined> {
   const { pattern, caveat } = replaces;
   const find = async (kinds: Resource[], isItsOwn: (object: KubeObject) => boolean): Promise<string> =>
-    (await Promise.all(kinds.map(list)))
+    (await Promise.all(kinds.map((kind) => read.list(kind))))
       .flat()
       .filter(isItsOwn)
       .map(({ kind, metadata }) => `${kind} ${nameOf(metadata)}`)

@@ -120,10 +120,12 @@ function readRows(
       records,
       parseCsv(text, { delimiter, info: true, trim: true, relax_column_count: true, relax_quotes: true }),
     );
+    // A no-break space in a file that is not UTF-8 has become U+FFFD, and must not spoil the address beside it.
+    const cleaned = (cell: string): string => cell.replace(/[\u200b\ufeff]|^\ufffd+(?=\d)|(?<=\d)\ufffd+$/g, "").trim();
     return rows
       .map(({ record, info }) => ({
         line: info.lines + linesAbove,
-        cells: record.map((each) => each.replace(/[\u200b\ufeff]/g, "").trim()),
+        cells: record.map(cleaned),
       }))
       .filter(({ cells }) => cells.some(Boolean) && !cells[0]?.startsWith("#"));
   } catch (error) {

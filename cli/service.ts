@@ -3,8 +3,9 @@ import { InvalidArgumentError, Option } from "commander";
 import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
-import type { Config } from "../shared/runtime/config.ts";
-import { createLog, type Log } from "../shared/runtime/log.ts";
+import type { Log } from "../shared/controller/log.ts";
+import type { Config } from "../shared/host/config.ts";
+import { createLog } from "../shared/host/log-sinks.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;

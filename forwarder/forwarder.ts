@@ -1,9 +1,9 @@
 import { setMaxListeners } from "node:events";
 import type { Clock } from "../shared/base/clock.ts";
+import type { Watch } from "../shared/controller/index.ts";
+import type { Log } from "../shared/controller/log.ts";
+import { groupOf, SWEEP } from "../shared/controller/message.ts";
 import type { Kube } from "../shared/kube/index.ts";
-import type { Watch } from "../shared/runtime/index.ts";
-import type { Log } from "../shared/runtime/log.ts";
-import { groupOf, SWEEP } from "../shared/runtime/message.ts";
 import { ListWatch, WATCH_TIMING, type WatchHealth, type WatchTiming } from "./list-watch.ts";
 import { Outbox, type Publish } from "./outbox.ts";
 import { Reminders } from "./reminders.ts";

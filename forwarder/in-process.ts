@@ -1,12 +1,12 @@
-import type { Worker } from "../shared/runtime/worker.ts";
+import type { Worker } from "../shared/worker/worker.ts";
 import type { Route } from "./forwarder.ts";
 
 /** Delivers straight to a worker in this process. The outbox is then the queue, and a nack is a failed publish. */
 export function routeTo(worker: Worker): Route {
-  const { definition, config } = worker.parts;
+  const { definition } = worker.parts;
   return {
     function: definition.name,
-    watches: definition.watches(config),
+    watches: worker.watches,
     sweepEveryMs: definition.sweepMinutes * 60_000,
     async publish(ref, trace) {
       if ((await worker.handle(ref, trace)) === "nack") throw new Error("the ledger or the cluster is unreachable");

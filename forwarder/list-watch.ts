@@ -1,7 +1,7 @@
 import { backoff, type Clock, pause } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
+import type { Log } from "../shared/controller/log.ts";
 import { type Kube, type KubeObject, NotServed, type Resource } from "../shared/kube/index.ts";
-import type { Log } from "../shared/runtime/log.ts";
 
 /** Where the loop puts what it sees. The calls are synchronous: when one returns, the event is queued. */
 export interface Sink {

@@ -1,8 +1,8 @@
 import { backoff, type Clock } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
-import type { Log } from "../shared/runtime/log.ts";
-import { type Ref, refKey } from "../shared/runtime/message.ts";
-import { MOST_IN_FLIGHT } from "../shared/runtime/worker.ts";
+import type { Log } from "../shared/controller/log.ts";
+import { type Ref, refKey } from "../shared/controller/message.ts";
+import { MOST_IN_FLIGHT } from "../shared/worker/worker.ts";
 
 /** Resolves once the message is safe: accepted by Pub/Sub or, in one process, handled. */
 export type Publish = (ref: Ref, trace: string) => Promise<void>;

@@ -1,7 +1,7 @@
 import { PubSub } from "@google-cloud/pubsub";
 import { googleCredentials } from "../shared/base/google.ts";
-import type { Log } from "../shared/runtime/log.ts";
-import { encodeMessage, refKey } from "../shared/runtime/message.ts";
+import type { Log } from "../shared/controller/log.ts";
+import { encodeMessage, refKey } from "../shared/controller/message.ts";
 import type { Publish } from "./outbox.ts";
 
 /** The client would retry for ten minutes in silence. The outbox retries too, and says so. */

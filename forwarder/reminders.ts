@@ -1,5 +1,5 @@
 import type { Clock } from "../shared/base/clock.ts";
-import { type Ref, refKey } from "../shared/runtime/message.ts";
+import { type Ref, refKey } from "../shared/controller/message.ts";
 import type { Outbox } from "./outbox.ts";
 
 const FIRST_MS = 1000;

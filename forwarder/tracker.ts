@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
+import type { Ref, Summary, Watch } from "../shared/controller/index.ts";
 import { type KubeObject, nameOf } from "../shared/kube/index.ts";
-import type { Observation, Ref, Watch } from "../shared/runtime/index.ts";
 import type { Sink } from "./list-watch.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Reminders } from "./reminders.ts";
@@ -11,6 +11,7 @@ const SOON_MS = 1000;
 interface Entry {
   uid: string;
   digest: string;
+  isWaiter: boolean;
   whenGone: Ref[];
   soon: Ref[] | undefined;
   reminders: Ref[] | undefined;
@@ -57,18 +58,21 @@ export class Tracker implements Sink {
 
   private see(object: KubeObject, announceDone: (ref: Ref, isNew: boolean) => boolean): void {
     const key = nameOf(object.metadata);
-    const observation = this.watch.observe(object);
-    if (!observation || this.entries.get(key)?.uid !== object.metadata.uid) this.forget(key);
-    if (!observation) return;
+    const summary = this.watch.summarize(object);
+    if (!summary || this.entries.get(key)?.uid !== object.metadata.uid) this.forget(key);
+    if (!summary) return;
     const before = this.entries.get(key);
-    const entry = entryFor(object, observation);
+    const entry = entryFor(object, summary);
     this.entries.set(key, entry);
     for (const ref of entry.reminders ?? []) this.reminders.ask(ref);
     for (const ref of before?.reminders ?? []) this.reminders.withdraw(ref);
+    // It may have read its pool just before the pool came or grew, and have become a waiter only after that pool's
+    // waiters were served. The queue's reminder may have backed off to 30 s by now, so this wakes the queue once more.
+    if (summary.waiter && before && !before.isWaiter) this.outbox.addAfter(SOON_MS, summary.waiter.queue);
     if (entry.digest === before?.digest) return;
     // A waiter that is first seen in a list takes its turn with the others, oldest first.
-    for (const ref of !before && observation.retryAs ? [observation.retryAs] : observation.wake) {
-      if (observation.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);
+    for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
+      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);
     }
     for (const ref of entry.soon ?? []) this.outbox.addAfter(SOON_MS, ref);
   }
@@ -83,8 +87,8 @@ export class Tracker implements Sink {
   }
 }
 
-function entryFor({ metadata }: KubeObject, observation: Observation): Entry {
-  const { fields, wake, state, retryAs, wakeWhenGone, wakeSoon } = observation;
+function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
+  const { fields, wake, state, waiter, wakeWhenGone, wakeSoon } = summary;
   return {
     uid: metadata.uid,
     digest: createHash("sha256")
@@ -93,6 +97,7 @@ function entryFor({ metadata }: KubeObject, observation: Observation): Entry {
       .slice(0, 16),
     whenGone: wakeWhenGone ? [...wake, ...wakeWhenGone] : wake,
     soon: wakeSoon,
-    reminders: state === "unsettled" ? (retryAs ? [retryAs] : wake) : undefined,
+    isWaiter: waiter !== undefined,
+    reminders: state === "unsettled" ? (waiter ? [waiter.queue] : wake) : undefined,
   };
 }

@@ -1,4 +1,4 @@
-import type { FunctionDefinition } from "../shared/runtime/index.ts";
+import type { FunctionDefinition } from "../shared/controller/index.ts";
 import { claimBinding } from "./claim-binding/index.ts";
 import { egressIp } from "./egress-ip/index.ts";
 import { machineIp } from "./machine-ip/index.ts";

@@ -1,18 +1,18 @@
 import type { Command } from "commander";
+import { fullAudit } from "../../shared/allocation/audit.ts";
+import { isImported } from "../../shared/allocation/import.ts";
+import { type Finding, refKey } from "../../shared/controller/index.ts";
+import { inspect } from "../../shared/fleet/register.ts";
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import { outerSpaceOf } from "../../shared/ledger/index.ts";
-import { fullAudit } from "../../shared/runtime/audit.ts";
-import { type Finding, refKey } from "../../shared/runtime/index.ts";
-import { inspect } from "../../shared/runtime/register.ts";
-import { isImported } from "../../shared/runtime/takeover.ts";
 import {
   type Fleet,
   type FleetOptions,
   fleetCommand,
-  forEachSite,
+  forEachCluster,
   openFleet,
   patientContext,
-  type Site,
+  type ServedCluster,
 } from "../fleet.ts";
 import {
   type FleetFinding,
@@ -34,16 +34,16 @@ export function check(root: Command): void {
     .action(async (options: FleetOptions & OutputOptions) => {
       const fleet = await openFleet(options);
       const isWhole = fleet.clusters.length === fleet.config.clusters.length;
-      const bySite = await forEachSite(fleet, async (site) => ({
-        rows: await lasting(() => checkSite(site, fleet)),
-        pools: await poolsOf(site),
+      const byCluster = await forEachCluster(fleet, async (served) => ({
+        rows: await lasting(() => checkCluster(served, fleet)),
+        pools: await poolsOf(served),
       }));
       const rows: Row[] = [
-        ...bySite.flatMap((each) => each.rows),
+        ...byCluster.flatMap((each) => each.rows),
         ...(await lasting(() => checkSpaces(fleet, isWhole))),
         ...(await unconfigured(fleet)).filter(({ cluster }) => (options.cluster ?? cluster) === cluster),
         ...(await overlapsBetweenSpaces(
-          bySite.flatMap(({ pools }) => pools),
+          byCluster.flatMap(({ pools }) => pools),
           fleet.ledger,
         )),
       ];
@@ -70,7 +70,7 @@ async function lasting(look: () => Promise<Row[]>): Promise<Row[]> {
   return first.size === 0 ? [] : (await look()).filter((row) => first.has(JSON.stringify(row)));
 }
 
-async function checkSite({ cluster, kube, workers }: Site, { ledger }: Fleet): Promise<Row[]> {
+async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger }: Fleet): Promise<Row[]> {
   const isRegistered = Object.keys(cluster.scopes).length > 0;
   const problem = isRegistered
     ? await registrationProblem(await inspect({ cluster, kube, ledger }), ledger)
@@ -108,7 +108,9 @@ async function checkSpaces({ ledger, clusters }: Fleet, isWhole: boolean): Promi
         message: `space ${space} is frozen: ${frozen.reason}`,
       });
     const held = IpSet.of(
-      (await ledger.tenuresIn(space)).flatMap(({ holding }) => (holding.nests ? [] : [parseRange(holding.range)])),
+      (await ledger.allocationsIn(space)).flatMap(({ allocation }) =>
+        allocation.nests ? [] : [parseRange(allocation.range)],
+      ),
     );
     for (const address of taken.subtract(held).ranges.map(formatRange)) {
       rows.push({

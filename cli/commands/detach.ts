@@ -2,6 +2,10 @@ import type { Command } from "commander";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { InputError } from "../../shared/base/errors.ts";
+import { defaultsOf, forEachInParallel, refKey, refTo, watchesOf } from "../../shared/controller/index.ts";
+import { withRestarts } from "../../shared/controller/restart.ts";
+import { deleteRegistration } from "../../shared/fleet/registration.ts";
+import { connect } from "../../shared/host/assemble.ts";
 import {
   ensureMetadata,
   type Kube,
@@ -9,10 +13,6 @@ import {
   type Resource,
   type WantedMetadata,
 } from "../../shared/kube/index.ts";
-import { connect } from "../../shared/runtime/assemble.ts";
-import { forEachInParallel, refKey, refTo } from "../../shared/runtime/index.ts";
-import { deleteRegistration } from "../../shared/runtime/registration.ts";
-import { withRestarts } from "../../shared/runtime/restart.ts";
 import { type Consent, confirm, withConsent } from "../consent.ts";
 import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
 import { counted, type OutputOptions, outputOption, print, table } from "../output.ts";
@@ -75,9 +75,7 @@ export function detach(root: Command): void {
 async function plan(kube: Kube, { keepOriginalFinalizers }: Options): Promise<Step[]> {
   const steps: Step[] = [];
   for (const definition of FUNCTIONS) {
-    for (const { resource, finalizers = [], annotations = [] } of definition.watches(
-      definition.config.safeParse({}).data,
-    )) {
+    for (const { resource, finalizers = [], annotations = [] } of watchesOf(definition, defaultsOf(definition))) {
       for (const object of finalizers.length > 0 ? await kube.list(resource) : []) {
         const { metadata } = object;
         steps.push({

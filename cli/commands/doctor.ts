@@ -3,13 +3,14 @@ import * as z from "zod";
 import { messageOf } from "../../shared/base/errors.ts";
 import { parseJson } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
+import type { Reader } from "../../shared/controller/index.ts";
+import { snapshotOf, watchesOf } from "../../shared/controller/index.ts";
+import { inspect } from "../../shared/fleet/register.ts";
+import { REGISTRATION_PERMISSIONS } from "../../shared/fleet/registration.ts";
+import { permissionsOf } from "../../shared/host/assemble.ts";
+import type { Permission } from "../../shared/kube/index.ts";
 import { type Kube, KubeError, type Resource } from "../../shared/kube/index.ts";
-import { permissionsOf } from "../../shared/runtime/assemble.ts";
-import { snapshotLister } from "../../shared/runtime/audit.ts";
-import type { Lister, Permission } from "../../shared/runtime/index.ts";
-import { inspect } from "../../shared/runtime/register.ts";
-import { REGISTRATION_PERMISSIONS } from "../../shared/runtime/registration.ts";
-import type { Worker } from "../../shared/runtime/worker.ts";
+import type { Worker } from "../../shared/worker/worker.ts";
 import {
   describeLedger,
   type Fleet,
@@ -18,7 +19,7 @@ import {
   ledgerExists,
   openFleet,
   patientContext,
-  type Site,
+  type ServedCluster,
   serverOf,
 } from "../fleet.ts";
 import { overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
@@ -45,7 +46,7 @@ export function doctor(root: Command): void {
     .addOption(outputOption())
     .action(async (options: FleetOptions & OutputOptions) => {
       const fleet = await openFleet(options, "or-empty");
-      const { config, ledger, sites } = fleet;
+      const { config, ledger, served } = fleet;
       const results = [
         await examine("", "config", async () => ["ok", options.config ?? "none: following kubectl"]),
         await examine("", "ledger", async () => {
@@ -55,7 +56,7 @@ export function doctor(root: Command): void {
             `${describeLedger(config)}: ${id ? `ledger ${id}` : ledgerExists(config) ? "empty" : "will be created"}`,
           ];
         }),
-        ...(await withProgress("Asking the clusters", () => Promise.all(sites.map(examineSite)))).flat(),
+        ...(await withProgress("Asking the clusters", () => Promise.all(served.map(examineCluster)))).flat(),
       ];
       results.push(...(await examineFleet(fleet, results, options.cluster)));
       if (results.some(({ status }) => status === "problem")) process.exitCode = 1;
@@ -79,9 +80,9 @@ async function examineFleet(fleet: Fleet, results: Result[], only: string | unde
   const hasFailed = (cluster: string, check: string): boolean =>
     results.some((each) => each.cluster === cluster && each.check === check && each.status === "problem");
   if (hasFailed("", "ledger")) return [];
-  const reachable = fleet.sites.filter(({ cluster }) => !hasFailed(cluster.name, "API server"));
+  const reachable = fleet.served.filter(({ cluster }) => !hasFailed(cluster.name, "API server"));
   // A cluster whose pools cannot be listed has its own line, about its RBAC or its APIs.
-  const pools = (await Promise.all(reachable.map((site) => poolsOf(site).catch(() => [])))).flat();
+  const pools = (await Promise.all(reachable.map((served) => poolsOf(served).catch(() => [])))).flat();
   const findings = [
     ...(await unconfigured(fleet)).filter(({ cluster }) => (only ?? cluster) === cluster),
     ...(await overlapsBetweenSpaces(pools, fleet.ledger)),
@@ -89,7 +90,7 @@ async function examineFleet(fleet: Fleet, results: Result[], only: string | unde
   return findings.map(({ cluster = "", message }) => ({ status: "warning", cluster, check: "fleet", detail: message }));
 }
 
-async function examineSite({ cluster, kube, workers }: Site): Promise<Result[]> {
+async function examineCluster({ cluster, kube, workers }: ServedCluster): Promise<Result[]> {
   const reach = await examine(cluster.name, "API server", async () => {
     const server = await serverOf(cluster);
     // Open to every account that is signed in, and to no other.
@@ -97,23 +98,23 @@ async function examineSite({ cluster, kube, workers }: Site): Promise<Result[]> 
     return ["ok", server];
   });
   if (reach.status !== "ok") return [reach];
-  const list = snapshotLister({ kube });
+  const read = snapshotOf(kube);
   const checks: [string, () => Promise<Verdict>][] = [];
   const holder = workers.find(({ parts }) => parts.definition.holds !== "nothing");
-  if (holder) checks.push(["binding", () => binding(holder)]);
+  if (holder) checks.push(["binding", () => registration(holder)]);
   for (const worker of workers) {
-    const { name, probe } = worker.parts.definition;
+    const { name, cloud } = worker.parts.definition;
     checks.push(
       [`${name}: APIs`, () => apis(worker)],
       [`${name}: RBAC`, () => rbac(worker)],
-      [`${name}: old controller`, () => predecessor(worker, list)],
+      [`${name}: old controller`, () => predecessor(worker, read)],
     );
-    if (probe) checks.push([`${name}: cloud`, async () => ["ok", await probe(patientContext(worker), list)]]);
+    if (cloud) checks.push([`${name}: cloud`, async () => ["ok", await cloud.probe(patientContext(worker), read)]]);
   }
   return [reach, ...(await Promise.all(checks.map(([check, look]) => examine(cluster.name, check, look))))];
 }
 
-async function binding(worker: Worker): Promise<Verdict> {
+async function registration(worker: Worker): Promise<Verdict> {
   const found = await inspect(worker.parts);
   const problem = await registrationProblem(found, worker.parts.ledger);
   if (problem) return [problem.reason === "LedgerMismatch" ? "problem" : "warning", problem.message];
@@ -121,7 +122,7 @@ async function binding(worker: Worker): Promise<Verdict> {
 }
 
 async function apis({ parts: { definition, config, kube } }: Worker): Promise<Verdict> {
-  const custom = definition.watches(config).flatMap(({ resource }) => (resource.group ? [resource] : []));
+  const custom = watchesOf(definition, config).flatMap(({ resource }) => (resource.group ? [resource] : []));
   const served: string[] = [];
   const missing: Resource[] = [];
   for (const resource of custom) {
@@ -129,7 +130,7 @@ async function apis({ parts: { definition, config, kube } }: Worker): Promise<Ve
     else missing.push(resource);
   }
   const needed = missing.filter(
-    (resource) => !definition.watches(config).some((watch) => watch.resource === resource && watch.optional),
+    (resource) => !watchesOf(definition, config).some((watch) => watch.resource === resource && watch.optional),
   );
   if (needed.length === 0) return ["ok", served.join(", ") || "built in"];
   // It is picked up when it is installed, so a function that finds none of its kinds merely idles.
@@ -167,15 +168,15 @@ async function rbac({ parts: { definition, config, kube } }: Worker): Promise<Ve
   const toRegister = places.some((missing) => missing.length === 0) ? [] : (places[0] ?? []);
   const toAct = [...new Set([...(await lacking(permissionsOf(definition, config))), ...toRegister])];
   if (toAct.length > 0) return ["problem", `this account may not ${listSome(toAct)}: grant the chart's roles`];
-  const toWatch = await lacking(definition.watches(config).map(({ resource }) => ({ resource, verbs: ["watch"] })));
+  const toWatch = await lacking(watchesOf(definition, config).map(({ resource }) => ({ resource, verbs: ["watch"] })));
   return toWatch.length > 0
     ? ["warning", `enough for the function, but "run" and "forward" must also ${listSome(toWatch)}`]
     : ["ok", "this account has all that it needs"];
 }
 
-async function predecessor({ parts: { definition } }: Worker, list: Lister): Promise<Verdict> {
+async function predecessor({ parts: { definition } }: Worker, read: Reader): Promise<Verdict> {
   try {
-    const remains = await remainsOf(definition, list);
+    const remains = await remainsOf(definition, read);
     if (!remains) return ["ok", "none was found in this cluster"];
     return [definition.replaces.caveat ? "warning" : "problem", remains];
   } catch (error) {

@@ -1,25 +1,36 @@
 import type { Command } from "commander";
 import * as z from "zod";
+import { ownerKindOf } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { printable, quote } from "../../shared/base/text.ts";
+import type { Finding } from "../../shared/controller/index.ts";
+import { adviceFor, isObjectName, type Result, refKey, refTo, snapshotOf } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { EVENT, EVENT_SOURCE, type KubeObject, nameOf, type Resource } from "../../shared/kube/index.ts";
-import type { Holding } from "../../shared/ledger/index.ts";
-import { type Decision, isObjectName, refKey, refTo } from "../../shared/runtime/index.ts";
-import type { Worker } from "../../shared/runtime/worker.ts";
-import { type FleetOptions, fleetCommand, forEachSite, openFleet, type Site } from "../fleet.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
+import type { Worker } from "../../shared/worker/worker.ts";
+import { dryRunOf } from "../dry-run.ts";
+import {
+  type FleetOptions,
+  fleetCommand,
+  forEachCluster,
+  openFleet,
+  patientContext,
+  type ServedCluster,
+} from "../fleet.ts";
 import { type OutputOptions, outputOption, print } from "../output.ts";
-import { rehearsalOf } from "../rehearsal.ts";
 
 type Options = FleetOptions & OutputOptions & { namespace?: string };
 
-interface Explanation extends Pick<Decision, "reason" | "message"> {
+interface Explanation extends Pick<Result, "reason" | "message"> {
   cluster: string;
   function: string;
   object: string;
-  state: "fine" | "waiting" | "pending" | "contested" | "left alone";
+  state: "fine" | "waiting" | "pending" | "contested" | "problem" | "left alone";
   holds: string[];
+  /** What `check` says of it, beyond the comparison with the ledger. */
+  findings: string[];
   advice?: string;
   events: string[];
 }
@@ -32,32 +43,8 @@ const SHORT_NAMES: Record<string, string> = {
   ns: "namespace",
 };
 
-const ADVICE: Record<string, string> = {
-  PoolExhausted: 'Grow the pool, or free an address: "ipledger pools NAME" shows what is reserved or quarantined.',
-  UnknownPoolKind: "Delete the claim, and create it again with the right poolRef.",
-  InstanceNotReady: "Create the NetworkInstance that it names, in its own namespace, or correct that name.",
-  PoolNotReady: "Create or correct the pool.",
-  AddressHeld: '"ipledger whois ADDRESS" shows the holder. Ask for another address, or free that one.',
-  AddressInTheWay: 'Delete that IPAddress if nothing uses it, and end its quarantine with "ipledger release".',
-  AddressLost: "Look up the machine's address, and set the annotation to it.",
-  SpaceFrozen: 'When it is safe, run "ipledger unfreeze".',
-  ImportPending: 'Run "ipledger import". It needs to reach every cluster that shares the space.',
-  Paused: "Lift the pause, unless clusterctl move is under way.",
-  ClusterNotFound: "Create the Cluster, or correct the claim's cluster name.",
-  ReleasePending: "Wait for the machine to be torn down. Do not strip finalizers: the address would be quarantined.",
-  NoRoom: "Add a worker to that subnet.",
-  NoEligibleHost: "Check the tags of the subnets and the workers, and that a worker is Ready.",
-  ForeignHolder: "Free the address from that interface in EC2.",
-  CloudDenied: 'Check the credentials and the IAM policy with "ipledger doctor".',
-  CloudUnavailable: "Nothing is lost. It is tried again by itself.",
-  NoIPv6Range: "Give the VM an IPv6 range.",
-};
-const OTHERWISE = "Correct what the message names. It is tried again by itself.";
-const ADVICE_BY_STATE: Partial<Record<Explanation["state"], string>> = {
-  pending:
-    'Nothing stands in its way. If it stays so, check that the forwarder or "ipledger run" is up, and see the Events for a write that is refused.',
-  contested: 'Its address has another holder: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
-};
+const PENDING_ADVICE =
+  'Nothing stands in its way. If it stays so, check that the forwarder or "ipledger run" is up, and see the Events for a write that is refused.';
 
 export function explain(root: Command): void {
   fleetCommand(root, "explain", "say why an object waits, and what to do; it changes nothing", [
@@ -74,7 +61,7 @@ export function explain(root: Command): void {
       if (!name || path.length > 2 || ![name, namespace ?? name].every(isObjectName))
         throw new InputError(`${quote(text)} is not KIND/NAME, such as claim/worker-0`);
       const fleet = await openFleet(options, "or-empty");
-      const kinds = [...new Set(fleet.sites.flatMap(({ workers }) => workers.flatMap(resourcesOf)))];
+      const kinds = [...new Set(fleet.served.flatMap(({ workers }) => workers.flatMap(resourcesOf)))];
       const typed = kind.toLowerCase().split(".")[0] ?? "";
       const resource = kinds.find((each) =>
         [each.kind.toLowerCase(), each.plural].includes(SHORT_NAMES[typed] ?? typed),
@@ -87,7 +74,7 @@ export function explain(root: Command): void {
           )}`,
         );
 
-      const found = (await forEachSite(fleet, (site) => explainIn(site, resource, name, namespace))).flat();
+      const found = (await forEachCluster(fleet, (served) => explainIn(served, resource, name, namespace))).flat();
       if (found.length === 0)
         throw new Error(
           `${resource.kind} ${nameOf({ namespace, name })} was not found. For an address that it left, try "ipledger whois"`,
@@ -97,12 +84,12 @@ export function explain(root: Command): void {
     });
 }
 
-function resourcesOf({ parts }: Worker): Resource[] {
-  return parts.definition.watches(parts.config).map(({ resource }) => resource);
+function resourcesOf({ watches }: Worker): Resource[] {
+  return watches.map(({ resource }) => resource);
 }
 
 async function explainIn(
-  { kube, workers }: Site,
+  { kube, workers }: ServedCluster,
   resource: Resource,
   name: string,
   namespace: string | undefined,
@@ -110,38 +97,41 @@ async function explainIn(
   const serving = workers.filter((worker) => resourcesOf(worker).includes(resource));
   const objects =
     serving.length > 0 ? await kube.list(resource, { namespace, fieldSelector: `metadata.name=${name}` }) : [];
-  return Promise.all(objects.flatMap((object) => serving.map((worker) => rehearse(worker, resource, object))));
+  return Promise.all(objects.flatMap((object) => serving.map((worker) => explainObject(worker, resource, object))));
 }
 
-/** Runs the function itself without its writes, so the answer is today's, even while the functions are down. */
-async function rehearse(worker: Worker, resource: Resource, object: KubeObject): Promise<Explanation> {
-  const { definition, config, cluster } = worker.parts;
+/** Runs the function itself as a dry run, so the answer is current even while the functions are down. */
+async function explainObject(worker: Worker, resource: Resource, object: KubeObject): Promise<Explanation> {
+  const [{ definition, config, cluster, kube }, context] = [worker.parts, patientContext(worker)];
   const [ref = refTo(object)] =
-    definition
-      .watches(config)
-      .find((watch) => watch.resource === resource)
-      ?.observe(object)?.wake ?? [];
-  const { holdings } = definition.holds === "nothing" ? { holdings: [] } : await worker.context().owner(ref);
-  const { outcome, reason, message } = await rehearsalOf(worker).context().visit(ref);
-  const state = stateOf({ outcome, reason }, await isContested(worker, holdings));
+    worker.watches.find((watch) => watch.resource === resource)?.summarize(object)?.wake ?? [];
+  const allocations = ownerKindOf(definition, config, ref.kind) ? (await context.owner(ref)).allocations : [];
+  const result = await dryRunOf(worker).context().reconcile(ref);
+  const findings = ((await definition.audit?.(context, snapshotOf(kube), ref)) ?? []).filter(
+    (finding) => finding.severity === "problem" && finding.ref && refKey(finding.ref) === refKey(ref),
+  );
+  const state = stateOf(result, await isContested(worker, allocations), findings);
+  const { reason, message } = (state === "problem" && findings[0]) || result;
   return {
     ...{ cluster: cluster.name, function: definition.name, object: refKey(refTo(object)), state, reason },
-    message: state === "pending" ? `the next pass will end with: ${message}` : message,
-    holds: holdings.map(({ range, state, space }) => `${range} (${state} in ${space})`),
-    advice: state === "waiting" ? (ADVICE[reason] ?? OTHERWISE) : ADVICE_BY_STATE[state],
+    message: state === "pending" ? `the next reconcile will end with: ${message}` : message,
+    holds: allocations.map(({ range, state, space }) => `${range} (${state} in ${space})`),
+    findings: findings.map((finding) => `${finding.reason}: ${finding.message}`),
+    advice: state === "pending" ? PENDING_ADVICE : adviceFor(state === "contested" ? "Contested" : reason),
     events: await eventsOf(worker, object),
   };
 }
 
-function stateOf({ outcome, reason }: Pick<Decision, "outcome" | "reason">, isShared: boolean): Explanation["state"] {
+function stateOf({ outcome, reason }: Result, isShared: boolean, findings: readonly Finding[]): Explanation["state"] {
   if (outcome === "waiting" || outcome === "failed" || reason === "Paused") return "waiting";
   if (outcome === "ignored") return "left alone";
   if (outcome !== "unchanged") return "pending";
-  return isShared ? "contested" : "fine";
+  if (isShared || findings.some((finding) => finding.reason === "Contested")) return "contested";
+  return findings.length > 0 ? "problem" : "fine";
 }
 
-async function isContested({ parts: { ledger } }: Worker, holdings: readonly Holding[]): Promise<boolean> {
-  for (const { space, range, nests } of holdings)
+async function isContested({ parts: { ledger } }: Worker, allocations: readonly Allocation[]): Promise<boolean> {
+  for (const { space, range, nests } of allocations)
     if (!nests && (await ledger.space(space)).isContested(parseRange(range))) return true;
   return false;
 }
@@ -173,14 +163,16 @@ function describe({
   reason,
   message,
   holds,
+  findings,
   advice,
   events,
 }: Explanation): string {
   const lines: [string, string | undefined][] = [
     ["Object", `${object} in cluster ${cluster} (${name})`],
-    ["State", state === "waiting" ? `waiting (${reason})` : state],
+    ["State", state === "waiting" || state === "problem" ? `${state} (${reason})` : state],
     ["Why", message],
     ["Holds", holds.join(", ")],
+    ...findings.map((each): [string, string] => ["Check", each]),
     ["To do", advice],
     ...events.map((each): [string, string] => ["Event", each]),
   ];

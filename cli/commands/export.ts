@@ -1,7 +1,13 @@
 import type { Command } from "commander";
 import { stringify } from "csv-stringify/sync";
 import { printable } from "../../shared/base/text.ts";
-import { type ClusterNames, type Holding, type OwnerKey, tenuresOf, wasNamed } from "../../shared/ledger/index.ts";
+import {
+  type Allocation,
+  allocationsOf,
+  type ClusterNames,
+  type OwnerKey,
+  wasNamed,
+} from "../../shared/ledger/index.ts";
 import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
 import { type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
 import { json, type OutputOptions, outputOption, withProgress } from "../output.ts";
@@ -36,26 +42,28 @@ function partOf({ format, owners, history }: Export, cluster: ClusterNames): Exp
 function csv({ owners, history }: Export): string {
   const row = (
     { cluster, kind, namespace, name }: OwnerKey,
-    holding: Holding,
+    allocation: Allocation,
     state: string,
     until: string,
     reason: string,
   ): string[] =>
     [
-      holding.space,
-      holding.range,
+      allocation.space,
+      allocation.range,
       state,
       cluster,
       kind,
       namespace,
       name,
-      holding.pool,
-      holding.since,
+      allocation.pool,
+      allocation.since,
       until,
       reason,
     ].map(printable);
   const rows = [
-    ...tenuresOf(owners).map(({ owner, holding }) => row(owner, holding, holding.state, "", holding.note ?? "")),
+    ...allocationsOf(owners).map(({ owner, allocation }) =>
+      row(owner, allocation, allocation.state, "", allocation.note ?? ""),
+    ),
     ...history.map(({ owner, holding, until, reason }) => row(owner, holding, "ended", until, reason)),
   ];
   const columns = [

@@ -3,8 +3,9 @@ import { Forwarder } from "../../forwarder/forwarder.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import { connect, enabledIn } from "../../shared/runtime/assemble.ts";
-import type { ClusterConfig } from "../../shared/runtime/config.ts";
+import { watchesOf } from "../../shared/controller/index.ts";
+import { connect, enabledIn } from "../../shared/host/assemble.ts";
+import type { ClusterConfig } from "../../shared/host/config.ts";
 
 import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
 import { healthOption, openLog, type ServiceOptions, serveUntilStopped } from "../service.ts";
@@ -22,10 +23,10 @@ export function forward(root: Command): void {
       const { openTopic } = await import("../../forwarder/pubsub.ts");
       const forwarders = clusters.map((cluster) => {
         const publisherFor = openTopic(topicOf(cluster), log.with({ cluster: cluster.name }));
-        const routes = enabledIn(cluster, FUNCTIONS).map(({ name, watches }) => ({
-          function: name,
-          watches: watches(cluster.functions[name]),
-          publish: publisherFor(name),
+        const routes = enabledIn(cluster, FUNCTIONS).map((definition) => ({
+          function: definition.name,
+          watches: watchesOf(definition, cluster.functions[definition.name]),
+          publish: publisherFor(definition.name),
         }));
         return new Forwarder({ cluster: cluster.name, kube: connect(cluster), routes, clock: systemClock, log });
       });

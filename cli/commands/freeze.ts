@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { messageOf } from "../../shared/base/errors.ts";
+import { setFreeze } from "../../shared/fleet/freeze.ts";
 import { LedgerUnavailable } from "../../shared/ledger/index.ts";
-import { setFreeze } from "../../shared/runtime/freeze.ts";
 import { knownSpace, typedReason } from "../arguments.ts";
 import { type FleetOptions, fleetCommand, openFleet, withRealLedger } from "../fleet.ts";
 import { type OutputOptions, outputOption, print } from "../output.ts";

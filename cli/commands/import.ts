@@ -1,25 +1,25 @@
 import type { Command } from "commander";
+import { findUnrecorded } from "../../shared/allocation/audit.ts";
+import { importAddresses, isImported, requestImport } from "../../shared/allocation/import.ts";
 import { InputError, within } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { listSome } from "../../shared/base/text.ts";
+import { refKey } from "../../shared/controller/message.ts";
+import { withRestarts } from "../../shared/controller/restart.ts";
+import { isCuredByRebind, refusalOf } from "../../shared/fleet/mismatch.ts";
+import { inspect, register } from "../../shared/fleet/register.ts";
 import { clusterOf, MembershipChanged, presentMembers } from "../../shared/ledger/index.ts";
 import { loadExport, parseExport } from "../../shared/ledger/transfer.ts";
-import { findUnrecorded } from "../../shared/runtime/audit.ts";
-import { refKey } from "../../shared/runtime/message.ts";
-import { isCuredByRebind, refusalOf } from "../../shared/runtime/mismatch.ts";
-import { inspect, register } from "../../shared/runtime/register.ts";
-import { withRestarts } from "../../shared/runtime/restart.ts";
-import { importAddresses, isImported, requestImport } from "../../shared/runtime/takeover.ts";
-import type { Worker } from "../../shared/runtime/worker.ts";
+import type { Worker } from "../../shared/worker/worker.ts";
 import { type Consent, confirm, withConsent } from "../consent.ts";
 import {
   type Fleet,
   type FleetOptions,
   fleetCommand,
-  forEachSite,
+  forEachCluster,
   openFleet,
   patientContext,
-  type Site,
+  type ServedCluster,
   withRealLedger,
 } from "../fleet.ts";
 import { unconfigured } from "../fleet-findings.ts";
@@ -53,13 +53,14 @@ export function importCommand(root: Command): void {
     )
     .addOption(outputOption())
     .action(async (file: string | undefined, options: Options) => {
-      const exported = file === undefined ? undefined : within(file, () => parseExport(readText(file)));
+      const exported =
+        file === undefined ? undefined : within(file, () => parseExport(readText(file, { fatal: true })));
       const fleet = await openFleet(options, "or-empty");
       if (exported) {
         if (options.config && options.cluster) printWarning("an export is loaded whole, whatever --cluster says");
         const { ledger } = options.dryRun ? fleet : await withRealLedger(fleet, options);
         const counts = await loadExport(ledger, exported, options.dryRun);
-        const summary = `${counts.owners} owners, ${counts.spaces} spaces and ${counts.history} finished tenures`;
+        const summary = `${counts.owners} owners, ${counts.spaces} spaces and ${counts.history} past allocations`;
         print(
           options,
           counts,
@@ -90,44 +91,44 @@ function warnOfDuplicates(addresses: string[]): void {
 
 type Row = Record<"cluster" | "object" | "space" | "address", string>;
 
-function holdersIn({ workers }: Site): Worker[] {
+function allocatingWorkers({ workers }: ServedCluster): Worker[] {
   return workers.filter(({ parts }) => parts.definition.holds !== "nothing");
 }
 
 /** Every cluster is registered before any is imported, since a later one may show that the ledger is behind. */
 async function importClusters(fleet: Fleet, options: Options): Promise<Row[]> {
-  const holding = fleet.sites.filter((site) => holdersIn(site).length > 0);
-  const registered = await forEachSite(fleet, (site) => registerSite(site, fleet, options), holding);
-  const lookBack = async (site: Site): Promise<Site> => {
-    for (const { preflight } of options.dryRun ? [] : holdersIn(site)) await preflight.lookBack();
-    return site;
+  const toImport = fleet.served.filter((served) => allocatingWorkers(served).length > 0);
+  const registered = await forEachCluster(fleet, (served) => registerCluster(served, fleet, options), toImport);
+  const lookBack = async (served: ServedCluster): Promise<ServedCluster> => {
+    for (const { preflight } of options.dryRun ? [] : allocatingWorkers(served)) await preflight.lookBack();
+    return served;
   };
   const ready = await withProgress("Waiting for any other ledger's functions to stop", () =>
-    forEachSite(fleet, lookBack, registered),
+    forEachCluster(fleet, lookBack, registered),
   );
-  const rows = (await forEachSite(fleet, (site) => importSite(site, options), ready)).flat();
+  const rows = (await forEachCluster(fleet, (served) => importCluster(served, options), ready)).flat();
   for (const { message } of options.cluster === undefined ? await unconfigured(fleet) : []) printWarning(message);
   return rows;
 }
 
-async function registerSite(site: Site, { ledger }: Fleet, options: Options): Promise<Site> {
-  const { mismatches } = await inspect({ ...site, ledger });
+async function registerCluster(served: ServedCluster, { ledger }: Fleet, options: Options): Promise<ServedCluster> {
+  const { mismatches } = await inspect({ ...served, ledger });
   const obstacle = mismatches.find((each) => !options.rebind || !isCuredByRebind(each));
-  if (obstacle) throw refusalOf(site.cluster.name, obstacle);
+  if (obstacle) throw refusalOf(served.cluster.name, obstacle);
   for (const { cause } of mismatches.slice(0, 1)) {
     await confirm(
-      `Cluster ${site.cluster.name}: ${cause}. Whatever serves it from another ledger will stop. Rebind it?`,
+      `Cluster ${served.cluster.name}: ${cause}. Whatever serves it from another ledger will stop. Rebind it?`,
       options,
     );
   }
-  const [worker] = holdersIn(site);
+  const [worker] = allocatingWorkers(served);
   if (worker && !options.dryRun) await withRestarts(ledger.clock, () => register(worker.parts, options.rebind));
-  return site;
+  return served;
 }
 
-async function importSite(site: Site, { dryRun }: Options): Promise<Row[]> {
+async function importCluster(served: ServedCluster, { dryRun }: Options): Promise<Row[]> {
   const work = [];
-  for (const worker of holdersIn(site)) {
+  for (const worker of allocatingWorkers(served)) {
     const context = patientContext(worker);
     const unrecorded = await findUnrecorded(worker.parts.definition, context);
     if (unrecorded.length === 0 && (await isImported(context))) continue;
@@ -146,7 +147,7 @@ async function importSite(site: Site, { dryRun }: Options): Promise<Row[]> {
   return work
     .flatMap(({ unrecorded }) => unrecorded)
     .map(({ ref, space = "", address = "" }) => ({
-      cluster: site.cluster.name,
+      cluster: served.cluster.name,
       object: ref ? refKey(ref) : "",
       space,
       address,

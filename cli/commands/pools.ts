@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import { usageOf } from "../../shared/allocation/index.ts";
+import { countIn } from "../../shared/allocation/usage.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { compare, quote } from "../../shared/base/text.ts";
@@ -12,15 +14,14 @@ import {
   single,
   sizeOf,
 } from "../../shared/ip/index.ts";
-import { describeOwner, type Ledger, type Space, type Tenure } from "../../shared/ledger/index.ts";
-import { countIn, usageOf } from "../../shared/runtime/audit.ts";
-import { type FleetOptions, fleetCommand, forEachSite, openFleet, warnIfNotImported } from "../fleet.ts";
+import { describeOwner, type Ledger, type OwnedAllocation, type Space } from "../../shared/ledger/index.ts";
+import { type FleetOptions, fleetCommand, forEachCluster, openFleet, warnIfNotImported } from "../fleet.ts";
 import { type Pool, poolsOf } from "../fleet-findings.ts";
 import { type OutputOptions, outputOption, print, table } from "../output.ts";
 
 interface SpaceState {
   space: Space;
-  tenures: Tenure[];
+  allocations: OwnedAllocation[];
 }
 
 const SYMBOLS = { held: "#", reserved: "R", quarantined: "Q", cooling: "~", free: "." };
@@ -37,7 +38,7 @@ export function pools(root: Command): void {
     .addOption(outputOption())
     .action(async (name: string | undefined, options: FleetOptions & OutputOptions) => {
       const fleet = await openFleet(options);
-      const all = (await forEachSite(fleet, poolsOf)).flat();
+      const all = (await forEachCluster(fleet, poolsOf)).flat();
       await warnIfNotImported(fleet);
       const shown = name === undefined ? all : [findPool(all, name)];
       const states = await readSpaces(fleet.ledger, shown);
@@ -87,7 +88,8 @@ async function readSpaces(ledger: Ledger, shown: Pool[]): Promise<Map<string, Sp
   return new Map(
     await Promise.all(
       names.map(
-        async (name) => [name, { space: await ledger.space(name), tenures: await ledger.tenuresIn(name) }] as const,
+        async (name) =>
+          [name, { space: await ledger.space(name), allocations: await ledger.allocationsIn(name) }] as const,
       ),
     ),
   );
@@ -100,11 +102,13 @@ type Summary = Record<"cluster" | "pool" | "space", string> &
     frozen: boolean;
   };
 
-function summaryOf(pool: Pool, { space, tenures }: SpaceState): Summary {
+function summaryOf(pool: Pool, { space, allocations }: SpaceState): Summary {
   const { size, free, cooling, usedPercent } = usageOf(pool, space, Date.now());
   const inState = (state: string): IpSet =>
     IpSet.of(
-      within(pool, tenures).flatMap(({ holding }) => (holding.state === state ? [parseRange(holding.range)] : [])),
+      within(pool, allocations).flatMap(({ allocation }) =>
+        allocation.state === state ? [parseRange(allocation.range)] : [],
+      ),
     );
   // An address with two holders is counted once, under the first of held, quarantined and reserved.
   const [held, quarantinedSet] = [inState("held"), inState("quarantined")];
@@ -124,10 +128,10 @@ function summaryOf(pool: Pool, { space, tenures }: SpaceState): Summary {
 }
 
 /** A prefix does not take up room in itself, and nor do those around it. */
-function within({ addresses }: Pool, tenures: Tenure[]): Tenure[] {
-  return tenures.filter(({ holding }) => {
-    const range = parseRange(holding.range);
-    return addresses.overlaps(range) && !(holding.nests && addresses.ranges.some((own) => contains(range, own)));
+function within({ addresses }: Pool, allocations: OwnedAllocation[]): OwnedAllocation[] {
+  return allocations.filter(({ allocation }) => {
+    const range = parseRange(allocation.range);
+    return addresses.overlaps(range) && !(allocation.nests && addresses.ranges.some((own) => contains(range, own)));
   });
 }
 
@@ -169,8 +173,8 @@ interface Segment {
   holder: string;
 }
 
-function segmentsOf(pool: Pool, { space, tenures }: SpaceState): Segment[] {
-  const held = within(pool, tenures).map(({ owner, holding: { range, state, note } }) => ({
+function segmentsOf(pool: Pool, { space, allocations }: SpaceState): Segment[] {
+  const held = within(pool, allocations).map(({ owner, allocation: { range, state, note } }) => ({
     range: parseRange(range),
     state,
     holder: state === "reserved" ? (note ?? "") : describeOwner(owner),

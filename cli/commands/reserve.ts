@@ -4,16 +4,17 @@ import { readText } from "../../shared/base/files.ts";
 import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
 import { describeOwner, type Ledger, presentMembers, Refusal, reservationKey } from "../../shared/ledger/index.ts";
 import { knownSpace, typedRange, typedReason } from "../arguments.ts";
+import { ledgerInMemory } from "../dry-run.ts";
 import { type FleetOptions, fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
-import { type OutputOptions, outputOption, print, table } from "../output.ts";
+import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
-import { ledgerInMemory } from "../rehearsal.ts";
 import { parseReservations, type Reservation } from "../reservations-csv.ts";
 
 interface Options extends FleetOptions, OutputOptions {
   space?: string;
   reason?: string;
   file?: string;
+  encoding?: string;
   dryRun?: boolean;
 }
 
@@ -26,6 +27,7 @@ export function reserve(root: Command): void {
   fleetCommand(root, "reserve", "keep addresses for something outside Kubernetes", examples)
     .argument("[range]", "an address, a CIDR or FIRST-LAST")
     .option("-f, --file <csv>", "reserve every row of a CSV file, or none")
+    .option("--encoding <name>", "the file's encoding, such as windows-1252 (default: UTF-8, or UTF-16 with a mark)")
     .option("--space <name>", "the address space (default: the only one)")
     .option("--reason <text>", "what it is for; with --file, for rows that do not say")
     .option("--dry-run", "show what would be done, and change nothing")
@@ -35,10 +37,15 @@ export function reserve(root: Command): void {
       const wanted: Reservation[] =
         options.file === undefined
           ? [{ where: "", range: typedRange(range ?? ""), note: typedReason(options.reason) }]
-          : parseReservations(readText(options.file), options.file).map((row) => ({
+          : parseReservations(readText(options.file, options), options.file).map((row) => ({
               ...row,
               note: row.note || typedReason(options.reason ?? "from a file"),
             }));
+      const garbled = wanted.find(({ note }) => note.includes("\ufffd"));
+      if (garbled)
+        printWarning(
+          `${garbled.where}: some letters are unreadable: name the file's encoding, as in --encoding windows-1252`,
+        );
       const fleet = await openFleet(options, "or-empty");
       const bySpace = new Map<string, Reservation[]>();
       for (const name of new Set(wanted.map(({ space }) => space))) {
@@ -49,10 +56,10 @@ export function reserve(root: Command): void {
         bySpace.set(space, [...(bySpace.get(space) ?? []), ...rows]);
       }
       const epoch = await requireOwnLedger(fleet, [...bySpace.keys()]);
-      // A space is one commit. The rehearsal is for a file with several, of which a later one would be refused.
-      const rehearsal = ledgerInMemory(fleet.ledger);
+      // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
+      const inMemory = ledgerInMemory(fleet.ledger);
       let added = 0;
-      for (const [space, rows] of bySpace) added += await reserveAll(rehearsal, space, rows, epoch);
+      for (const [space, rows] of bySpace) added += await reserveAll(inMemory, space, rows, epoch);
       if (!options.dryRun) {
         const { ledger } = await withRealLedger(fleet, options);
         for (const [space, rows] of bySpace) await reserveAll(ledger, space, rows, epoch);
@@ -83,7 +90,7 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
       let added = 0;
       for (const [i, draft] of drafts.entries()) {
         current = rows[i];
-        if (!current || draft.holdings[0]?.note === current.note) continue;
+        if (!current || draft.allocations[0]?.note === current.note) continue;
         draft.assign({ uid: "", pool: "", state: "reserved", note: current.note }, current.range);
         added++;
       }
@@ -93,13 +100,13 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
     if (!(error instanceof Refusal) || !current) throw error;
     const { where, range } = current;
     const earlier = rows.slice(0, rows.indexOf(current)).find((row) => overlaps(row.range, range));
-    const holder = (await ledger.tenuresIn(space)).find(
-      ({ holding }) => !holding.nests && overlaps(parseRange(holding.range), range),
+    const holder = (await ledger.allocationsIn(space)).find(
+      ({ allocation }) => !allocation.nests && overlaps(parseRange(allocation.range), range),
     );
     const by = earlier
       ? `, by ${earlier.where}`
       : holder
-        ? `, by ${describeOwner(holder.owner)}${holder.holding.note ? ` (${holder.holding.note})` : ""}`
+        ? `, by ${describeOwner(holder.owner)}${holder.allocation.note ? ` (${holder.allocation.note})` : ""}`
         : "";
     throw new Error(`${where && `${where}: `}${error.message}${by}\nnothing was reserved`);
   }

@@ -2,18 +2,18 @@ import type { Command } from "commander";
 import { Forwarder } from "../../forwarder/forwarder.ts";
 import { routeTo } from "../../forwarder/in-process.ts";
 import { systemClock } from "../../shared/base/clock.ts";
-import { snapshotLister } from "../../shared/runtime/audit.ts";
-import type { Log } from "../../shared/runtime/log.ts";
-import { Worker } from "../../shared/runtime/worker.ts";
+import { snapshotOf } from "../../shared/controller/index.ts";
+import type { Log } from "../../shared/controller/log.ts";
+import { Worker } from "../../shared/worker/worker.ts";
 import {
   describeLedger,
   type FleetOptions,
   fleetCommand,
   openLedger,
-  type Site,
+  type ServedCluster,
   select,
+  servedCluster,
   serverOf,
-  siteOf,
 } from "../fleet.ts";
 import { remainsOf } from "../predecessor.ts";
 import { healthOption, openLog, type ServiceOptions, serveUntilStopped } from "../service.ts";
@@ -32,11 +32,11 @@ export function run(root: Command): void {
         log.write("info", message, { cluster: cluster.name });
       }
       const ledger = await openLedger(config);
-      const sites = clusters.map((cluster) => siteOf(cluster, ledger, log));
-      Worker.startTogether(sites.flatMap(({ workers }) => workers));
-      for (const site of sites) void warnOfPredecessors(site, log);
+      const served = clusters.map((cluster) => servedCluster(cluster, ledger, log));
+      Worker.startTogether(served.flatMap(({ workers }) => workers));
+      for (const each of served) void warnOfPredecessors(each, log);
       await serveUntilStopped(
-        sites.map((site) => runInProcess(site, log)),
+        served.map((each) => runInProcess(each, log)),
         options,
         log,
       );
@@ -44,17 +44,17 @@ export function run(root: Command): void {
 }
 
 /** Silent where it cannot look: the chart's roles do not let it list workloads. */
-async function warnOfPredecessors({ cluster, kube, workers }: Site, log: Log): Promise<void> {
-  const list = snapshotLister({ kube });
+async function warnOfPredecessors({ cluster, kube, workers }: ServedCluster, log: Log): Promise<void> {
+  const read = snapshotOf(kube);
   for (const {
     parts: { definition },
   } of workers) {
-    const remains = await remainsOf(definition, list).catch(() => undefined);
+    const remains = await remainsOf(definition, read).catch(() => undefined);
     if (remains)
       log.write("warning", remains, { cluster: cluster.name, function: definition.name, reason: "OldController" });
   }
 }
 
-export function runInProcess({ cluster, kube, workers }: Site, log: Log): Forwarder {
+export function runInProcess({ cluster, kube, workers }: ServedCluster, log: Log): Forwarder {
   return new Forwarder({ cluster: cluster.name, kube, routes: workers.map(routeTo), clock: systemClock, log });
 }

@@ -3,7 +3,7 @@ import { timestamp } from "../../shared/base/clock.ts";
 import { compare } from "../../shared/base/text.ts";
 import { formatAddress, single } from "../../shared/ip/index.ts";
 import { nameOf } from "../../shared/kube/index.ts";
-import { gatesOf, type Holding, type OwnerKey, wasNamed } from "../../shared/ledger/index.ts";
+import { type Allocation, gatesOf, type OwnerKey, wasNamed } from "../../shared/ledger/index.ts";
 import { knownSpace, type Period, pastedAddress, typedPeriod } from "../arguments.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleetForRecords, warnIfNotImported } from "../fleet.ts";
 import { counted, type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
@@ -13,7 +13,7 @@ interface Options extends FleetOptions, OutputOptions {
   space?: string;
 }
 
-interface Row extends OwnerKey, Pick<Holding, "space" | "range" | "pool" | "since" | "origin"> {
+interface Row extends OwnerKey, Pick<Allocation, "space" | "range" | "pool" | "since" | "origin"> {
   state: string;
   reservedFor?: string;
   until?: string;
@@ -34,12 +34,14 @@ export function whois(root: Command): void {
       const [address, period] = [pastedAddress(text), options.at === undefined ? undefined : typedPeriod(options.at)];
       const fleet = await openFleetForRecords(options);
       const space = options.space && (await knownSpace(fleet, options.space));
-      const [holders, history] = await Promise.all([
-        fleet.ledger.holdersOf(single(address), space),
+      const [current, history] = await Promise.all([
+        fleet.ledger.allocationsAt(single(address), space),
         fleet.ledger.historyOf(single(address), space),
       ]);
       const all = [
-        ...holders.map(({ owner, holding }) => rowOf(owner, holding, { state: holding.state, reason: holding.note })),
+        ...current.map(({ owner, allocation }) =>
+          rowOf(owner, allocation, { state: allocation.state, reason: allocation.note }),
+        ),
         ...history.map(({ owner, holding, until, reason }) => rowOf(owner, holding, { state: "ended", until, reason })),
       ].sort((a, b) => compare(b.since, a.since));
       const everywhere = all.filter(
@@ -47,16 +49,16 @@ export function whois(root: Command): void {
           !period || (Date.parse(since) <= period.to && (!until || Date.parse(until) >= period.from)),
       );
       const { only } = fleet;
-      const tenures = everywhere.filter(({ cluster, until }) => !only || wasNamed(only, cluster, until));
-      const hidden = everywhere.length - tenures.length;
+      const allocations = everywhere.filter(({ cluster, until }) => !only || wasNamed(only, cluster, until));
+      const hidden = everywhere.length - allocations.length;
       if (hidden > 0) printWarning(`--cluster leaves out ${counted(hidden, "record")} of this address`);
       const unknownBefore = period && (await knownSince(fleet, space, all, period));
       const imported = !(await warnIfNotImported(fleet));
       if (text.includes("/"))
         printWarning(`only ${formatAddress(address)} is looked up: "ipledger pools" maps a whole pool`);
-      print(options, { address: formatAddress(address), tenures, unknownBefore, imported }, () =>
-        imported || period || tenures.length > 0
-          ? describe(formatAddress(address), tenures, period, unknownBefore, hidden > 0 ? only?.name : undefined)
+      print(options, { address: formatAddress(address), tenures: allocations, unknownBefore, imported }, () =>
+        imported || period || allocations.length > 0
+          ? describe(formatAddress(address), allocations, period, unknownBefore, hidden > 0 ? only?.name : undefined)
           : `${formatAddress(address)}: unknown before import.`,
       );
     });
@@ -64,7 +66,7 @@ export function whois(root: Command): void {
 
 function rowOf(
   owner: OwnerKey,
-  { space, range, pool, since, origin, state, note }: Holding,
+  { space, range, pool, since, origin, state, note }: Allocation,
   rest: Pick<Row, "state" | "until" | "reason">,
 ): Row {
   return { space, range, ...owner, pool, since, origin, reservedFor: state === "reserved" ? note : undefined, ...rest };

@@ -1,5 +1,5 @@
-import { type Ec2StandIn, startEc2 } from "./stand-ins/ec2.ts";
-import { type GceStandIn, startGce } from "./stand-ins/gce.ts";
+import { type Ec2StandIn, startEc2 } from "../../testkit/stand-ins/ec2.ts";
+import { type GceStandIn, startGce } from "../../testkit/stand-ins/gce.ts";
 
 /** Stand-ins that know the VMs of `examples/`. */
 export async function startDemoClouds(): Promise<{ gce: GceStandIn; ec2: Ec2StandIn }> {

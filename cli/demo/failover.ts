@@ -1,7 +1,7 @@
 import { egressIpsOf, HOST_SUBNET } from "../../functions/egress-ip/objects.ts";
 import type { Kube } from "../../shared/kube/index.ts";
-import { waitFor } from "./processes.ts";
-import type { Vpc } from "./stand-ins/vpc.ts";
+import { waitFor } from "../../testkit/processes.ts";
+import type { Vpc } from "../../testkit/stand-ins/vpc.ts";
 
 /** Deletes the host that has the example's egress address, and says where the address went. */
 export async function showFailover(kube: Kube, vpc: Vpc): Promise<string> {

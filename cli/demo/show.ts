@@ -4,20 +4,22 @@ import { stringify } from "yaml";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { compare } from "../../shared/base/text.ts";
+import type { LogSink } from "../../shared/controller/log.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { readConfig } from "../../shared/host/config.ts";
+import { readableSink } from "../../shared/host/log-sinks.ts";
 import { type KubeObject, NODE, nameOf } from "../../shared/kube/index.ts";
-import { type Ledger, memberName, tenuresOf } from "../../shared/ledger/index.ts";
-import { readConfig } from "../../shared/runtime/config.ts";
-import { type LogSink, logTo, readableSink } from "../../shared/runtime/log.ts";
+import { allocationsOf, type Ledger, memberName } from "../../shared/ledger/index.ts";
+import { ControlPlane } from "../../testkit/control-plane.ts";
+import { createAll, packagePath, readManifests } from "../../testkit/manifests.ts";
+import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
+import { waitFor } from "../../testkit/processes.ts";
+import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { runInProcess } from "../commands/run.ts";
-import { openLedger, type Site, siteOf } from "../fleet.ts";
+import { openLedger, type ServedCluster, servedCluster } from "../fleet.ts";
 import { table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
-import { ControlPlane } from "./control-plane.ts";
 import { showFailover } from "./failover.ts";
-import { createAll, packagePath, readManifests } from "./manifests.ts";
-import { OFFLINE_ENVIRONMENT } from "./offline.ts";
-import { waitFor } from "./processes.ts";
-import { findProgram, obtainServers } from "./servers.ts";
 
 /** Registers something to undo when the demo ends. The last registered is undone first. */
 export type Defer = (undo: () => unknown) => void;
@@ -55,12 +57,15 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
     severity === "error" || (isLive && severity !== "debug" && rest[1].object) ? print(severity, ...rest) : undefined;
   progress("Applying examples/ and running ipledger…\n");
   const examples = await createAll(plane.admin, readManifests(packagePath("examples")));
-  for (const site of config.clusters.map((cluster) => siteOf(cluster, ledger, logTo(sink)))) {
-    const forwarder = runInProcess(site, logTo(sink));
+  for (const served of config.clusters.map((cluster) => servedCluster(cluster, ledger, logTo(sink)))) {
+    const forwarder = runInProcess(served, logTo(sink));
     defer(() => forwarder.stop());
-    await untilSettled(site, examples);
+    await untilSettled(served, examples);
     console.log(
-      table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], [...(await heldRows(site, ledger)), ...(await nodeRows(site))]),
+      table(
+        ["FUNCTION", "OBJECT", "ADDRESS", "FROM"],
+        [...(await heldRows(served, ledger)), ...(await nodeRows(served))],
+      ),
     );
   }
   console.log(`\n${await showFailover(plane.admin, ec2.vpc)}`);
@@ -76,15 +81,15 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
   await new Promise(() => {});
 }
 
-async function untilSettled({ kube, workers }: Site, examples: KubeObject[]): Promise<void> {
-  const watches = workers.flatMap(({ parts }) => parts.definition.watches(parts.config));
+async function untilSettled({ kube, workers }: ServedCluster, examples: KubeObject[]): Promise<void> {
+  const watches = workers.flatMap(({ watches }) => watches);
   let unsettled: string[] = [];
   const isSettled = async (): Promise<boolean> => {
     unsettled = [];
-    for (const { resource, observe } of watches) {
+    for (const { resource, summarize } of watches) {
       for (const { kind, metadata } of examples.filter((example) => example.kind === resource.kind)) {
         const object = await kube.get(resource, metadata);
-        if (object && observe(object)?.state === "unsettled") unsettled.push(`${kind} ${nameOf(metadata)}`);
+        if (object && summarize(object)?.state === "unsettled") unsettled.push(`${kind} ${nameOf(metadata)}`);
       }
     }
     return unsettled.length === 0;
@@ -94,22 +99,22 @@ async function untilSettled({ kube, workers }: Site, examples: KubeObject[]): Pr
   });
 }
 
-async function heldRows({ cluster, workers }: Site, ledger: Ledger): Promise<string[][]> {
+async function heldRows({ cluster, workers }: ServedCluster, ledger: Ledger): Promise<string[][]> {
   const rows: string[][] = [];
   for (const { parts } of workers) {
-    const tenures = tenuresOf(await ledger.ownersOf(memberName(cluster.name, parts.definition.name)));
-    const own = tenures.map(({ owner, holding }) => [
+    const allocations = allocationsOf(await ledger.ownersOf(memberName(cluster.name, parts.definition.name)));
+    const own = allocations.map(({ owner, allocation }) => [
       parts.definition.name,
       `${owner.kind}/${nameOf(owner)}`,
-      holding.range,
-      holding.pool,
+      allocation.range,
+      allocation.pool,
     ]);
     rows.push(...own.sort((a, b) => compare(a.join(), b.join())));
   }
   return rows;
 }
 
-async function nodeRows({ kube }: Site): Promise<string[][]> {
+async function nodeRows({ kube }: ServedCluster): Promise<string[][]> {
   return (await kube.list(NODE)).flatMap((node) => {
     const { podCIDRs, providerID } = specOf(node);
     const cloud = providerID.startsWith("gce:") ? "GCE" : "EC2";

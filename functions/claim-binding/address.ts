@@ -1,5 +1,10 @@
-/** The writes to a claim's IPAddress. */
+/** The writes to a claim's IPAddress, and what becomes of one that has no claim. */
+
+import { loadAndRepair } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
+import { quote } from "../../shared/base/text.ts";
+import type { Ref, Result } from "../../shared/controller/index.ts";
+import { failed, GONE, ignored, tell, unchanged } from "../../shared/controller/index.ts";
 import { familyOf, formatAddress, lengthOf, parseRange } from "../../shared/ip/index.ts";
 import {
   ensureMetadata,
@@ -8,12 +13,16 @@ import {
   metadataPatch,
   type OwnerReference,
 } from "../../shared/kube/index.ts";
-import type { Holding } from "../../shared/ledger/index.ts";
+import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
-import { ADDRESS, CLUSTER_LABEL, type Claim, type IpAddress, TENURE_ANNOTATION } from "./objects.ts";
+import { servedKinds } from "./config.ts";
+import type { ClaimSubject, ClaimTarget } from "./load.ts";
+import { ADDRESS_OWNERS, claimOf } from "./load.ts";
+import { ADDRESS, ALLOCATION_ID_ANNOTATION, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { type Pool, RECORDED_ANNOTATION } from "./pools.ts";
-import type { LiveClaim } from "./survey.ts";
+import { REASON } from "./reasons.ts";
+import { typoInPoolRef } from "./typos.ts";
 
 function ownerReferences(claim: KubeObject, pool: KubeObject | undefined): OwnerReference[] {
   return [claim, ...(pool ? [pool] : [])].map((object) => {
@@ -35,18 +44,17 @@ function clusterLabel({ metadata }: Claim): Record<string, string> {
 }
 
 export function createAddress(
-  kind: PoolKind,
-  claim: Claim,
+  { kind, object: claim }: ClaimTarget,
   pool: Pool,
-  holding: Holding,
+  allocation: Allocation,
   { kube }: ClaimContext,
 ): Promise<KubeObject> {
   const { namespace, name } = claim.metadata;
-  const range = parseRange(holding.range);
+  const range = parseRange(allocation.range);
   const offered = pool.addresses.ranges[0];
   if (offered && familyOf(offered.first) !== familyOf(range.first)) {
     throw new InputError(
-      `${pool.name} is no longer IPv${familyOf(range.first)}, so it has no prefix for ${holding.range}`,
+      `${pool.name} is no longer IPv${familyOf(range.first)}, so it has no prefix for ${allocation.range}`,
     );
   }
   return kube.create(ADDRESS, {
@@ -54,7 +62,7 @@ export function createAddress(
       namespace,
       name: claim.status.addressRef.name || name,
       labels: clusterLabel(claim),
-      annotations: { [TENURE_ANNOTATION]: holding.tenure },
+      annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
       finalizers: [kind.finalizers.address],
       ownerReferences: ownerReferences(claim, pool.object),
     },
@@ -68,29 +76,33 @@ export function createAddress(
   });
 }
 
-/** An existing IPAddress keeps its spec, and gets the owners, label, finalizer and tenure that ours have. */
+/** An existing IPAddress keeps its spec, and gets the owners, label, finalizer and allocation id that ours have. */
 export async function repairAddress(
-  { kind, claim, pool, adopted }: LiveClaim,
+  { kind, object: claim, pool, adopted }: ClaimTarget,
   address: IpAddress,
-  holding: Holding,
+  allocation: Allocation,
   context: ClaimContext,
 ): Promise<void> {
   const { annotations, ownerReferences: present } = address.metadata;
-  if (adopted && pool?.metadata.annotations[RECORDED_ANNOTATION] === holding.space && !annotations[TENURE_ANNOTATION]) {
-    const message = `IPAddress ${address.metadata.name} (${holding.range}) was not made by ipledger: stop any other controller of this pool`;
+  if (
+    adopted &&
+    pool?.metadata.annotations[RECORDED_ANNOTATION] === allocation.space &&
+    !annotations[ALLOCATION_ID_ANNOTATION]
+  ) {
+    const message = `IPAddress ${address.metadata.name} (${allocation.range}) was not made by ipledger: stop any other controller of this pool`;
     context.log.write("warning", message, {
       outcome: "finding",
-      reason: "ForeignWriter",
-      space: holding.space,
-      address: holding.range,
+      reason: REASON.ForeignWriter,
+      space: allocation.space,
+      address: allocation.range,
     });
-    await context.event(pool, { type: "Warning", reason: "ForeignWriter", message });
+    await context.event(pool, { type: "Warning", reason: REASON.ForeignWriter, message });
   }
   const wanted = ownerReferences(claim, pool);
   const metadata = metadataPatch(address, {
     add: kind.finalizers.address,
     labels: clusterLabel(claim),
-    annotations: { [TENURE_ANNOTATION]: holding.tenure },
+    annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
   });
   if (!wanted.every(({ uid }) => present.some((owner) => owner.uid === uid))) {
     const others = present.filter((owner) => !wanted.some((ours) => ours.kind === owner.kind));
@@ -103,4 +115,39 @@ export async function repairAddress(
 export async function deleteAddress(kind: PoolKind, address: IpAddress, { kube }: ClaimContext): Promise<void> {
   const unprotected = await ensureMetadata(kube, ADDRESS, address, { remove: [kind.finalizers.address] });
   if (!isTerminating(unprotected)) await kube.delete(ADDRESS, unprotected);
+}
+
+export async function reconcileAddress(ref: Ref, context: ClaimContext): Promise<Result> {
+  const claim = await claimOf(ref, context.kube);
+  if (claim) return unchanged((await context.reconcile(claim)).message);
+  const { subject, owner } = await loadAndRepair(ADDRESS_OWNERS, ref, context);
+  return subject.left ? tidyUp(subject.left, owner, context) : GONE;
+}
+
+/** An IPAddress without a claim stays until someone deletes it, or an operator releases the allocation that it names. */
+export async function tidyUp(
+  { kind, address, stale, foreign }: ClaimSubject,
+  owner: Owner,
+  context: ClaimContext,
+): Promise<Result> {
+  if (!kind) return foreign ? notOurs(foreign, context) : GONE;
+  if (stale) await deleteAddress(kind, stale, context);
+  if (!address) return GONE;
+  const allocation = owner.allocations.at(-1);
+  const wanted = isTerminating(address)
+    ? { remove: [kind.finalizers.address] }
+    : { annotations: { [ALLOCATION_ID_ANNOTATION]: allocation?.tenure ?? null } };
+  await ensureMetadata(context.kube, ADDRESS, address, wanted);
+  const message = `${address.spec.address} has no claim, and is kept from reuse`;
+  if (allocation?.state === "quarantined")
+    await context.event(address, { type: "Warning", reason: "Quarantined", message });
+  return ignored(REASON.NoClaim, message);
+}
+
+async function notOurs(claim: Claim, context: ClaimContext): Promise<Result> {
+  const typo = typoInPoolRef(claim);
+  if (typo) return tell(context, claim, failed(REASON.UnknownPoolKind, typo));
+  const { apiGroup = "", kind } = claim.spec.poolRef;
+  const served = servedKinds(context.config).map(({ resource }) => `${resource.kind}.${resource.group}`);
+  return ignored("NotOurs", `spec.poolRef: ${quote(`${kind}.${apiGroup}`)} is not among ${served.join(", ")}`);
 }

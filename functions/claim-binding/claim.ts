@@ -1,126 +1,187 @@
+/** What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order. */
+import type { Issuer, Obtained } from "../../shared/allocation/index.ts";
+import { allocating, Blocked, releasePending } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
-import { ifValid } from "../../shared/base/errors.ts";
-import { quote } from "../../shared/base/text.ts";
-import { ensureMetadata, isTerminating, othersFinalizers } from "../../shared/kube/index.ts";
+import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
+import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
+import { ignored, isAboutPool, isObjectName, refKey, unchanged, waiting } from "../../shared/controller/index.ts";
+import type { Range } from "../../shared/ip/index.ts";
+import { blockAround, formatRange, parseRange, sameRange } from "../../shared/ip/index.ts";
+import { isTerminating, othersFinalizers, withCondition } from "../../shared/kube/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
+import { createAddress, deleteAddress, repairAddress, tidyUp } from "./address.ts";
+import type { ClaimConfig, ClaimContext } from "./config.ts";
+import { FILTERED, finalizersOf, passesFilter } from "./config.ts";
+import type { ClaimSubject, ClaimTarget } from "./load.ts";
+import { CLAIM_OWNERS } from "./load.ts";
+import type { Claim } from "./objects.ts";
 import {
-  type Decision,
-  failed,
-  GONE,
-  ignored,
-  isObjectName,
-  type Ref,
-  releaseAll,
-  tell,
-  waiting,
-} from "../../shared/runtime/index.ts";
-import { deleteAddress } from "./address.ts";
-import { bind } from "./bind.ts";
-import { type ClaimContext, passesFilter, servedKinds } from "./config.ts";
-import {
-  ADDRESS,
-  asClaim,
+  ADDRESS_ANNOTATION,
+  boundMessage,
   CLAIM,
   CLUSTER,
-  type Claim,
   clusterNameOf,
   isBound,
   isMovedAway,
   isPaused,
-  TENURE_ANNOTATION,
 } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
-import { coolDownOf } from "./pools.ts";
-import { setReady } from "./status.ts";
-import { type LiveClaim, type Survey, survey } from "./survey.ts";
-import { slipInPoolRef } from "./typos.ts";
+import type { Pool } from "./pools.ts";
+import { coolDownOf, poolRefOf, readPool } from "./pools.ts";
+import { preparePool } from "./prepare-pool.ts";
+import { REASON } from "./reasons.ts";
+import { checkAnnotations } from "./typos.ts";
+import { progressOfClaim } from "./watches.ts";
 
-export async function reconcileClaim(ref: Ref, context: ClaimContext): Promise<Decision> {
-  const state = await survey(ref, context);
-  const { kind, claim, stale } = state;
-  if (!kind) return notOurs(asClaim(state.foreign), context);
-  const live = claim && { ...state, kind, claim };
+interface Got extends Obtained {
+  allocation: Allocation;
+  /** Set when the IPAddress is still to be created, from this pool. */
+  pool?: Pool;
+}
 
-  const hold = live && (await reasonToHoldStill(live, context));
-  if (hold) return hold;
+export function claims(config: ClaimConfig): OwnerController<ClaimContext> {
+  return allocating<ClaimSubject, Got, ClaimContext>({
+    ...CLAIM_OWNERS,
+    resource: CLAIM,
+    noun: "claim",
+    finalizers: finalizersOf(config, "claim"),
+    // OpenShift demands this of whoever names an object as an owner with `blockOwnerDeletion`.
+    verbs: { finalizers: ["update"] },
+    progress: (object) => progressOfClaim(config, object),
+    whenGone: ({ subject, owner }, context) => tidyUp(subject, owner, context),
+    protect: ({ kind }) => ({ add: kind.finalizers.claim }),
+    prepare,
+    obtain,
+    apply,
+    report,
+    cleanUp,
+  });
+}
+
+async function prepare(target: ClaimTarget, context: ClaimContext): Promise<Result | undefined> {
+  const { kind, object: claim, stale } = target;
+  const pause = await reasonToPause(target, context);
+  if (pause) return pause;
   if (stale) await deleteAddress(kind, stale, context);
-  if (!live) return tidyOrphan(state, kind, context);
-  if (isMovedAway(live.claim)) return letGo(live, context);
-  return isTerminating(live.claim) ? release(live, context) : bind(live, context);
+  if (!isMovedAway(claim)) return undefined;
+  // The repair has quarantined its address, or handed it over to the claim in the target cluster.
+  await target.setMetadata({ remove: [kind.finalizers.claim] });
+  return ignored(REASON.MovedAway, "it was deleted by clusterctl move, so its address is not freed");
 }
 
-async function notOurs(claim: Claim | undefined, context: ClaimContext): Promise<Decision> {
-  if (!claim) return GONE;
-  const slip = slipInPoolRef(claim);
-  if (slip) return tell(context, claim, failed("UnknownPoolKind", slip));
-  const { apiGroup = "", kind } = claim.spec.poolRef;
-  const served = servedKinds(context.config).map(({ resource }) => `${resource.kind}.${resource.group}`);
-  return ignored("NotOurs", `spec.poolRef: ${quote(`${kind}.${apiGroup}`)} is not among ${served.join(", ")}`);
-}
-
-/** Pause stops every write to the cluster, release included: `clusterctl move` relies on that. */
-async function reasonToHoldStill({ claim, pool }: LiveClaim, context: ClaimContext): Promise<Decision | undefined> {
-  if (!passesFilter(context.config, claim)) return ignored("Filtered", "it lacks the configured watch-filter label");
+/** A pause stops every write to the cluster, a release included. `clusterctl move` relies on that. */
+async function reasonToPause({ object: claim, pool }: ClaimTarget, context: ClaimContext): Promise<Result | undefined> {
+  if (!passesFilter(context.config, claim)) return FILTERED;
   if (isPaused(claim)) return ignored("Paused", "it is paused");
   if (pool && isPaused(pool)) return ignored("Paused", "its pool is paused");
   const name = clusterNameOf(claim);
-  // OpenShift has claims without a Cluster API, so there is nothing that could be paused.
+  // OpenShift has claims without Cluster API, and so without a Cluster that could be paused.
   if (!name || !(await context.kube.serves(CLUSTER))) return undefined;
   const cluster = isObjectName(name)
     ? await context.kube.get(CLUSTER, { namespace: claim.metadata.namespace, name })
     : undefined;
   if (cluster) return isPaused(cluster) ? ignored("Paused", `Cluster ${name} is paused`) : undefined;
-  return isTerminating(claim)
-    ? undefined
-    : tell(context, claim, waiting(claim, "ClusterNotFound", `Cluster ${name} does not exist`));
+  return isTerminating(claim) ? undefined : waiting(claim, REASON.ClusterNotFound, `Cluster ${name} does not exist`);
 }
 
-/** IPAddress, ledger, finalizer: the address is free only once nothing in the cluster shows it. */
-async function release({ kind, claim, pool, address, owner }: LiveClaim, context: ClaimContext): Promise<Decision> {
-  const consumers = othersFinalizers(claim, [kind.finalizers.claim]);
-  const graceSeconds = (pool && address && !isTerminating(pool) && ifValid(() => kind.offer(pool).graceSeconds)) || 0;
-  const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
-  if (consumers.length > 0 || (graceSeconds > 0 && context.clock.now() < graceEnds)) {
-    const until = consumers.length > 0 ? `its finalizer ${consumers.join(", ")} goes` : timestamp(graceEnds);
-    return releasePending(claim, until, context);
+async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext): Promise<Got> {
+  const { kind, object: claim, address, obstacle } = target;
+  if (obstacle) {
+    const message = `IPAddress ${obstacle.metadata.name} is in the way: it is another pool's or claim's, or its address is unreadable`;
+    throw new Blocked(REASON.AddressInTheWay, message);
   }
-  const hasAnything = address || claim.metadata.finalizers.includes(kind.finalizers.claim) || owner.holdings.length > 0;
-  if (!hasAnything) return GONE;
-  if (address) await deleteAddress(kind, address, context);
-  const keepers = address ? othersFinalizers(address, [kind.finalizers.address]) : [];
-  if (keepers.length > 0) return releasePending(claim, `its IPAddress's finalizer ${keepers.join(", ")} goes`, context);
-  const decision = await releaseAll(
-    context,
-    owner,
-    claim,
-    "its claim was deleted",
-    (pool && ifValid(() => coolDownOf(pool))) ?? 0,
-  );
-  await ensureMetadata(context.kube, CLAIM, claim, { remove: [kind.finalizers.claim] });
-  return decision;
+  const [held] = issuer.held;
+  if (held && address) return { allocation: held };
+  if (!held && isBound(claim)) {
+    const message = `IPAddress ${claim.status.addressRef.name} is gone and its address is unknown: set ${ADDRESS_ANNOTATION} to it`;
+    throw new Blocked(REASON.AddressLost, message);
+  }
+  const pool = target.pool ? readPool(kind, target.pool, context.cluster) : new InputError("it does not exist");
+  if (pool instanceof InputError)
+    throw new Blocked("PoolNotReady", `${refKey(poolRefOf(kind, claim))}: ${pool.message}`);
+  if (held) return { allocation: held, pool };
+
+  const { name, space, addresses, blockLength, draining } = pool;
+  if (draining || isTerminating(pool.object))
+    throw new Blocked("PoolNotReady", `${name} is ${draining ? "draining" : "being deleted"}`);
+  const wanted = attempt(() => requestedRange(claim, pool));
+  if (wanted instanceof InputError) throw new Blocked("InvalidRequest", wanted.message);
+  await preparePool(kind, pool, context);
+  const allocation = await (wanted
+    ? issuer.exactly(space, name, wanted)
+    : issuer.any(space, [{ name, choose: (taken) => addresses.lowestBlock(blockLength, taken) }]));
+  return { allocation, pool };
 }
 
-async function releasePending(claim: Claim, until: string, context: ClaimContext): Promise<Decision> {
-  const decision = waiting(claim, "ReleasePending", `it is being deleted, and keeps any address until ${until}`);
-  await setReady(context, claim, isBound(claim), decision.reason, decision.message);
-  return decision;
+/** A claim that asks for an address gets that one or none. */
+function requestedRange(claim: Claim, pool: Pool): Range | undefined {
+  checkAnnotations(claim, [ADDRESS_ANNOTATION]);
+  const text = claim.metadata.annotations[ADDRESS_ANNOTATION];
+  if (text === undefined) return undefined;
+  return within(ADDRESS_ANNOTATION, () => {
+    const asked = parseRange(text);
+    const isOffered = pool.addresses.covers(asked);
+    const block = isOffered ? blockAround(asked.first, pool.blockLength) : asked;
+    if (!isOffered || !pool.addresses.covers(block))
+      throw new InputError(`${pool.name} does not offer ${formatRange(asked)}`);
+    if (block.first === asked.first && (asked.first === asked.last || sameRange(asked, block))) return block;
+    throw new InputError(`${formatRange(asked)} is not one /${pool.blockLength}, which is what ${pool.name} hands out`);
+  });
 }
 
-/** The survey has quarantined the address, or handed it over. */
-async function letGo({ kind, claim }: LiveClaim, { kube }: ClaimContext): Promise<Decision> {
-  await ensureMetadata(kube, CLAIM, claim, { remove: [kind.finalizers.claim] });
-  return ignored("MovedAway", "it was deleted by clusterctl move, so its address is not freed");
+/** The result is `unchanged` here. It becomes `bound` if the status has yet to name the IPAddress. */
+async function apply(target: ClaimTarget, { allocation, pool }: Got, context: ClaimContext): Promise<Result> {
+  const { range, space } = allocation;
+  if (pool) await createAddress(target, pool, allocation, context);
+  else if (target.address) await repairAddress(target, target.address, allocation, context);
+  await target.setMetadata({ annotations: { [ADDRESS_ANNOTATION]: range } });
+  return unchanged(boundMessage(range), { space, address: range });
 }
 
-/** An IPAddress without a claim stays until someone deletes it, or an operator ends the tenure that it is marked with. */
-async function tidyOrphan({ address, owner }: Survey, kind: PoolKind, context: ClaimContext): Promise<Decision> {
-  if (!address) return GONE;
-  const holding = owner.holdings.at(-1);
-  const wanted = isTerminating(address)
-    ? { remove: [kind.finalizers.address] }
-    : { annotations: { [TENURE_ANNOTATION]: holding?.tenure ?? null } };
-  await ensureMetadata(context.kube, ADDRESS, address, wanted);
-  const message = `${address.spec.address} has no claim, and is kept from reuse`;
-  if (holding?.state === "quarantined")
-    await context.event(address, { type: "Warning", reason: "Quarantined", message });
-  return ignored("NoClaim", message);
+/** Sets the Ready condition. Consumers read the IPAddress as soon as the status names it, which is why this comes last. */
+async function report(
+  { object: claim }: ClaimTarget,
+  { outcome, reason, message }: Result,
+  { kube, clock }: ClaimContext,
+): Promise<boolean> {
+  // A missing Cluster is treated like a paused one: `clusterctl move` creates it after the claims.
+  if (reason === REASON.ClusterNotFound) return true;
+  const hasAddress = outcome === "unchanged";
+  const isReady = hasAddress || (reason === "ReleasePending" && isBound(claim));
+  const byVersion = claim.apiVersion.endsWith("/v1beta1")
+    ? { severity: isReady ? undefined : "Warning" }
+    : { observedGeneration: claim.metadata.generation };
+  const ready = {
+    type: "Ready",
+    status: isReady ? "True" : "False",
+    reason: conditionReason(reason),
+    message,
+    ...byVersion,
+  };
+  const conditions = withCondition(claim.status.conditions, "type", ready, clock.now());
+  const addressRef = hasAddress && !isBound(claim) ? { name: claim.metadata.name } : undefined;
+  if (conditions === claim.status.conditions && !addressRef) return false;
+  await kube.patch(CLAIM, claim, { status: { conditions, addressRef } }, { subresource: "status" });
+  return true;
+}
+
+/** Cluster API defines three reasons for a claim that has no address. The message says the rest. */
+function conditionReason(reason: Reason): string {
+  if (reason === "UpToDate") return "Bound";
+  if (reason === "PoolExhausted" || reason === "ReleasePending") return reason;
+  return isAboutPool(reason) ? "PoolNotReady" : "AllocationFailed";
+}
+
+async function cleanUp(
+  { kind, object: claim, pool, address }: ClaimTarget,
+  context: ClaimContext,
+): Promise<{ coolDownMs?: number }> {
+  if (address) {
+    const graceSeconds = (pool && !isTerminating(pool) && ifValid(() => kind.offer(pool).graceSeconds)) || 0;
+    const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
+    if (graceSeconds > 0 && context.clock.now() < graceEnds) throw releasePending(timestamp(graceEnds));
+    await deleteAddress(kind, address, context);
+    const others = othersFinalizers(address, [kind.finalizers.address]);
+    if (others.length > 0) throw releasePending(`its IPAddress's finalizer ${others.join(", ")} goes`);
+  }
+  return { coolDownMs: pool && ifValid(() => coolDownOf(pool)) };
 }

@@ -1,9 +1,11 @@
 import * as z from "zod";
 import { typedObject } from "../../shared/base/schema.ts";
+import type { Context } from "../../shared/controller/index.ts";
+import { ignored } from "../../shared/controller/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import type { Context } from "../../shared/runtime/index.ts";
 import { type PoolRef, WATCH_FILTER_LABEL } from "./objects.ts";
 import { POOL_KINDS, type PoolKind } from "./pool-kinds.ts";
+import { REASON } from "./reasons.ts";
 
 const kindNames = POOL_KINDS.map(({ resource }) => resource.kind);
 
@@ -27,4 +29,10 @@ export function kindOf({ poolKinds }: ClaimConfig, { apiGroup, kind }: PoolRef):
 
 export function passesFilter({ watchFilter }: ClaimConfig, { metadata }: KubeObject): boolean {
   return watchFilter === undefined || metadata.labels[WATCH_FILTER_LABEL] === watchFilter;
+}
+
+export const FILTERED = ignored(REASON.Filtered, "it lacks the configured watch-filter label");
+
+export function finalizersOf(config: ClaimConfig, role: keyof PoolKind["finalizers"]): string[] {
+  return [...new Set(servedKinds(config).map((kind) => kind.finalizers[role]))];
 }

@@ -2,8 +2,8 @@
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
+import { isObjectName, type Ref } from "../../shared/controller/index.ts";
 import { condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
-import { isObjectName, type Ref } from "../../shared/runtime/index.ts";
 
 export const IPAM_GROUP = "ipam.cluster.x-k8s.io";
 const versions = ["v1beta2", "v1beta1"];
@@ -32,7 +32,7 @@ export const CLUSTER: Resource = {
 
 /** On a bound claim, its address. On a new one, the address that it asks for. */
 export const ADDRESS_ANNOTATION = "ipledger.io/address";
-export const TENURE_ANNOTATION = "ipledger.io/tenure";
+export const ALLOCATION_ID_ANNOTATION = "ipledger.io/tenure";
 export const CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name";
 export const WATCH_FILTER_LABEL = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION = "cluster.x-k8s.io/paused";
@@ -69,6 +69,11 @@ export function isBound(claim: Claim): boolean {
   return claim.status.addressRef.name !== "";
 }
 
+/** The message of a bound claim's Ready condition. */
+export function boundMessage(range: string | undefined): string {
+  return `bound to ${range}`;
+}
+
 export function readyOf(claim: Claim): Claim["status"]["conditions"][number] | undefined {
   return claim.status.conditions.find(({ type }) => type === "Ready");
 }
@@ -90,7 +95,7 @@ export function isMovedAway({ metadata }: KubeObject): boolean {
   return metadata.deletionTimestamp !== undefined && MOVE_ANNOTATION in metadata.annotations;
 }
 
-/** Providers name an IPAddress after its claim. One that is named otherwise is looked at for itself. */
+/** Providers name an IPAddress after its claim. One that is named otherwise may be an owner itself. */
 export function ownerRefOf({ metadata: { namespace, name }, spec }: IpAddress): Ref {
   return { kind: spec.claimRef.name === name ? CLAIM.kind : ADDRESS.kind, namespace, name };
 }

@@ -1,72 +1,57 @@
 import * as z from "zod";
+import { serveWaiters, usageOf } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { listSome } from "../../shared/base/text.ts";
+import type { Controller, Ref, Result, Watch } from "../../shared/controller/index.ts";
+import { failed, GONE, refKey, released, tell, unchanged, waiting } from "../../shared/controller/index.ts";
 import { formatRange } from "../../shared/ip/index.ts";
-import { ensureMetadata, isTerminating, type KubeObject, nameOf, oldestFirst } from "../../shared/kube/index.ts";
-import {
-  type Decision,
-  failed,
-  GONE,
-  ignored,
-  type Ref,
-  refKey,
-  refTo,
-  released,
-  serveInOrder,
-  tell,
-  unchanged,
-  usageOf,
-  visitAll,
-  waiting,
-} from "../../shared/runtime/index.ts";
-import { type ClaimContext, passesFilter } from "./config.ts";
-import { asClaim, CLAIM, type Claim, isBound, isPaused, readyOf } from "./objects.ts";
+import { ensureMetadata, isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
+import { type ClaimContext, FILTERED, passesFilter } from "./config.ts";
+import { asClaim, CLAIM, type Claim, isBound, isPaused } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { type Pool, rangeOf, readPool, spaceOf } from "./pools.ts";
+import { type Pool, RECORDED_ANNOTATION, rangeOf, readPool, spaceOf } from "./pools.ts";
 import { addressesOf, preparePool, usersOf } from "./prepare-pool.ts";
-import { WAITS_ON_POOL } from "./status.ts";
+import { REASON } from "./reasons.ts";
+import { summarizePool } from "./watches.ts";
 
-export async function reconcilePool(kind: PoolKind, ref: Ref, context: ClaimContext): Promise<Decision> {
+export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimContext> {
+  return {
+    resource: kind.resource,
+    optional: true,
+    verbs: { object: ["patch"], finalizers: ["update"], ...(kind.hasCounts && { status: ["patch"] }) },
+    finalizers: [kind.finalizers.pool],
+    annotations: [RECORDED_ANNOTATION],
+    summarize: summarizePool,
+    reconcile: (ref, context) => reconcilePool(kind, claims, ref, context),
+  };
+}
+
+async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, context: ClaimContext): Promise<Result> {
   const object = await context.kube.getIfServed(kind.resource, ref);
-  const pool = object && readPool(kind, object, context.cluster);
-  const usable = pool instanceof InputError ? undefined : pool;
   const claims = await usersOf(ref, CLAIM, asClaim, context);
-
-  if (!object || !isPaused(object)) await serveWaiters(claims, usable, context);
+  if (!object || !isPaused(object)) await serveWaiters(context, claimWatch, ref, claims);
   if (!object) return GONE;
-  if (!passesFilter(context.config, object)) return ignored("Filtered", "it lacks the configured watch-filter label");
-  if (isTerminating(object) && !isPaused(object)) return retire(kind, object, claims, context);
-  if (!isPaused(object))
+  if (!passesFilter(context.config, object)) return FILTERED;
+  if (!isPaused(object)) {
+    if (isTerminating(object)) return letGo(kind, object, claims, context);
     await preparePool(kind, { object, name: refKey(ref), space: spaceOf(object, context.cluster) }, context);
-  if (pool instanceof InputError) return tell(context, object, failed("InvalidPool", pool.message));
-  if (usable && kind.hasCounts) await updateCounts(kind, usable, context);
+  }
+  const pool = readPool(kind, object, context.cluster);
+  if (pool instanceof InputError) return tell(context, object, failed(REASON.InvalidPool, pool.message));
+  if (kind.hasCounts) await updateCounts(kind, pool, context);
   return unchanged("its waiters were served");
 }
 
-export function waitsOnPool(claim: Claim): boolean {
-  return !isBound(claim) && !isTerminating(claim) && WAITS_ON_POOL.includes(readyOf(claim)?.reason ?? "");
-}
-
-async function serveWaiters(claims: Claim[], pool: Pool | undefined, context: ClaimContext): Promise<void> {
-  const room = async (): Promise<bigint> =>
-    pool ? usageOf(pool, await context.ledger.space(pool.space), context.clock.now()).free : 0n;
-  const waiters = claims.filter(waitsOnPool).sort(oldestFirst);
-  const { unreached, stoppedBy } = await serveInOrder(context, waiters, room);
-  // Those further back wait for the same cause, and their conditions must not go on naming an earlier one.
-  const misinformed = unreached.filter((claim) => stoppedBy && readyOf(claim)?.message !== stoppedBy.message);
-  await visitAll(context, misinformed.map(refTo), 50);
-}
-
-/** Deleting a pool must not pull addresses from under running machines. */
-async function retire(kind: PoolKind, pool: KubeObject, claims: Claim[], context: ClaimContext): Promise<Decision> {
-  const holders = [...(await addressesOf(pool, context)), ...claims.filter(isBound)].map(({ metadata }) =>
+/** A pool that is being deleted stays until no claim has an address from it. */
+async function letGo(kind: PoolKind, pool: KubeObject, claims: Claim[], context: ClaimContext): Promise<Result> {
+  const users = [...(await addressesOf(pool, context)), ...claims.filter(isBound)].map(({ metadata }) =>
     nameOf(metadata),
   );
-  if (holders.length > 0) {
+  if (users.length > 0) {
     return tell(
       context,
       pool,
-      waiting(pool, "PoolInUse", `it is being deleted, and waits for ${listSome([...new Set(holders)].sort())}`),
+      waiting(pool, REASON.PoolInUse, `it is being deleted, and waits for ${listSome([...new Set(users)].sort())}`),
     );
   }
   await ensureMetadata(context.kube, kind.resource, pool, { remove: [kind.finalizers.pool] });

@@ -3,10 +3,10 @@
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
-import { bitsOf, blockAround, parseAddress, type Range, single } from "../../shared/ip/index.ts";
+import { type Ref, refKey, refTo } from "../../shared/controller/index.ts";
+import { bitsOf, blockAround, familyOf, lengthOf, parseAddress, type Range, single } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import type { ClusterShape } from "../../shared/ledger/index.ts";
-import { type Ref, refKey, refTo } from "../../shared/runtime/index.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import type { Offer, PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
@@ -69,4 +69,14 @@ export function rangeOf(kind: PoolKind, { spec }: IpAddress): Range | undefined 
   if (address === undefined) return undefined;
   if (!kind.issuesBlocks) return single(address);
   return spec.prefix >= 0 && spec.prefix <= bitsOf(address) ? blockAround(address, spec.prefix) : undefined;
+}
+
+/**
+ * Anyone who may create an IPAddress can write `prefix: 0` into it, and would then hold every address of the space. So a
+ * range counts for more than one address only if its pool could have handed it out.
+ */
+export function isPlausible(range: Range, kind: PoolKind, pool: KubeObject | undefined): boolean {
+  if (range.first === range.last) return true;
+  const offer = pool && kind.issuesBlocks && familyOf(range.first) === 6 ? ifValid(() => kind.offer(pool)) : undefined;
+  return offer !== undefined && (lengthOf(range) >= offer.blockLength || offer.addresses.covers(range));
 }

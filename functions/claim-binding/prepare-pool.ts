@@ -1,22 +1,16 @@
+import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
+import type { Ref } from "../../shared/controller/index.ts";
+import { isObjectName, refKey, refTo } from "../../shared/controller/index.ts";
+import { copyAllocations, copyWithheld } from "../../shared/fleet/copy.ts";
 import type { IpSet } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
 import { memberName, presentMembers } from "../../shared/ledger/index.ts";
-import {
-  copyHoldings,
-  copyWithheld,
-  isObjectName,
-  type Ref,
-  recordAll,
-  refKey,
-  refOfOwner,
-  refTo,
-} from "../../shared/runtime/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
+import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { namesItsSpace, type Pool, poolRefOf, RECORDED_ANNOTATION, spaceOf } from "./pools.ts";
-import { record } from "./survey.ts";
 
 /** The claims or IPAddresses that refer to this very pool. */
 export async function usersOf<T extends Claim | IpAddress>(
@@ -54,14 +48,19 @@ export async function preparePool(
     // A malformed pool issues nothing. It moves only once it says which space and which addresses it means.
     const addresses = namesItsSpace(fresh, context.cluster) ? ifValid(() => kind.offer(fresh).addresses) : undefined;
     const moved = addresses && !isRecorded(fresh) ? await bringAlong(fresh, space, addresses, context) : [];
-    if (!isRecorded(fresh)) await recordAll(record, context, (await addressesOf(fresh, context)).map(ownerRefOf));
+    if (!isRecorded(fresh)) await forEachRef(context, (await addressesOf(fresh, context)).map(ownerRefOf), repair);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
       annotations: addresses && { [RECORDED_ANNOTATION]: space },
     });
     // Now that the pool is recorded in its new space, each of these gives up its address in the old one.
-    await recordAll(record, context, moved);
+    await forEachRef(context, moved, repair);
   });
+}
+
+async function repair(ref: Ref, context: ClaimContext): Promise<unknown> {
+  const claim = ref.kind === CLAIM.kind ? ref : await claimOf(ref, context.kube);
+  return claim ? loadAndRepair(CLAIM_OWNERS, claim, context) : loadAndRepair(ADDRESS_OWNERS, ref, context);
 }
 
 /**
@@ -76,22 +75,22 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   const sources = new Set(recordedIn === undefined ? [] : [recordedIn]);
   const copy = async (ref: Ref): Promise<void> => {
     const owner = await context.owner(ref);
-    const elsewhere = owner.holdings.filter((holding) => holding.pool === name && holding.space !== space);
-    await copyHoldings(owner, elsewhere, space);
-    for (const holding of elsewhere) sources.add(holding.space);
+    const elsewhere = owner.allocations.filter((allocation) => allocation.pool === name && allocation.space !== space);
+    await copyAllocations(owner, elsewhere, space);
+    for (const allocation of elsewhere) sources.add(allocation.space);
     if (elsewhere.length > 0) moved.set(refKey(ref), ref);
   };
-  // A pass that read the pool before its space changed may be about to allocate in the old one. Every claim is fenced, so
+  // A reconcile that read the pool before its space changed may be about to allocate in the old one. Every claim is fenced, so
   // such a commit either fails, or has landed and is copied.
   const claims = (await usersOf(refTo(pool), CLAIM, asClaim, context)).map(refTo);
-  await recordAll(copy, context, claims);
+  await forEachRef(context, claims, copy);
   const member = memberName(cluster.name, context.functionName);
   const fenced = new Set(claims.map(refKey));
   const others = (await ledger.ownersOf(member))
-    .filter(({ holdings }) => holdings.some((holding) => holding.pool === name))
+    .filter(({ holdings }) => holdings.some((allocation) => allocation.pool === name))
     .map(({ key }) => refOfOwner(key))
     .filter((ref) => !fenced.has(refKey(ref)));
-  await recordAll(copy, context, others);
+  await forEachRef(context, others, copy);
   for (const source of sources) {
     // The annotation may name any text. And a space that the cluster has left was copied by `cluster move`.
     const isOwn = isObjectName(source) && presentMembers(await ledger.space(source)).includes(member);

@@ -1,6 +1,6 @@
-/** Slips that would otherwise pass for another provider's pool, or for somebody else's annotation. */
+/** Typos that would otherwise pass for another provider's pool, or for somebody else's annotation. */
 import { InputError } from "../../shared/base/errors.ts";
-import { isSlipFor } from "../../shared/base/schema.ts";
+import { isTypoOf } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import { type Claim, isBound } from "./objects.ts";
@@ -9,22 +9,22 @@ import { POOL_KINDS } from "./pool-kinds.ts";
 const KNOWN = POOL_KINDS.map(({ resource }) => resource);
 
 /** What an unanswered claim most likely means, if its `poolRef` is nearly one of ours. */
-export function slipInPoolRef(claim: Claim): string | undefined {
+export function typoInPoolRef(claim: Claim): string | undefined {
   const { apiGroup = "", kind } = claim.spec.poolRef;
   if (isBound(claim) || claim.status.conditions.length > 0) return undefined;
   if (KNOWN.some((each) => each.group === apiGroup && each.kind === kind)) return undefined;
-  if (!KNOWN.some(({ group }) => isSlipFor(apiGroup, group))) return undefined;
-  const meant = KNOWN.find((each) => isSlipFor(kind, each.kind));
+  if (!KNOWN.some(({ group }) => isTypoOf(apiGroup, group))) return undefined;
+  const meant = KNOWN.find((each) => isTypoOf(kind, each.kind));
   return (
     meant &&
     `spec.poolRef: ${quote(`${kind}.${apiGroup}`)} is not served here; did you mean "${meant.kind}.${meant.group}"?`
   );
 }
 
-/** To ignore a misspelt one would hand out an address that was not wanted, and nobody is ever renumbered. */
+/** Ignoring a misspelt annotation would hand out an unwanted address, and an address is never changed afterwards. */
 export function checkAnnotations({ metadata }: KubeObject, known: readonly string[]): void {
   for (const key of Object.keys(metadata.annotations)) {
-    const meant = known.includes(key) ? undefined : known.find((each) => isSlipFor(key, each));
+    const meant = known.includes(key) ? undefined : known.find((each) => isTypoOf(key, each));
     if (meant) throw new InputError(`unknown annotation ${quote(key)}; did you mean "${meant}"?`);
   }
 }

@@ -1,13 +1,15 @@
-import { isReleasable, isTerminating, type KubeObject } from "../../shared/kube/index.ts";
-import { isObjectName, type Observation, type Ref, refTo, type Watch } from "../../shared/runtime/index.ts";
-import { type ClaimConfig, kindOf, passesFilter, servedKinds } from "./config.ts";
+/** What the forwarder needs to know of each kind. */
+
+import type { Progress } from "../../shared/allocation/index.ts";
+import { isObjectName, type Ref, refTo, type Summary } from "../../shared/controller/index.ts";
+import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import { type ClaimConfig, kindOf, passesFilter } from "./config.ts";
 import {
-  ADDRESS,
   ADDRESS_ANNOTATION,
+  ALLOCATION_ID_ANNOTATION,
   asAddress,
   asClaim,
-  CLAIM,
-  CLUSTER,
+  boundMessage,
   type Claim,
   clusterNameOf,
   type IpAddress,
@@ -15,82 +17,47 @@ import {
   isPaused,
   ownerRefOf,
   readyOf,
-  TENURE_ANNOTATION,
 } from "./objects.ts";
-import { waitsOnPool } from "./pool.ts";
+
 import type { PoolKind } from "./pool-kinds.ts";
 import { poolRefOf, RECORDED_ANNOTATION } from "./pools.ts";
-import { slipInPoolRef } from "./typos.ts";
-
-export function watches(config: ClaimConfig): Watch[] {
-  const kinds = servedKinds(config);
-  const finalizersOf = (role: keyof PoolKind["finalizers"]): string[] => [
-    ...new Set(kinds.map((kind) => kind.finalizers[role])),
-  ];
-  return [
-    { resource: CLAIM, finalizers: finalizersOf("claim"), observe: (object) => observeClaim(config, object) },
-    { resource: ADDRESS, finalizers: finalizersOf("address"), observe: (object) => observeAddress(config, object) },
-    // Only an unpaused Cluster has anything to wake. Its claims are unsettled meanwhile, or swept.
-    {
-      resource: CLUSTER,
-      optional: true,
-      observe: (object) => ({
-        fields: isPaused(object),
-        wake: [refTo(object)],
-        state: isPaused(object) ? "done" : "settled",
-      }),
-    },
-    ...kinds.map((kind) => ({
-      resource: kind.resource,
-      finalizers: [kind.finalizers.pool],
-      annotations: [RECORDED_ANNOTATION],
-      optional: true,
-      observe: observePool,
-    })),
-  ];
-}
+import { typoInPoolRef } from "./typos.ts";
 
 function poolsOf(kind: PoolKind, user: Claim | IpAddress): Ref[] {
   return isObjectName(user.spec.poolRef.name) ? [poolRefOf(kind, user)] : [];
 }
 
-function observeClaim(config: ClaimConfig, object: KubeObject): Observation | undefined {
+export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progress | undefined {
   const claim = asClaim(object);
   const kind = claim && kindOf(config, claim.spec.poolRef);
-  if (!kind)
-    return claim && slipInPoolRef(claim)
-      ? { fields: claim.spec.poolRef, wake: [refTo(claim)], state: "settled" }
-      : undefined;
-  const { annotations, finalizers } = claim.metadata;
-  const isStill = isPaused(claim) || !passesFilter(config, claim);
-  const isReady = isBound(claim) && readyOf(claim)?.status === "True" && finalizers.includes(kind.finalizers.claim);
-  // The annotation is written before the status, so on a new claim only a refused request's can be an edit.
-  const isRefused = readyOf(claim)?.status === "False" && !waitsOnPool(claim);
+  if (!kind) return claim && typoInPoolRef(claim) ? { fields: claim.spec.poolRef, state: "settled" } : undefined;
+  const [ready, address] = [readyOf(claim), claim.metadata.annotations[ADDRESS_ANNOTATION]];
+  const isLeftAlone = isPaused(claim) || !passesFilter(config, claim);
   const isDone =
-    isReady && !isTerminating(claim) && readyOf(claim)?.message === `bound to ${annotations[ADDRESS_ANNOTATION]}`;
-  const waitsForConsumer = isTerminating(claim) && !isReleasable(claim, [kind.finalizers.claim]);
-  const isLeft = isTerminating(claim) && !finalizers.includes(kind.finalizers.claim);
+    isBound(claim) &&
+    ready?.status === "True" &&
+    ready.message === boundMessage(address) &&
+    claim.metadata.finalizers.includes(kind.finalizers.claim);
+  const waitsOnPool = !isBound(claim) && (ready?.reason === "PoolExhausted" || ready?.reason === "PoolNotReady");
+  const isRefused = ready?.status === "False" && !waitsOnPool;
+  const isExact = address !== undefined && !isBound(claim);
   return {
-    fields: [
-      isStill,
-      clusterNameOf(claim),
-      isTerminating(claim) && finalizers,
-      isRefused && annotations[ADDRESS_ANNOTATION],
-    ],
-    wake: [refTo(claim)],
-    state: isDone ? "done" : isStill || waitsForConsumer || isLeft ? "settled" : "unsettled",
-    retryAs: waitsOnPool(claim) && !isStill ? poolsOf(kind, claim)[0] : undefined,
-    wakeWhenGone: poolsOf(kind, claim),
+    // We write the annotation too, before the status. So only on a claim that was refused is a change of it an edit.
+    fields: [isLeftAlone, clusterNameOf(claim), isRefused && address],
+    state: isDone ? "done" : isLeftAlone ? "settled" : "unsettled",
+    whileTerminating: isLeftAlone ? "settled" : undefined,
+    queue: poolsOf(kind, claim)[0],
+    waiter: !isLeftAlone && (waitsOnPool || (isRefused && isExact)) ? { isExact, shown: ready?.message } : undefined,
   };
 }
 
-function observeAddress(config: ClaimConfig, object: KubeObject): Observation | undefined {
+export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summary | undefined {
   const address = asAddress(object);
   const kind = address && kindOf(config, address.spec.poolRef);
   if (!kind) return undefined;
   const { annotations, finalizers } = address.metadata;
   const isDone =
-    TENURE_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address) && !isTerminating(address);
+    ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address) && !isTerminating(address);
   return {
     fields: [address.spec, isTerminating(address)],
     wake: [ownerRefOf(address)],
@@ -99,11 +66,16 @@ function observeAddress(config: ClaimConfig, object: KubeObject): Observation | 
   };
 }
 
-function observePool(object: KubeObject): Observation {
+export function summarizePool(object: KubeObject): Summary {
   const { [RECORDED_ANNOTATION]: _ours, ...annotations } = object.metadata.annotations;
   return {
     fields: [object.spec, annotations, object.metadata.labels, isTerminating(object)],
     wake: [refTo(object)],
     state: isTerminating(object) && !isPaused(object) ? "unsettled" : "settled",
   };
+}
+
+/** Only a Cluster that is not paused has claims to wake. */
+export function summarizeCluster(cluster: KubeObject): Summary {
+  return { fields: isPaused(cluster), wake: [refTo(cluster)], state: isPaused(cluster) ? "done" : "settled" };
 }

@@ -2,11 +2,9 @@ import { CloudError } from "../../shared/base/errors.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import type { Alarm, Owner } from "../../shared/ledger/index.ts";
 import type { EgressContext } from "./cloud.ts";
-import type { Pass } from "./pass.ts";
+import type { Raised, Reconcile } from "./state.ts";
 
-type Raised = Omit<Alarm, "since">;
-
-const isSame = (a: Raised, b: Raised): boolean =>
+const isSame = (a: Raised, b: Alarm): boolean =>
   a.address === b.address && a.reason === b.reason && a.message === b.message;
 
 /** Stores exactly the alarms that stand now, and logs and shows them. One that no longer stands is cleared. */
@@ -24,7 +22,7 @@ export async function setAlarms(
   );
   if (cleared.length > 0 || alarms.length !== before.length)
     await owner.change(context.cluster.space, (draft) => draft.setAlarms(alarms));
-  for (const { address, reason, message } of alarms) {
+  for (const { address, reason, message } of raised) {
     context.log.write("error", message, {
       outcome: "alarm",
       reason,
@@ -41,7 +39,7 @@ export async function setAlarms(
 
 /** Throttling and outages pass by themselves, and change nothing. Missing permissions need a person. */
 export async function alarmIfDenied<T>(
-  { context, owner, namespace }: Pick<Pass, "context" | "owner" | "namespace">,
+  { context, owner, namespace }: Pick<Reconcile, "context" | "owner" | "namespace">,
   work: () => Promise<T>,
 ): Promise<T> {
   try {
@@ -53,7 +51,10 @@ export async function alarmIfDenied<T>(
       !owner.alarms.some(({ reason }) => reason === error.reason)
     ) {
       const message = `namespace ${namespace.metadata.name}: ${error.message}`;
-      await setAlarms(context, owner, namespace, [...owner.alarms, { address: "", reason: error.reason, message }]);
+      await setAlarms(context, owner, namespace, [
+        ...(owner.alarms as readonly Raised[]),
+        { address: "", reason: error.reason, message },
+      ]);
     }
     throw error;
   }

@@ -1,30 +1,20 @@
 import { CloudError } from "../../shared/base/errors.ts";
+import type { Finding, Reader } from "../../shared/controller/index.ts";
+import { refTo } from "../../shared/controller/index.ts";
 import { NAMESPACE } from "../../shared/kube/index.ts";
-import { memberName, tenuresOf } from "../../shared/ledger/index.ts";
-import { type Carrier, type Finding, type Lister, refTo } from "../../shared/runtime/index.ts";
+import { allocationsOf, memberName } from "../../shared/ledger/index.ts";
 import type { EgressContext } from "./cloud.ts";
-import { HOST_SUBNET, NET_NAMESPACE } from "./objects.ts";
+import { placementOf } from "./detail.ts";
+import { readLayout } from "./load.ts";
+import { HOST_SUBNET } from "./objects.ts";
 import { holderOf, type Layout, lists } from "./placement.ts";
-import { placementOf } from "./record.ts";
-import { carriedBy, readLayout } from "./survey.ts";
-
-export async function inventory(context: EgressContext, list: Lister): Promise<Carrier[]> {
-  const nets = new Map((await list(NET_NAMESPACE)).map((net) => [net.metadata.name, net]));
-  const hosts = await list(HOST_SUBNET);
-  return (await list(NAMESPACE)).flatMap((namespace) =>
-    carriedBy(namespace, nets.get(namespace.metadata.name), hosts, context).map((carried) => ({
-      ...carried,
-      ref: refTo(namespace),
-      uid: namespace.metadata.uid,
-    })),
-  );
-}
+import { REASON } from "./reasons.ts";
 
 /** Compares the ledger's placements with the HostSubnets and EC2. */
-export async function audit(context: EgressContext, list: Lister): Promise<Finding[]> {
+export async function audit(context: EgressContext, read: Reader): Promise<Finding[]> {
   let layout: Layout;
   try {
-    layout = await readLayout(await list(HOST_SUBNET), context);
+    layout = await readLayout(await read.list(HOST_SUBNET), context);
   } catch (error) {
     if (error instanceof CloudError) return [{ severity: "problem", reason: error.reason, message: error.message }];
     throw error;
@@ -33,34 +23,36 @@ export async function audit(context: EgressContext, list: Lister): Promise<Findi
   if (layout.subnets.length === 0) {
     findings.push({
       severity: "problem",
-      reason: "NoSubnet",
+      reason: REASON.NoSubnet,
       message: `no subnet has the tag kubernetes.io/cluster/${context.config.clusterName}`,
     });
   }
-  const tenures = tenuresOf(await context.ledger.ownersOf(memberName(context.cluster.name, context.functionName)));
-  for (const { owner, holding } of tenures) {
-    const [address, { host, interface: expected }] = [holding.range, placementOf(holding)];
+  const allocations = allocationsOf(
+    await context.ledger.ownersOf(memberName(context.cluster.name, context.functionName)),
+  );
+  for (const { owner, allocation } of allocations) {
+    const [address, { host, interface: expected }] = [allocation.range, placementOf(allocation)];
     const listing = layout.hosts
       .filter((each) => lists(each, address))
       .map(({ name }) => name)
       .join(" and ");
     const holder = holderOf(address, layout)?.id;
-    if (holding.state !== "held" || !host || (listing === host && holder === expected)) continue;
+    if (allocation.state !== "held" || !host || (listing === host && holder === expected)) continue;
     const message = `${address} belongs on ${host} (${expected}); ${listing || "no HostSubnet"} lists it, and EC2 has it on ${holder ?? "no interface"}`;
     findings.push({
       severity: "problem",
-      reason: "EgressDrift",
+      reason: REASON.EgressDrift,
       message,
       ref: { kind: NAMESPACE.kind, name: owner.name },
       address,
     });
   }
-  const known = new Set(tenures.map(({ holding }) => holding.range));
+  const known = new Set(allocations.map(({ allocation }) => allocation.range));
   for (const host of layout.hosts) {
     for (const address of host.interface?.addresses ?? []) {
       if (address === host.interface?.primaryAddress || known.has(address)) continue;
       const message = `${address} is on ${host.interface?.id} of ${host.name}, but is no opted-in namespace's, so it does not fail over`;
-      findings.push({ severity: "notice", reason: "UnmanagedAddress", message, ref: refTo(host.object), address });
+      findings.push({ severity: "notice", reason: REASON.UnmanagedAddress, message, ref: refTo(host.object), address });
     }
   }
   return findings;

@@ -2,8 +2,8 @@ import type { Filter } from "@aws-sdk/client-ec2";
 import pLimit, { type LimitFunction } from "p-limit";
 import { allPages, connectEc2 } from "../../shared/aws/ec2.ts";
 import { Coalescer } from "../../shared/base/coalesce.ts";
+import type { Context } from "../../shared/controller/index.ts";
 import { type Cidr, parseCidr } from "../../shared/ip/index.ts";
-import type { Context } from "../../shared/runtime/index.ts";
 import type { EgressConfig } from "./config.ts";
 
 export interface Subnet {
@@ -138,6 +138,29 @@ export function connectCloud(config: EgressConfig): EgressCloud {
       const input = { NetworkInterfaceId, PrivateIpAddresses: [address] };
       await call(({ sdk, client, options }) => client.send(new sdk.UnassignPrivateIpAddressesCommand(input), options));
     },
+  };
+  return { ec2, inTurn: pLimit(1) };
+}
+
+/** Reads EC2, and answers as if the writes so far had been made. */
+export function withoutWrites({ ec2: real }: EgressCloud): EgressCloud {
+  const moved = new Map<string, string | undefined>();
+  const describe = async (): Promise<Network> => {
+    const network = await real.describe();
+    const interfaces = network.interfaces.map((each) => {
+      const all = new Set([...each.addresses, ...moved.keys()]);
+      return {
+        ...each,
+        addresses: [...all].filter((address) => !moved.has(address) || moved.get(address) === each.id),
+      };
+    });
+    return { ...network, interfaces };
+  };
+  const ec2: Ec2 = {
+    describe,
+    holderOf: async (address) => (await describe()).interfaces.find(({ addresses }) => addresses.includes(address)),
+    assign: async (interfaceId, address) => void moved.set(address, interfaceId),
+    unassign: async (_, address) => void moved.set(address, undefined),
   };
   return { ec2, inTurn: pLimit(1) };
 }

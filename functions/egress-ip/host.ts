@@ -1,24 +1,25 @@
 import { listSome } from "../../shared/base/text.ts";
-import { ensureMetadata, isTerminating, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
-import { type Holding, memberName, type OwnerDocument } from "../../shared/ledger/index.ts";
 import {
-  type Decision,
   GONE,
   ignored,
   type Ref,
+  type Result,
+  reconcileAll,
   released,
   tell,
   unchanged,
-  visitAll,
   waiting,
-} from "../../shared/runtime/index.ts";
+} from "../../shared/controller/index.ts";
+import { ensureMetadata, isTerminating, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { type Allocation, memberName, type OwnerDocument } from "../../shared/ledger/index.ts";
 import type { EgressContext } from "./cloud.ts";
+import { placementOf } from "./detail.ts";
 import { egressIpsOf, FINALIZERS, HOST_SUBNET, isAddress, isAutomatic, PREFIX } from "./objects.ts";
 import { stateOfNode } from "./placement.ts";
-import { placementOf } from "./record.ts";
+import { REASON } from "./reasons.ts";
 
 /** Addresses are moved a Namespace at a time. A host's event wakes the Namespaces that it concerns. */
-export async function reconcileHost(ref: Ref, context: EgressContext): Promise<Decision> {
+export async function reconcileHost(ref: Ref, context: EgressContext): Promise<Result> {
   const { kube, clock, config } = context;
   const [found, node] = await Promise.all([kube.get(HOST_SUBNET, ref), kube.get(NODE, ref)]);
   if (found && isAutomatic(found) && !isTerminating(found))
@@ -33,7 +34,7 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<D
   if (isLeaving || !context.inSweep) {
     const concerned = (await ownersOf(context)).filter((owner) => concerns(owner, ref.name, host, isLeaving));
     // Few at once: they take turns, and all that have begun must finish within the function's timeout.
-    await visitAll(
+    await reconcileAll(
       context,
       concerned.map(({ key }) => ({ kind: NAMESPACE.kind, name: key.name })),
       10,
@@ -57,43 +58,45 @@ function staleAnnotations(host: KubeObject): Record<string, null> {
   );
 }
 
-function isTiedTo(holding: Holding, name: string, host: KubeObject | undefined): boolean {
-  const { host: target, formerHosts } = placementOf(holding);
+function isTiedTo(allocation: Allocation, name: string, host: KubeObject | undefined): boolean {
+  const { host: target, formerHosts } = placementOf(allocation);
   return (
-    holding.state === "held" && ([target, ...formerHosts].includes(name) || egressIpsOf(host).includes(holding.range))
+    allocation.state === "held" &&
+    ([target, ...formerHosts].includes(name) || egressIpsOf(host).includes(allocation.range))
   );
 }
 
 function concerns(
-  { holdings, alarms }: OwnerDocument,
+  { holdings: allocations, alarms }: OwnerDocument,
   name: string,
   host: KubeObject | undefined,
   isLeaving: boolean,
 ): boolean {
   // This host may be the room that an alarm is waiting for.
   if (alarms.length > 0 && !isLeaving) return true;
-  return holdings.some((holding) => {
-    const { phase, host: target } = placementOf(holding);
-    const isAtRest = !isLeaving && phase === "placed" && target === name && egressIpsOf(host).includes(holding.range);
+  return allocations.some((allocation) => {
+    const { phase, host: target } = placementOf(allocation);
+    const isAtRest =
+      !isLeaving && phase === "placed" && target === name && egressIpsOf(host).includes(allocation.range);
     // A move towards this host is its own doing, and is what changed the HostSubnet.
     const isArriving = !isLeaving && phase === "moving" && target === name;
-    return isTiedTo(holding, name, host) && !isAtRest && !isArriving;
+    return isTiedTo(allocation, name, host) && !isAtRest && !isArriving;
   });
 }
 
-async function letGo(ref: Ref, context: EgressContext): Promise<Decision> {
+async function letGo(ref: Ref, context: EgressContext): Promise<Result> {
   const host = await context.kube.get(HOST_SUBNET, ref);
   if (!host) return GONE;
-  const staying = (await ownersOf(context)).flatMap(({ key, holdings }) =>
-    holdings
-      .filter((holding) => !isAutomatic(host) && isTiedTo(holding, ref.name, host))
+  const staying = (await ownersOf(context)).flatMap(({ key, holdings: allocations }) =>
+    allocations
+      .filter((allocation) => !isAutomatic(host) && isTiedTo(allocation, ref.name, host))
       .map(({ range }) => `${range} (${key.name})`),
   );
   if (staying.length > 0)
     return tell(
       context,
       host,
-      waiting(host, "AddressesRemain", `it is being deleted, and waits for ${listSome(staying)} to move`),
+      waiting(host, REASON.AddressesRemain, `it is being deleted, and waits for ${listSome(staying)} to move`),
     );
   await ensureMetadata(context.kube, HOST_SUBNET, host, { remove: [FINALIZERS.host] });
   return released("it has no address of ours, and may go");

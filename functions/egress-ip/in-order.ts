@@ -1,33 +1,33 @@
-import type { Holding } from "../../shared/ledger/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
+import { placementOf } from "./detail.ts";
 import { judge } from "./move.ts";
 import { FINALIZERS, sameMembers } from "./objects.ts";
-import { holdingsOf, type Pass } from "./pass.ts";
 import { publications } from "./publish.ts";
-import { placementOf } from "./record.ts";
 import { requestOf } from "./request.ts";
+import { heldIn, type Reconcile } from "./state.ts";
 
 /** Pure. True when a pass would write nothing: to the ledger, to EC2 or to the cluster. */
-export function isInOrder(pass: Pass): boolean {
-  const [request, holdings] = [requestOf(pass), holdingsOf(pass)];
-  const held = holdings.map(({ range }) => range);
+export function isInOrder(reconcile: Reconcile): boolean {
+  const [request, allocations] = [requestOf(reconcile), heldIn(reconcile)];
+  const held = allocations.map(({ range }) => range);
   const isGranted =
     request.mode === "these" ? sameMembers(request.addresses, held) : request.mode === "as-is" && !request.problem;
   const occupied = new Set<string>();
-  const isInPlace = (holding: Holding): boolean => {
-    const verdict = judge(pass, holding, occupied);
+  const isInPlace = (allocation: Allocation): boolean => {
+    const verdict = judge(reconcile, allocation, occupied);
     if (verdict === "not-ours-to-place") return true;
     return "host" in verdict && verdict.isThere && Boolean(occupied.add(verdict.host.name));
   };
   const isGuarded =
     request.mode === "as-is" ||
-    (pass.namespace.metadata.finalizers.includes(FINALIZERS.namespace) &&
-      holdings.every((each) => placementOf(each).wasAskedFor));
+    (reconcile.namespace.metadata.finalizers.includes(FINALIZERS.namespace) &&
+      allocations.every((each) => placementOf(each).wasAskedFor));
   const kept = request.mode === "these" ? request.addresses : held;
   return (
     isGranted &&
     isGuarded &&
-    pass.owner.alarms.length === 0 &&
-    holdings.every(isInPlace) &&
-    publications(pass, request, kept).length === 0
+    reconcile.owner.alarms.length === 0 &&
+    allocations.every(isInPlace) &&
+    publications(reconcile, request, kept).length === 0
   );
 }

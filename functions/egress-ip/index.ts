@@ -1,14 +1,17 @@
 /** Keeps OpenShift SDN's egress addresses alive on AWS: they survive any node, and never change. */
-import { NAMESPACE } from "../../shared/kube/index.ts";
-import { type Decision, type FunctionDefinition, type Ref, unknownKind } from "../../shared/runtime/index.ts";
-import { audit, inventory, probe } from "./audit.ts";
-import { connectCloud, type EgressCloud, type EgressContext } from "./cloud.ts";
+
+import type { FunctionDefinition } from "../../shared/controller/index.ts";
+import { NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { audit, probe } from "./audit.ts";
+import { connectCloud, type EgressCloud, withoutWrites } from "./cloud.ts";
 import { type EgressConfig, egressConfig } from "./config.ts";
 import { reconcileHost } from "./host.ts";
+import { NAMESPACE_OWNERS } from "./load.ts";
 import { reconcileNamespace } from "./namespace.ts";
-import { HOST_SUBNET, NET_NAMESPACE } from "./objects.ts";
-import { survey } from "./survey.ts";
-import { WATCHES } from "./watches.ts";
+import { FINALIZERS, HOST_SUBNET, IN_EFFECT, NET_NAMESPACE } from "./objects.ts";
+import { summarizeHost, summarizeNamespace, summarizeNet, summarizeNode } from "./watches.ts";
+
+const PATCH = { object: ["patch"] };
 
 export const egressIp: FunctionDefinition<EgressConfig, EgressCloud> = {
   name: "egress-ip",
@@ -16,18 +19,21 @@ export const egressIp: FunctionDefinition<EgressConfig, EgressCloud> = {
   holds: "in-cluster-space",
   sweepMinutes: 1,
   replaces: { pattern: /egressip(-ipam)?-operator/ },
-  watches: () => WATCHES,
-  permissions: () => [NAMESPACE, NET_NAMESPACE, HOST_SUBNET].map((resource) => ({ resource, verbs: ["patch"] })),
-  connect: connectCloud,
-  withoutCloudWrites: (config) => ({ ...config, ec2Writes: false }),
-  probe,
-  reconcile,
-  record: survey,
-  inventory,
+  controllers: () => [
+    {
+      ...{ resource: NAMESPACE, verbs: PATCH, finalizers: [FINALIZERS.namespace], annotations: [IN_EFFECT] },
+      ...{ owners: NAMESPACE_OWNERS, summarize: summarizeNamespace, reconcile: reconcileNamespace },
+    },
+    { resource: NET_NAMESPACE, verbs: PATCH, finalizers: [FINALIZERS.net], summarize: summarizeNet },
+    {
+      resource: HOST_SUBNET,
+      verbs: PATCH,
+      finalizers: [FINALIZERS.host],
+      summarize: summarizeHost,
+      reconcile: reconcileHost,
+    },
+    { resource: NODE, summarize: summarizeNode },
+  ],
+  cloud: { connect: connectCloud, withoutWrites, probe },
   audit,
 };
-
-async function reconcile(ref: Ref, context: EgressContext): Promise<Decision> {
-  if (ref.kind === NAMESPACE.kind) return reconcileNamespace(ref, context);
-  return ref.kind === HOST_SUBNET.kind ? reconcileHost(ref, context) : unknownKind(ref);
-}

@@ -7,71 +7,77 @@
  */
 import { backoff, pause } from "../../shared/base/clock.ts";
 import { CloudError } from "../../shared/base/errors.ts";
+import type { Reason } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { metadataPatch } from "../../shared/kube/index.ts";
-import type { Holding } from "../../shared/ledger/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
 import type { Interface } from "./cloud.ts";
+import { placementOf, retarget } from "./detail.ts";
 import { egressIpsOf, FENCE, FINALIZERS, HOST_SUBNET, isAutomatic, PREFIX } from "./objects.ts";
-import { commitPlacement, holdingsOf, isSecondHolder, type Pass, raise } from "./pass.ts";
 import { chooseHost, type Host, holderOf, isAt, isOurs, lists, subnetOf } from "./placement.ts";
-import { placementOf, retarget } from "./record.ts";
+import { REASON } from "./reasons.ts";
+import { commitPlacement, heldIn, isSecondOwner, type Reconcile, raise } from "./state.ts";
 
 /** With the pauses between them, about ten seconds. After that a reminder or the sweep takes it up again. */
 const MOST_CONFIRMATION_READS = 11;
 
-export type Verdict = { host: Host; isThere: boolean } | { reason: string; problem: string } | "not-ours-to-place";
+export type Verdict = { host: Host; isThere: boolean } | { reason: Reason; problem: string } | "not-ours-to-place";
 
 /** Pure. `barred` is the hosts that this address may not use. */
-export function judge(pass: Pass, holding: Holding, barred: ReadonlySet<string>): Verdict {
-  const { layout, namespace, context } = pass;
-  const [address, placement] = [holding.range, placementOf(holding)];
+export function judge(reconcile: Reconcile, allocation: Allocation, barred: ReadonlySet<string>): Verdict {
+  const { layout, namespace, context } = reconcile;
+  const [address, placement] = [allocation.range, placementOf(allocation)];
   if (layout.hosts.some((host) => isAutomatic(host.object) && lists(host, address))) return "not-ours-to-place";
-  if (isSecondHolder(pass, holding)) return { reason: "Contested", problem: `${address} has another holder too` };
+  if (isSecondOwner(reconcile, allocation))
+    return { reason: "Contested", problem: `${address} has another holder too` };
   const subnet = subnetOf(address, layout);
-  if (!subnet) return { reason: "NoSubnet", problem: `${address} is in no subnet that is tagged for the cluster` };
+  if (!subnet) return { reason: REASON.NoSubnet, problem: `${address} is in no subnet that is tagged for the cluster` };
   const holder = holderOf(address, layout);
   if (holder && !isOurs(holder, address, placement, layout)) {
-    return { reason: "ForeignHolder", problem: `${address} is on ${holder.id}, which is not ours, so it is not taken` };
+    return {
+      reason: REASON.ForeignHolder,
+      problem: `${address} is on ${holder.id}, which is not ours, so it is not taken`,
+    };
   }
-  const siblings = holdingsOf(pass).flatMap(({ range }) => (range === address ? [] : [range]));
+  const siblings = heldIn(reconcile).flatMap(({ range }) => (range === address ? [] : [range]));
   const host = chooseHost(address, subnet, placement, layout, { barred, siblings });
   if (!host)
     return {
-      reason: "NoRoom",
+      reason: REASON.NoRoom,
       problem: `no eligible host in ${subnet.id} has room for ${address}, which stays reserved`,
     };
   return { host, isThere: isAt(host, address, namespace.metadata.name, placement, layout, context.config.ec2Writes) };
 }
 
 /** Takes each address as far as its new HostSubnet, and returns those that EC2 has yet to confirm. */
-export async function beginMoves(pass: Pass, addresses: readonly string[]): Promise<Holding[]> {
+export async function beginMoves(reconcile: Reconcile, addresses: readonly string[]): Promise<Allocation[]> {
   const occupied = new Set<string>();
-  const begun: Holding[] = [];
-  for (let holding of holdingsOf(pass).filter(({ range }) => addresses.includes(range))) {
+  const begun: Allocation[] = [];
+  for (let allocation of heldIn(reconcile).filter(({ range }) => addresses.includes(range))) {
     const full = new Set<string>();
     for (;;) {
-      const verdict = judge(pass, holding, new Set([...occupied, ...full]));
+      const verdict = judge(reconcile, allocation, new Set([...occupied, ...full]));
       if (verdict === "not-ours-to-place") break;
       if ("reason" in verdict) {
-        raise(pass, holding.range, verdict.reason, verdict.problem);
+        raise(reconcile, allocation.range, verdict.reason, verdict.problem);
         break;
       }
       const { host, isThere } = verdict;
       if (!isThere) {
         const target = { phase: "moving", host: host.name, interface: host.interface?.id ?? "" } as const;
-        holding = await commitPlacement(
-          pass,
-          holding,
-          retarget(placementOf(holding), target, holderOf(holding.range, pass.layout)?.id),
+        allocation = await commitPlacement(
+          reconcile,
+          allocation,
+          retarget(placementOf(allocation), target, holderOf(allocation.range, reconcile.layout)?.id),
         );
-        const answer = await assignInEc2(pass, holding, target.interface);
+        const answer = await assignInEc2(reconcile, allocation, target.interface);
         if (answer === "refused") break;
         if (answer === "full") {
           full.add(host.name);
           continue;
         }
-        await listOnlyOn(pass, holding, host);
-        begun.push(holding);
+        await listOnlyOn(reconcile, allocation, host);
+        begun.push(allocation);
       }
       occupied.add(host.name);
       break;
@@ -81,11 +87,11 @@ export async function beginMoves(pass: Pass, addresses: readonly string[]): Prom
 }
 
 async function assignInEc2(
-  pass: Pass,
-  { range: address, space }: Holding,
+  reconcile: Reconcile,
+  { range: address, space }: Allocation,
   target: string,
 ): Promise<"assigned" | "full" | "refused"> {
-  const { owner, layout, context } = pass;
+  const { owner, layout, context } = reconcile;
   const holder = holderOf(address, layout);
   if (!context.config.ec2Writes || holder?.id === target) return "assigned";
   try {
@@ -96,26 +102,35 @@ async function assignInEc2(
     if (!(error instanceof CloudError && error.code === "InvalidParameterValue")) throw error;
     // Held after all. If that is by the target, the read was late, or a retry of our own call got there first.
     // Only a few reads, since other placements wait for this turn.
-    const found = await untilEc2Shows(pass, address, subnetOf(address, layout)?.id ?? "", Boolean, 4);
+    const found = await untilEc2Shows(reconcile, address, subnetOf(address, layout)?.id ?? "", Boolean, 4);
     if (!found) {
-      raise(pass, address, "AssignRefused", `${address} is on no interface that we can see, but: ${error.message}`);
+      raise(
+        reconcile,
+        address,
+        REASON.AssignRefused,
+        `${address} is on no interface that we can see, but: ${error.message}`,
+      );
       return "refused";
     }
     if (found.id !== target) throw error;
   }
   await owner.confirm().catch(async (error: unknown) => {
     // This pass was frozen, and the address has been released meanwhile: nobody else would take it off again.
-    if ((await context.ledger.holdersOf(parseRange(address), space)).length === 0)
-      await unassign(pass, target, address);
+    if ((await context.ledger.allocationsAt(parseRange(address), space)).length === 0)
+      await unassign(reconcile, target, address);
     throw error;
   });
   return "assigned";
 }
 
 /** With no `target`, takes the address off every HostSubnet. */
-async function listOnlyOn({ layout, namespace, context }: Pass, holding: Holding, target?: Host): Promise<void> {
-  const { range: address, tenure } = holding;
-  const { formerHosts, epoch } = placementOf(holding);
+async function listOnlyOn(
+  { layout, namespace, context }: Reconcile,
+  allocation: Allocation,
+  target?: Host,
+): Promise<void> {
+  const { range: address, tenure } = allocation;
+  const { formerHosts, epoch } = placementOf(allocation);
   const write = async (
     host: Host,
     egressIPs: string[],
@@ -145,18 +160,18 @@ async function listOnlyOn({ layout, namespace, context }: Pass, holding: Holding
 }
 
 /** Returns whether EC2 shows the address on its target. Only then is the move recorded as complete. */
-export async function confirmMove(pass: Pass, holding: Holding): Promise<boolean> {
-  const placement = placementOf(holding);
-  if (pass.context.config.ec2Writes) {
+export async function confirmMove(reconcile: Reconcile, allocation: Allocation): Promise<boolean> {
+  const placement = placementOf(allocation);
+  if (reconcile.context.config.ec2Writes) {
     const isThere = (holder: Interface | undefined): boolean => holder?.id === placement.interface;
-    const subnetId = subnetOf(holding.range, pass.layout)?.id ?? "";
+    const subnetId = subnetOf(allocation.range, reconcile.layout)?.id ?? "";
     if (
-      !isThere(holderOf(holding.range, pass.layout)) &&
-      !isThere(await untilEc2Shows(pass, holding.range, subnetId, isThere))
+      !isThere(holderOf(allocation.range, reconcile.layout)) &&
+      !isThere(await untilEc2Shows(reconcile, allocation.range, subnetId, isThere))
     )
       return false;
   }
-  await commitPlacement(pass, holding, {
+  await commitPlacement(reconcile, allocation, {
     ...placement,
     phase: "placed",
     formerHosts: [],
@@ -167,32 +182,35 @@ export async function confirmMove(pass: Pass, holding: Holding): Promise<boolean
 }
 
 /** Takes an address off its HostSubnet and its interface. It stays in the ledger. */
-export async function beginRelease(pass: Pass, before: Holding): Promise<Holding> {
-  const { layout, context } = pass;
+export async function beginRelease(reconcile: Reconcile, before: Allocation): Promise<Allocation> {
+  const { layout, context } = reconcile;
   // It is the other holder's still.
-  if (pass.space.isContested(parseRange(before.range))) return before;
+  if (reconcile.space.isContested(parseRange(before.range))) return before;
   const holder = holderOf(before.range, layout);
   const ours = holder && isOurs(holder, before.range, placementOf(before), layout) ? holder.id : undefined;
   const placement = retarget(placementOf(before), { phase: "releasing", host: "", interface: "" }, ours);
-  const holding = await commitPlacement(pass, before, placement);
-  await listOnlyOn(pass, holding);
+  const allocation = await commitPlacement(reconcile, before, placement);
+  await listOnlyOn(reconcile, allocation);
   // Also where the read does not show it: the read may be late.
-  for (const id of context.config.ec2Writes ? placement.formerInterfaces : []) await unassign(pass, id, holding.range);
-  return holding;
+  for (const id of context.config.ec2Writes ? placement.formerInterfaces : [])
+    await unassign(reconcile, id, allocation.range);
+  return allocation;
 }
 
-export async function confirmRelease(pass: Pass, holding: Holding): Promise<boolean> {
-  const { phase, formerInterfaces } = placementOf(holding);
-  const subnet = subnetOf(holding.range, pass.layout);
-  if (phase !== "releasing" || !subnet || !pass.context.config.ec2Writes) return true;
+export async function confirmRelease(reconcile: Reconcile, allocation: Allocation): Promise<boolean> {
+  const { phase, formerInterfaces } = placementOf(allocation);
+  const subnet = subnetOf(allocation.range, reconcile.layout);
+  if (phase !== "releasing" || !subnet || !reconcile.context.config.ec2Writes) return true;
   const isOff = (holder: Interface | undefined): boolean =>
     !holder ||
-    !(formerInterfaces.includes(holder.id) || pass.layout.hosts.some((host) => host.interface?.id === holder.id)) ||
-    holder.primaryAddress === holding.range;
-  return isOff(await untilEc2Shows(pass, holding.range, subnet.id, isOff));
+    !(
+      formerInterfaces.includes(holder.id) || reconcile.layout.hosts.some((host) => host.interface?.id === holder.id)
+    ) ||
+    holder.primaryAddress === allocation.range;
+  return isOff(await untilEc2Shows(reconcile, allocation.range, subnet.id, isOff));
 }
 
-async function unassign({ context }: Pass, interfaceId: string, address: string): Promise<void> {
+async function unassign({ context }: Reconcile, interfaceId: string, address: string): Promise<void> {
   await context.cloud.ec2.unassign(interfaceId, address).catch((error: unknown) => {
     if (!isRefusal(error, /not assigned to interface|InvalidNetworkInterfaceID\.NotFound/)) throw error;
   });
@@ -204,7 +222,7 @@ function isRefusal(error: unknown, text: RegExp): boolean {
 
 /** Returns the holder that the last read showed. */
 async function untilEc2Shows(
-  { context }: Pass,
+  { context }: Reconcile,
   address: string,
   subnetId: string,
   isExpected: (holder: Interface | undefined) => boolean,

@@ -1,45 +1,41 @@
-import { ensureMetadata, isTerminating, NAMESPACE } from "../../shared/kube/index.ts";
-import type { Holding } from "../../shared/ledger/index.ts";
-import {
-  bound,
-  type Decision,
-  GONE,
-  heldBy,
-  ignored,
-  type Ref,
-  releaseAll,
-  released,
-  releaseTogether,
-  tell,
-  unchanged,
-  waiting,
-} from "../../shared/runtime/index.ts";
+import { heldBy, loadAndRepair, releaseAll, releasePending, releaseTogether } from "../../shared/allocation/index.ts";
+import type { Ref, Result } from "../../shared/controller/index.ts";
+import { bound, GONE, ignored, released, tell, unchanged, waiting } from "../../shared/controller/index.ts";
+import { ensureMetadata, isTerminating, NAMESPACE, othersFinalizers } from "../../shared/kube/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
 import { alarmIfDenied, setAlarms } from "./alarms.ts";
 import type { EgressContext } from "./cloud.ts";
+import { placementOf } from "./detail.ts";
 import { isInOrder } from "./in-order.ts";
+import { NAMESPACE_OWNERS, readLayout } from "./load.ts";
 import { beginMoves, beginRelease, confirmMove, confirmRelease } from "./move.ts";
 import { ADDRESSES, FINALIZERS, IN_EFFECT, isMarked, isOptedIn, NET_NAMESPACE, OPT_IN } from "./objects.ts";
-import { commitPlacement, holdingsOf, type Pass } from "./pass.ts";
 import { publications } from "./publish.ts";
-import { placementOf } from "./record.ts";
+import { REASON } from "./reasons.ts";
 import { COOL_DOWN_MS, obtain, type Request, requestOf } from "./request.ts";
-import { readLayout, survey } from "./survey.ts";
+import { commitPlacement, heldIn, type Reconcile } from "./state.ts";
 
-export async function reconcileNamespace(ref: Ref, context: EgressContext): Promise<Decision> {
-  const first = await look(ref, context);
+export async function reconcileNamespace(ref: Ref, context: EgressContext): Promise<Result> {
+  const first = await read(ref, context);
   if ("outcome" in first) return first;
-  const held = holdingsOf(first).map(({ range }) => range);
-  if (isInOrder(first)) return unchanged(`it has ${held.join(", ")}`);
-  // Nothing is done on the strength of one read of EC2: the second look must find the trouble too.
+  const held = heldIn(first).map(({ range }) => range);
+  if (isInOrder(first)) {
+    const others = isTerminating(first.namespace) ? othersFinalizers(first.namespace, [FINALIZERS.namespace]) : [];
+    if (others.length === 0) return unchanged(`it has ${held.join(", ")}`);
+    const { reason, message } = releasePending(`its finalizer ${others.join(", ")} goes`);
+    return waiting(first.namespace, reason, message);
+  }
+  // Nothing is done on the strength of one read of EC2: a second one must find the trouble too.
   const begun = await context.cloud.inTurn(async () => {
-    const pass = await look(ref, context);
-    return "outcome" in pass ? pass : alarmIfDenied(pass, () => begin(pass));
+    const reconcile = await read(ref, context);
+    return "outcome" in reconcile ? reconcile : alarmIfDenied(reconcile, () => begin(reconcile));
   });
   return "outcome" in begun ? begun : finish(begun);
 }
 
-async function look(ref: Ref, context: EgressContext): Promise<Pass | Decision> {
-  const { owner, namespace, net, hostSubnets } = await survey(ref, context);
+async function read(ref: Ref, context: EgressContext): Promise<Reconcile | Result> {
+  const { owner, subject } = await loadAndRepair(NAMESPACE_OWNERS, ref, context);
+  const { object: namespace, net, hostSubnets } = subject;
   const holdsNothing = !namespace || heldBy(owner, namespace).length === 0;
   const isWanted = namespace && isOptedIn(namespace) && !isTerminating(namespace);
   const hasOurMarks = isMarked(net) || namespace?.metadata.finalizers.includes(FINALIZERS.namespace);
@@ -50,7 +46,11 @@ async function look(ref: Ref, context: EgressContext): Promise<Pass | Decision> 
     return namespace ? ignored("NotOurs", "it has not opted in") : GONE;
   }
   if (!net && holdsNothing && isWanted)
-    return tell(context, namespace, waiting(namespace, "NoNetNamespace", "the SDN has not made its NetNamespace yet"));
+    return tell(
+      context,
+      namespace,
+      waiting(namespace, REASON.NoNetNamespace, "the SDN has not made its NetNamespace yet"),
+    );
   const reading = { context, owner, namespace };
   const [layout, space] = await alarmIfDenied(reading, () =>
     Promise.all([readLayout(hostSubnets, context), context.ledger.space(context.cluster.space)]),
@@ -59,72 +59,76 @@ async function look(ref: Ref, context: EgressContext): Promise<Pass | Decision> 
 }
 
 interface Begun {
-  pass: Pass;
+  reconcile: Reconcile;
   request: Request;
   kept: string[];
-  moving: Holding[];
-  releasing: Holding[];
+  moving: Allocation[];
+  releasing: Allocation[];
   isNew: boolean;
 }
 
-async function begin(pass: Pass): Promise<Begun> {
-  const request = requestOf(pass);
-  if (isOptedIn(pass.namespace) && request.mode !== "none") {
-    pass.namespace = await ensureMetadata(pass.context.kube, NAMESPACE, pass.namespace, { add: FINALIZERS.namespace });
-    for (const holding of holdingsOf(pass)) {
-      if (!placementOf(holding).wasAskedFor)
-        await commitPlacement(pass, holding, { ...placementOf(holding), wasAskedFor: true });
+async function begin(reconcile: Reconcile): Promise<Begun> {
+  const request = requestOf(reconcile);
+  if (isOptedIn(reconcile.namespace) && request.mode !== "none") {
+    reconcile.namespace = await ensureMetadata(reconcile.context.kube, NAMESPACE, reconcile.namespace, {
+      add: FINALIZERS.namespace,
+    });
+    for (const allocation of heldIn(reconcile)) {
+      if (!placementOf(allocation).wasAskedFor)
+        await commitPlacement(reconcile, allocation, { ...placementOf(allocation), wasAskedFor: true });
     }
   }
-  const kept = await obtain(pass, request);
-  const isNew = holdingsOf(pass).some((holding) => !placementOf(holding).wasLive);
+  const kept = await obtain(reconcile, request);
+  const isNew = heldIn(reconcile).some((allocation) => !placementOf(allocation).wasLive);
   // Releases come first: they make room, and a host takes only one address of a namespace.
-  const releasing: Holding[] = [];
-  for (const holding of holdingsOf(pass))
-    if (!kept.includes(holding.range)) releasing.push(await beginRelease(pass, holding));
-  return { pass, request, kept, releasing, isNew, moving: await beginMoves(pass, kept) };
+  const releasing: Allocation[] = [];
+  for (const allocation of heldIn(reconcile))
+    if (!kept.includes(allocation.range)) releasing.push(await beginRelease(reconcile, allocation));
+  return { reconcile, request, kept, releasing, isNew, moving: await beginMoves(reconcile, kept) };
 }
 
 /** Waits for EC2 outside the turn, so that the moves of a lost host's namespaces overlap. */
-async function finish(begun: Begun): Promise<Decision> {
-  const { pass, request, kept, moving, releasing } = begun;
-  const { context, owner, namespace } = pass;
+async function finish(begun: Begun): Promise<Result> {
+  const { reconcile, request, kept, moving, releasing } = begun;
+  const { context, owner, namespace } = reconcile;
   const unconfirmed: string[] = [];
-  for (const holding of moving) if (!(await confirmMove(pass, holding))) unconfirmed.push(holding.range);
-  for (const holding of releasing) if (!(await confirmRelease(pass, holding))) unconfirmed.push(holding.range);
-  // The objects were read after the owner. Had another pass added an address in between, this would take it off again.
+  for (const allocation of moving) if (!(await confirmMove(reconcile, allocation))) unconfirmed.push(allocation.range);
+  for (const allocation of releasing)
+    if (!(await confirmRelease(reconcile, allocation))) unconfirmed.push(allocation.range);
+  // The objects were read after the owner's document. If another reconcile has added an address in between, the patches
+  // below would take it off again, so this throws in that case.
   await owner.confirm();
-  for (const { resource, object, patch } of publications(pass, request, kept))
+  for (const { resource, object, patch } of publications(reconcile, request, kept))
     await context.kube.patch(resource, object, patch);
-  await setAlarms(context, owner, namespace, pass.alarms);
+  await setAlarms(context, owner, namespace, reconcile.alarms);
   if (unconfirmed.length > 0) {
     const message = `EC2 does not show the change to ${unconfirmed.join(", ")} yet`;
-    return tell(context, namespace, { outcome: "waiting", reason: "Unconfirmed", message });
+    return tell(context, namespace, { outcome: "waiting", reason: REASON.Unconfirmed, message });
   }
-  if (request.mode === "none") return letGo(pass);
+  if (request.mode === "none") return letGo(reconcile);
 
   await releaseTogether(owner, releasing, "taken off its Namespace's list", COOL_DOWN_MS);
   if (moving.length + releasing.length > 0) return tell(context, namespace, summaryOf(begun));
-  const [alarm] = pass.alarms;
+  const [alarm] = reconcile.alarms;
   return alarm
     ? { ...waiting(namespace, alarm.reason, alarm.message), since: owner.alarms[0]?.since }
     : unchanged("its objects are in step");
 }
 
-function summaryOf({ pass, moving, releasing, isNew }: Begun): Decision {
+function summaryOf({ reconcile, moving, releasing, isNew }: Begun): Result {
   const message = [
-    ...moving.map((holding) => `${holding.range} is on ${placementOf(holding).host}`),
+    ...moving.map((allocation) => `${allocation.range} is on ${placementOf(allocation).host}`),
     ...releasing.map(({ range }) => `released ${range}`),
   ].join("; ");
   const address = [...moving, ...releasing].map(({ range }) => range).join(",");
-  const about = { space: pass.context.cluster.space, address };
+  const about = { space: reconcile.context.cluster.space, address };
   if (moving.length === 0) return released(message, about);
   return isNew ? bound(message, about) : { outcome: "moved", reason: "Moved", message, ...about };
 }
 
-async function letGo({ context, owner, namespace }: Pass): Promise<Decision> {
+async function letGo({ context, owner, namespace }: Reconcile): Promise<Result> {
   const isDeleted = isTerminating(namespace);
-  const decision = await releaseAll(
+  const result = await releaseAll(
     context,
     owner,
     namespace,
@@ -133,5 +137,5 @@ async function letGo({ context, owner, namespace }: Pass): Promise<Decision> {
   );
   const annotations = { [ADDRESSES]: null, [IN_EFFECT]: null, ...(isDeleted && { [OPT_IN]: null }) };
   await ensureMetadata(context.kube, NAMESPACE, namespace, { remove: [FINALIZERS.namespace], annotations });
-  return decision;
+  return result;
 }

@@ -3,8 +3,8 @@ import { compare } from "../../shared/base/text.ts";
 import { contains, parseRange } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import type { Instance, Interface, Network, Subnet } from "./cloud.ts";
+import type { Placement } from "./detail.ts";
 import { egressIpsOf, isAutomatic, PREFIX, readNode } from "./objects.ts";
-import type { Placement } from "./record.ts";
 
 export interface Host {
   name: string;

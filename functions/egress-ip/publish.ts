@@ -7,10 +7,11 @@ import {
   type Patch,
   type Resource,
 } from "../../shared/kube/index.ts";
+import { placementOf } from "./detail.ts";
 import { ADDRESSES, egressIpsOf, FINALIZERS, IN_EFFECT, NET_NAMESPACE, sameMembers } from "./objects.ts";
-import { holdingsOf, type Pass } from "./pass.ts";
-import { placementOf } from "./record.ts";
+import { REASON } from "./reasons.ts";
 import type { Request } from "./request.ts";
+import { heldIn, type Reconcile } from "./state.ts";
 
 export interface Publication {
   resource: Resource;
@@ -19,10 +20,10 @@ export interface Publication {
 }
 
 /** Pure. An address is published only once it works, since SDN drops the traffic of a namespace whose addresses don't. */
-export function publications(pass: Pass, request: Request, kept: readonly string[]): Publication[] {
-  const { namespace, net } = pass;
+export function publications(reconcile: Reconcile, request: Request, kept: readonly string[]): Publication[] {
+  const { namespace, net } = reconcile;
   const live = kept.filter((address) =>
-    holdingsOf(pass).some((holding) => holding.range === address && placementOf(holding).wasLive),
+    heldIn(reconcile).some((allocation) => allocation.range === address && placementOf(allocation).wasLive),
   );
   const list = live.join(",") || null;
   const found: Publication[] = [];
@@ -36,7 +37,8 @@ export function publications(pass: Pass, request: Request, kept: readonly string
       list &&
       kept.every(
         (address) =>
-          live.includes(address) || pass.alarms.some((alarm) => alarm.address === address && alarm.reason === "NoRoom"),
+          live.includes(address) ||
+          reconcile.alarms.some((alarm) => alarm.address === address && alarm.reason === REASON.NoRoom),
       );
     const chosen = request.mode === "any" && isFinal ? { [ADDRESSES]: kept.join(",") } : undefined;
     want(NAMESPACE, namespace, metadataPatch(namespace, { annotations: { ...chosen, [IN_EFFECT]: list } }));
@@ -50,7 +52,10 @@ export function publications(pass: Pass, request: Request, kept: readonly string
       annotations: { [ADDRESSES]: list },
       ...(list ? { add: FINALIZERS.net } : { remove: [FINALIZERS.net] }),
     });
-    want(NET_NAMESPACE, net, marks, sameMembers(egressIpsOf(net), live) ? undefined : { egressIPs: live });
+    // OpenShift SDN up to 4.7 prefers the first address, so a list that is in effect is published in its own order.
+    const isOrdered = request.mode === "these" && kept.join() === request.addresses.join();
+    const isPublished = isOrdered ? egressIpsOf(net).join() === live.join() : sameMembers(egressIpsOf(net), live);
+    want(NET_NAMESPACE, net, marks, isPublished ? undefined : { egressIPs: live });
   }
   return found;
 }

@@ -1,16 +1,17 @@
 /** Which addresses a Namespace should have, and getting them from the ledger. */
 
+import { assignOrInherit, namingOwners } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { IpSet, parseRange, type Range } from "../../shared/ip/index.ts";
 import { isReleasable } from "../../shared/kube/index.ts";
-import { type Draft, type Grant, orRefusal, Refusal } from "../../shared/ledger/index.ts";
-import { assignOrInherit, namingHolders } from "../../shared/runtime/index.ts";
+import { type AllocationDetails, type Draft, orRefusal, Refusal } from "../../shared/ledger/index.ts";
 import type { Subnet } from "./cloud.ts";
+import { detailOf, placementOf } from "./detail.ts";
+import { POOL } from "./load.ts";
 import { ADDRESSES, egressIpsOf, FINALIZERS, isAddress, isOptedIn, NET_NAMESPACE, specifiedIn } from "./objects.ts";
-import { holdingsOf, type Pass, raise } from "./pass.ts";
 import { canReceive, couldPlace, holderOf, isOurs, subnetOf } from "./placement.ts";
-import { detailOf, placementOf } from "./record.ts";
-import { POOL } from "./survey.ts";
+import { REASON } from "./reasons.ts";
+import { heldIn, type Reconcile, raise } from "./state.ts";
 
 /** Longer than any function can live, so a late EC2 call for the old holder cannot hit a new one. */
 export const COOL_DOWN_MS = 15 * 60_000;
@@ -23,16 +24,16 @@ export type Request =
   /** What it has stays alive, and its annotations stay as they are. */
   | { mode: "as-is"; problem?: string };
 
-export function requestOf(pass: Pass): Request {
-  const { namespace } = pass;
+export function requestOf(reconcile: Reconcile): Request {
+  const { namespace } = reconcile;
   if (isReleasable(namespace, [FINALIZERS.namespace])) return { mode: "none" };
   if (!isOptedIn(namespace)) {
     // The original released nothing on opt-out, so a namespace that we found this way may well rely on its addresses.
-    const holdings = holdingsOf(pass);
+    const allocations = heldIn(reconcile);
     const wasFoundSo =
       ADDRESSES in namespace.metadata.annotations &&
-      holdings.length > 0 &&
-      !holdings.some((each) => placementOf(each).wasAskedFor);
+      allocations.length > 0 &&
+      !allocations.some((each) => placementOf(each).wasAskedFor);
     return { mode: wasFoundSo ? "as-is" : "none" };
   }
   if (namespace.metadata.deletionTimestamp) return { mode: "as-is" };
@@ -42,92 +43,99 @@ export function requestOf(pass: Pass): Request {
 }
 
 /** Returns the addresses to keep. While any that is asked for cannot be had, none is given up. */
-export async function obtain(pass: Pass, request: Request): Promise<string[]> {
+export async function obtain(reconcile: Reconcile, request: Request): Promise<string[]> {
   if (request.mode === "none") return [];
-  if (request.mode === "as-is" && request.problem) raise(pass, "", "InvalidRequest", request.problem);
-  if (request.mode === "any") await obtainAny(pass);
-  const held = (): string[] => holdingsOf(pass).map(({ range }) => range);
+  if (request.mode === "as-is" && request.problem) raise(reconcile, "", "InvalidRequest", request.problem);
+  if (request.mode === "any") await obtainAny(reconcile);
+  const held = (): string[] => heldIn(reconcile).map(({ range }) => range);
   if (request.mode !== "these") return held();
-  for (const address of request.addresses) if (!held().includes(address)) await obtainSpecified(pass, address);
-  const leaving = holdingsOf(pass)
+  for (const address of request.addresses) if (!held().includes(address)) await obtainSpecified(reconcile, address);
+  const leaving = heldIn(reconcile)
     .filter((each) => !request.addresses.includes(each.range) && placementOf(each).wasLive)
     .map(({ range }) => range);
   const canBeHad = (address: string): boolean =>
-    holdingsOf(pass).some(
+    heldIn(reconcile).some(
       (each) =>
         each.range === address &&
-        (leaving.length === 0 || placementOf(each).wasLive || couldPlace(address, leaving, pass.layout)),
+        (leaving.length === 0 || placementOf(each).wasLive || couldPlace(address, leaving, reconcile.layout)),
     );
   return request.addresses.every(canBeHad) ? request.addresses : held();
 }
 
-function grantFor({ namespace }: Pass): Grant {
+function detailsFor({ namespace }: Reconcile): AllocationDetails {
   return { uid: namespace.metadata.uid, pool: POOL, detail: detailOf({ wasAskedFor: true }) };
 }
 
 /** The ledger knows only what we manage: EC2 hands out addresses too, and people set egress addresses by hand. */
-async function usedOutsideLedger({ layout, context }: Pass): Promise<Set<string>> {
+async function usedOutsideLedger({ layout, context }: Reconcile): Promise<Set<string>> {
   const listed = [...(await context.kube.list(NET_NAMESPACE)), ...layout.hosts.map(({ object }) => object)].flatMap(
     egressIpsOf,
   );
   return new Set([...layout.interfaces.flatMap(({ addresses }) => addresses), ...listed.filter(isAddress)]);
 }
 
-async function obtainSpecified(pass: Pass, address: string): Promise<void> {
-  const { context, owner, layout } = pass;
+async function obtainSpecified(reconcile: Reconcile, address: string): Promise<void> {
+  const { context, owner, layout } = reconcile;
   const [space, range] = [context.cluster.space, parseRange(address)];
   if (!subnetOf(address, layout))
-    return raise(pass, address, "NoSubnet", `${address} is not a usable address of any subnet of the cluster`);
-  if (!pass.space.taken.overlaps(range) && (await usedOutsideLedger(pass)).has(address)) {
     return raise(
-      pass,
+      reconcile,
       address,
-      "AddressInUse",
+      REASON.NoSubnet,
+      `${address} is not a usable address of any subnet of the cluster`,
+    );
+  if (!reconcile.space.taken.overlaps(range) && (await usedOutsideLedger(reconcile)).has(address)) {
+    return raise(
+      reconcile,
+      address,
+      REASON.AddressInUse,
       `${address} is in use on ${holderOf(address, layout)?.id ?? "another NetNamespace or a HostSubnet"}`,
     );
   }
   const result = await orRefusal(
-    assignOrInherit(context, owner, space, range, (draft, origin) => draft.assign(grantFor(pass), range, origin)),
+    assignOrInherit(context, owner, space, range, (draft, origin) =>
+      draft.assign(detailsFor(reconcile), range, origin),
+    ),
   );
   if (result instanceof Refusal)
-    raise(pass, address, result.reason, await namingHolders(context, result, space, range));
+    raise(reconcile, address, result.reason, await namingOwners(context, result, space, range));
 }
 
 /** All subnets in one commit, so that a pass that is cut short leaves all of the addresses or none. */
-async function obtainAny(pass: Pass): Promise<void> {
-  const { context, owner, layout } = pass;
-  const holdings = holdingsOf(pass);
+async function obtainAny(reconcile: Reconcile): Promise<void> {
+  const { context, owner, layout } = reconcile;
+  const allocations = heldIn(reconcile);
   // EC2 gave these away first, or has them where we cannot see: in a delegated prefix, or in another account of a
   // shared VPC. Nobody has been told of them yet.
-  const lost = holdings.filter((holding) => {
-    const [holder, placement] = [holderOf(holding.range, layout), placementOf(holding)];
+  const lost = allocations.filter((allocation) => {
+    const [holder, placement] = [holderOf(allocation.range, layout), placementOf(allocation)];
     const wasRefused = owner.alarms.some(
-      ({ address, reason }) => address === holding.range && reason === "AssignRefused",
+      ({ address, reason }) => address === allocation.range && reason === REASON.AssignRefused,
     );
-    return !placement.wasLive && (holder ? !isOurs(holder, holding.range, placement, layout) : wasRefused);
+    return !placement.wasLive && (holder ? !isOurs(holder, allocation.range, placement, layout) : wasRefused);
   });
-  if (holdings.length > 0 && lost.length === 0) return;
+  if (allocations.length > 0 && lost.length === 0) return;
   const subnets =
-    holdings.length > 0
+    allocations.length > 0
       ? lost.flatMap(({ range }) => subnetOf(range, layout) ?? [])
       : layout.subnets.filter((subnet) => layout.hosts.some((host) => canReceive(host, subnet)));
   if (subnets.length === 0)
     return raise(
-      pass,
+      reconcile,
       "",
-      "NoEligibleHost",
+      REASON.NoEligibleHost,
       `no subnet tagged for cluster ${context.config.clusterName} has an eligible host`,
     );
 
-  const used = IpSet.of([...(await usedOutsideLedger(pass))].map(parseRange));
+  const used = IpSet.of([...(await usedOutsideLedger(reconcile))].map(parseRange));
   const lowestIn = ({ cidr }: Subnet, taken: IpSet): Range | undefined =>
     IpSet.of([{ first: cidr.first + 4n, last: cidr.last - 1n }])
       .subtract(used)
       .lowestBlock(32, taken);
   const replace = (draft: Draft): void => {
-    for (const subnet of subnets) draft.allocate(grantFor(pass), (taken) => lowestIn(subnet, taken));
-    for (const holding of lost) draft.release(holding, "EC2 has it in use elsewhere", COOL_DOWN_MS);
+    for (const subnet of subnets) draft.allocate(detailsFor(reconcile), (taken) => lowestIn(subnet, taken));
+    for (const allocation of lost) draft.release(allocation, "EC2 has it in use elsewhere", COOL_DOWN_MS);
   };
   const result = await orRefusal(owner.change(context.cluster.space, replace));
-  if (result instanceof Refusal) raise(pass, "", result.reason, result.message);
+  if (result instanceof Refusal) raise(reconcile, "", result.reason, result.message);
 }

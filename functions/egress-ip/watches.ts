@@ -1,6 +1,6 @@
 import { InputError } from "../../shared/base/errors.ts";
-import { isReleasable, isTerminating, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
-import { type Observation, refTo, type Watch } from "../../shared/runtime/index.ts";
+import { refTo, type Summary } from "../../shared/controller/index.ts";
+import { isReleasable, isTerminating, type KubeObject, NAMESPACE } from "../../shared/kube/index.ts";
 import {
   ADDRESSES,
   egressIpsOf,
@@ -10,20 +10,12 @@ import {
   isAutomatic,
   isMarked,
   isOptedIn,
-  NET_NAMESPACE,
   readNode,
   specifiedIn,
 } from "./objects.ts";
 
-export const WATCHES: Watch[] = [
-  { resource: NAMESPACE, finalizers: [FINALIZERS.namespace], annotations: [IN_EFFECT], observe: observeNamespace },
-  { resource: NET_NAMESPACE, finalizers: [FINALIZERS.net], observe: observeNet },
-  { resource: HOST_SUBNET, finalizers: [FINALIZERS.host], observe: observeHost },
-  { resource: NODE, observe: observeNode },
-];
-
-/** Never `done`: only a visit can tell whether EC2 still agrees. */
-function observeNamespace(namespace: KubeObject): Observation | undefined {
+/** A Namespace is never `done`, because only a reconcile can tell whether EC2 still agrees. */
+export function summarizeNamespace(namespace: KubeObject): Summary | undefined {
   if (!isMarked(namespace)) return undefined;
   const { annotations, finalizers } = namespace.metadata;
   const specified = specifiedIn(namespace);
@@ -41,7 +33,7 @@ function observeNamespace(namespace: KubeObject): Observation | undefined {
   };
 }
 
-function observeNet(net: KubeObject): Observation {
+export function summarizeNet(net: KubeObject): Summary {
   const { name, annotations, finalizers } = net.metadata;
   const isHeldUp = isTerminating(net) && finalizers.includes(FINALIZERS.net);
   return {
@@ -51,7 +43,7 @@ function observeNet(net: KubeObject): Observation {
   };
 }
 
-function observeHost(host: KubeObject): Observation {
+export function summarizeHost(host: KubeObject): Summary {
   const isGuarded = host.metadata.finalizers.includes(FINALIZERS.host);
   const hasWork = isTerminating(host) ? isGuarded : !isGuarded && !isAutomatic(host);
   return {
@@ -62,7 +54,7 @@ function observeHost(host: KubeObject): Observation {
 }
 
 /** Nothing happens in the cluster when a grace period ends, so a Node that is not Ready needs the timer. */
-function observeNode(node: KubeObject): Observation {
+export function summarizeNode(node: KubeObject): Summary {
   const { instanceId, unreadySince } = readNode(node);
   return {
     fields: [instanceId, unreadySince],

@@ -1,8 +1,8 @@
 import * as z from "zod";
 import { InputError } from "../../shared/base/errors.ts";
 import { parsedBy, typedObject } from "../../shared/base/schema.ts";
+import type { Context } from "../../shared/controller/index.ts";
 import { edgesOf, familyOf, formatCidr, IpSet, parseAddress, parseCidr, single } from "../../shared/ip/index.ts";
-import type { Context } from "../../shared/runtime/index.ts";
 import { byteEdgesOf, type Network } from "./networks.ts";
 
 const address = z.string().transform(parsedBy(parseAddress));
@@ -28,7 +28,7 @@ export const machineConfig = typedObject({
   networks: z.array(z.preprocess(parsedBy(fromFlag), networkFields)).min(1, "names no network"),
   issueSubnetEdges: z.boolean().default(false),
 }).transform(({ networks, issueSubnetEdges }): { networks: Network[] } => {
-  // Those of every network, since networks may overlap.
+  // Networks may overlap, so each one withholds the gateways, DNS servers and edges of all.
   const infrastructure = networks.flatMap(({ gateway, dnsServers }) => [gateway, ...dnsServers].map(single));
   const edges = issueSubnetEdges ? [] : networks.flatMap(({ cidr }) => edgesOf(cidr));
   return {

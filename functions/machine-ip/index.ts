@@ -1,12 +1,13 @@
 /** Gives Kubermatic Machines their static addresses. */
-import { type Decision, type FunctionDefinition, type Ref, unknownKind } from "../../shared/runtime/index.ts";
-import { inventory, pools } from "./audit.ts";
-import { type MachineConfig, type MachineContext, machineConfig } from "./config.ts";
-import { reconcileMachine } from "./machine.ts";
+
+import { queueFor, waitersIn } from "../../shared/allocation/index.ts";
+import type { FunctionDefinition, PoolView, Reader } from "../../shared/controller/index.ts";
+import { formatAddress } from "../../shared/ip/index.ts";
+import type { MachineConfig, MachineContext } from "./config.ts";
+import { machineConfig } from "./config.ts";
+import { machines, NETWORKS } from "./machine.ts";
+import { networksFor } from "./networks.ts";
 import { MACHINE } from "./objects.ts";
-import { survey } from "./survey.ts";
-import { NETWORKS, serveWaiters } from "./waiters.ts";
-import { WATCHES } from "./watches.ts";
 
 export const machineIp: FunctionDefinition<MachineConfig> = {
   name: "machine-ip",
@@ -14,15 +15,18 @@ export const machineIp: FunctionDefinition<MachineConfig> = {
   holds: "in-cluster-space",
   sweepMinutes: 5,
   replaces: { pattern: /kkp-ipam-controller|kubermatic.*ipam/ },
-  watches: () => WATCHES,
-  permissions: () => [{ resource: MACHINE, verbs: ["patch"] }],
-  reconcile,
-  record: survey,
-  inventory,
+  controllers: () => [machines, queueFor(machines, NETWORKS.kind)],
   pools,
 };
 
-async function reconcile(ref: Ref, context: MachineContext): Promise<Decision> {
-  if (ref.kind === MACHINE.kind) return reconcileMachine(ref, context);
-  return ref.kind === NETWORKS.kind ? serveWaiters(context) : unknownKind(ref);
+async function pools({ config, cluster }: MachineContext, read: Reader): Promise<PoolView[]> {
+  const waiters = waitersIn(machines, NETWORKS, await read.list(MACHINE));
+  return config.networks.map((network) => {
+    // A Machine waits once all its networks are full, so it is counted on the last.
+    const waiting = waiters.filter(
+      ({ wants }) => networksFor(wants === "IPv6" ? 6 : 4, config).at(-1) === network,
+    ).length;
+    const { name, addresses, gateway } = network;
+    return { name, space: cluster.space, addresses, gateway: formatAddress(gateway), waiting };
+  });
 }

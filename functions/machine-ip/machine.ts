@@ -1,100 +1,102 @@
+import type { Obtained, Progress } from "../../shared/allocation/index.ts";
+import { allocating } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import { contains, formatAddress, formatCidr, parseRange } from "../../shared/ip/index.ts";
-import { ensureMetadata, isTerminating, type KubeObject } from "../../shared/kube/index.ts";
-import { type Holding, type Owner, orRefusal, Refusal } from "../../shared/ledger/index.ts";
-import {
-  bound,
-  type Decision,
-  failed,
-  finalize,
-  GONE,
-  heldBy,
-  ignored,
-  type Ref,
-  reportContest,
-  tell,
-  unchanged,
-  waiting,
-} from "../../shared/runtime/index.ts";
+import type { Ref, Subject } from "../../shared/controller/index.ts";
+import { bound, defineReasons, failed, ignored, unchanged } from "../../shared/controller/index.ts";
+import type { Family, IpSet } from "../../shared/ip/index.ts";
+import { contains, formatAddress, formatCidr, parseRange, single } from "../../shared/ip/index.ts";
+import type { KubeObject } from "../../shared/kube/index.ts";
+import { isTerminating } from "../../shared/kube/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
 import type { MachineContext } from "./config.ts";
-import { lowestFree, type Network, networksFor } from "./networks.ts";
+import { lowestFree, networksFor } from "./networks.ts";
 import { addressOf, asksForAddress, BYPASS, FINALIZER, MACHINE, readNetwork, withoutOurEntry } from "./objects.ts";
-import { survey } from "./survey.ts";
 
-export async function reconcileMachine(ref: Ref, context: MachineContext): Promise<Decision> {
-  const { owner, machine } = await survey(ref, context);
-  if (!machine) return GONE;
-  if (isTerminating(machine)) return release(owner, machine, context);
+/** Stands for the configured networks, which are not objects. A message for it serves the Machines that wait. */
+export const NETWORKS: Ref = { kind: "Networks", name: "all" };
 
-  const read = readNetwork(machine);
-  const isOurs = asksForAddress(machine) || addressOf(machine) !== undefined;
-  if (!isOurs) return ignored("NotOurs", "it has no static address, and asks for none");
-  if (read instanceof InputError) return tell(context, machine, failed("InvalidObject", read.message));
+const REASON = defineReasons({ NetworkRemoved: "Put its network back into the config, or delete the Machine." });
 
-  const held = heldBy(owner, machine)[0];
-  if (held && read.address !== undefined) return keep(machine, held, context);
+export const machines = allocating<Subject, { allocation: Allocation } & Obtained, MachineContext>({
+  resource: MACHINE,
+  finalizers: [FINALIZER],
+  progress,
+  load: async (ref, read) => ({ object: await read.get(MACHINE, ref) }),
 
-  const guarded = await ensureMetadata(context.kube, MACHINE, machine, { add: FINALIZER });
-  const holding =
-    held ?? (await orRefusal(allocate(owner, guarded, networksFor(read.family, context.config), context)));
-  if (holding instanceof Refusal) return tell(context, guarded, waiting(guarded, holding.reason, holding.message));
-  return writeAddress(guarded, holding, context);
+  addresses({ object }, { config, cluster }) {
+    const address = object && addressOf(object);
+    if (address === undefined) return [];
+    const pool = config.networks.find(({ cidr }) => contains(cidr, single(address)))?.name ?? "";
+    return [{ space: cluster.space, range: single(address), pool }];
+  },
+
+  async prepare({ object, setMetadata }) {
+    if (isTerminating(object)) {
+      // While our entry is on a Machine, machine-controller does not even delete its VM.
+      await setMetadata({ annotations: withoutOurEntry(object) });
+      return undefined;
+    }
+    if (addressOf(object) !== undefined) return undefined;
+    if (!asksForAddress(object)) return ignored("NotOurs", "it has no static address, and asks for none");
+    const network = readNetwork(object);
+    return network instanceof InputError ? failed("InvalidObject", network.message) : undefined;
+  },
+
+  async obtain({ object }, issuer, { config, cluster }) {
+    const networks = networksFor(familyWanted(object), config);
+    const sources = networks.map((network) => ({
+      name: network.name,
+      choose: (taken: IpSet) => lowestFree(network, taken),
+    }));
+    // The message begins with the original controller's words, which people have alerts on.
+    const whenFull = `cidr exhausted: ${networks.map(({ cidr }) => formatCidr(cidr)).join(", ")}`;
+    return { allocation: await issuer.any(cluster.space, sources, whenFull) };
+  },
+
+  async apply({ object, patch, setMetadata }, { allocation: { range, space, pool } }, { config }) {
+    const about = { space, address: range };
+    if (addressOf(object) !== undefined) {
+      await setMetadata({ annotations: { ...withoutOurEntry(object), [BYPASS]: null } });
+      return unchanged(`it has ${range}`, about);
+    }
+    const containing = config.networks.filter(({ cidr }) => contains(cidr, parseRange(range)));
+    const from = containing.find(({ name }) => name === pool) ?? containing[0];
+    if (!from) return failed(REASON.NetworkRemoved, `it holds ${range}, which is in no configured network`);
+    const network = {
+      cidr: `${range}/${from.cidr.length}`,
+      gateway: formatAddress(from.gateway),
+      dns: { servers: from.dnsServers.map(formatAddress) },
+    };
+    // This is one patch, so that machine-controller never sees our entry gone before the address is there.
+    await patch({
+      metadata: { annotations: { ...withoutOurEntry(object), [BYPASS]: "true" } },
+      spec: { providerSpec: { value: { network } } },
+    });
+    // machine-controller's webhook removes the bypass annotation. Where it is not installed, we must.
+    await setMetadata({ annotations: { [BYPASS]: null } });
+    return bound(`bound to ${network.cidr}`, about);
+  },
+});
+
+function familyWanted(machine: KubeObject): Family {
+  const network = readNetwork(machine);
+  return network instanceof InputError ? 4 : network.family;
 }
 
-function allocate(
-  owner: Owner,
-  { metadata }: KubeObject,
-  networks: Network[],
-  { cluster }: MachineContext,
-): Promise<Holding> {
-  return owner.change(cluster.space, (draft) => {
-    draft.requireOpen();
-    const network = networks.find((each) => lowestFree(each, draft.unavailable));
-    // It begins with the original's words, which people have alerts on.
-    if (!network)
-      throw new Refusal("PoolExhausted", `cidr exhausted: ${networks.map(({ cidr }) => formatCidr(cidr)).join(", ")}`);
-    return draft.allocate({ uid: metadata.uid, pool: network.name }, (taken) => lowestFree(network, taken));
-  });
-}
-
-/** One patch, so that the address and the go-ahead land together. */
-async function writeAddress(
-  machine: KubeObject,
-  { range, space, pool }: Holding,
-  context: MachineContext,
-): Promise<Decision> {
-  const containing = context.config.networks.filter(({ cidr }) => contains(cidr, parseRange(range)));
-  const from = containing.find(({ name }) => name === pool) ?? containing[0];
-  if (!from)
-    return tell(context, machine, failed("NetworkRemoved", `it holds ${range}, which is in no configured network`));
-  const network = {
-    cidr: `${range}/${from.cidr.length}`,
-    gateway: formatAddress(from.gateway),
-    dns: { servers: from.dnsServers.map(formatAddress) },
+function progress(machine: KubeObject): Progress | undefined {
+  const { annotations, finalizers } = machine.metadata;
+  const [asks, isProtected, network] = [asksForAddress(machine), finalizers.includes(FINALIZER), readNetwork(machine)];
+  if (network instanceof InputError)
+    return asks || isProtected ? { fields: [network.message, asks], state: "settled", queue: NETWORKS } : undefined;
+  const hasAddress = network.address !== undefined;
+  if (!asks && !isProtected && !hasAddress) return undefined;
+  return {
+    fields: [`${network.address}`, network.family, asks],
+    // It is never `done`, because an address that someone changes by hand looks just like one that we wrote.
+    state: asks || (hasAddress && (!isProtected || BYPASS in annotations)) ? "unsettled" : "settled",
+    whileTerminating: asks ? "unsettled" : undefined,
+    queue: NETWORKS,
+    // The finalizer is added before the first try, so a Machine that has it and still asks has been refused.
+    waiter: asks && isProtected && !hasAddress ? { wants: `IPv${network.family}` } : undefined,
   };
-  const patched = await context.kube.patch(MACHINE, machine, {
-    metadata: { annotations: { ...withoutOurEntry(machine), [BYPASS]: "true" } },
-    spec: { providerSpec: { value: { network } } },
-  });
-  // Still there where no webhook is installed.
-  await ensureMetadata(context.kube, MACHINE, patched, { annotations: { [BYPASS]: null } });
-  return tell(context, patched, bound(`bound to ${network.cidr}`, { space, address: range }));
-}
-
-/** A Machine that has an address keeps it, whoever gave it. */
-async function keep(machine: KubeObject, holding: Holding, context: MachineContext): Promise<Decision> {
-  await ensureMetadata(context.kube, MACHINE, machine, {
-    add: FINALIZER,
-    annotations: { ...withoutOurEntry(machine), [BYPASS]: null },
-  });
-  await reportContest(context, machine, holding);
-  return unchanged(`it has ${holding.range}`, { space: holding.space, address: holding.range });
-}
-
-async function release(owner: Owner, terminating: KubeObject, context: MachineContext): Promise<Decision> {
-  // With our entry on it, machine-controller would not even delete the VM.
-  const machine = await ensureMetadata(context.kube, MACHINE, terminating, {
-    annotations: withoutOurEntry(terminating),
-  });
-  return finalize(context, owner, MACHINE, machine, FINALIZER);
 }

@@ -1,6 +1,7 @@
 import {
   type Address,
   type Cidr,
+  edgesOf,
   type Family,
   familyOf,
   type IpSet,
@@ -17,23 +18,27 @@ export interface Network {
   addresses: IpSet;
 }
 
-/** The original skips every address whose last byte is 0 or 255. We do too, so that the order stays familiar. */
-function isByteEdge(address: Address): boolean {
-  return address % 256n === 0n || address % 256n === 255n;
+/**
+ * The original skips every address whose last byte is 0 or 255. We do too, so that the order stays familiar, except in a
+ * network so small that it keeps no edges for itself.
+ */
+function isByteEdge(address: Address, cidr: Cidr): boolean {
+  return (address % 256n === 0n || address % 256n === 255n) && edgesOf(cidr).length > 0;
 }
 
-/** Only so that a network's size is exact. Above a /16 they are left in, and `lowestFree` steps over them. */
+/** These are taken out of a network so that its size is exact. Above a /16 they are too many, and only `lowestFree` skips them. */
 export function byteEdgesOf(cidr: Cidr): Range[] {
-  if (sizeOf(cidr) > 65_536n) return [];
+  if (sizeOf(cidr) > 65_536n || edgesOf(cidr).length === 0) return [];
   const edges: Range[] = [];
   for (let base = cidr.first - (cidr.first % 256n); base <= cidr.last; base += 256n)
     edges.push(single(base), single(base + 255n));
   return edges;
 }
 
-export function lowestFree({ addresses }: Network, taken: IpSet): Range | undefined {
+export function lowestFree({ addresses, cidr }: Network, taken: IpSet): Range | undefined {
   for (const { first, last } of addresses.outside(taken)) {
-    for (let candidate = first; candidate <= last; candidate++) if (!isByteEdge(candidate)) return single(candidate);
+    for (let candidate = first; candidate <= last; candidate++)
+      if (!isByteEdge(candidate, cidr)) return single(candidate);
   }
   return undefined;
 }

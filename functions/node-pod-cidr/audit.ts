@@ -1,8 +1,9 @@
 import { CloudError, InputError, ifValid } from "../../shared/base/errors.ts";
 import { compare } from "../../shared/base/text.ts";
+import type { Finding, Reader, Reason, Ref } from "../../shared/controller/index.ts";
+import { defineReasons, forEachInParallel, refTo } from "../../shared/controller/index.ts";
 import { type Cidr, contains, familyOf, formatCidr, parseCidr } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, NODE } from "../../shared/kube/index.ts";
-import { type Finding, forEachInParallel, type Lister, refTo } from "../../shared/runtime/index.ts";
 import type { NodeContext } from "./clouds.ts";
 import { podRangesOf, specOf } from "./objects.ts";
 import { parseProviderId } from "./provider-id.ts";
@@ -10,18 +11,22 @@ import { parseProviderId } from "./provider-id.ts";
 /** About what EC2's bucket for describe calls refills in a second. */
 const CLOUD_CALLS_AT_ONCE = 10;
 
-export async function audit(context: NodeContext, list: Lister): Promise<Finding[]> {
-  const nodes = await list(NODE);
+const REPLACE = "A pod CIDR cannot be changed. Drain and delete the Node, and let it register again.";
+const REASON = defineReasons({ PodCIDRDrift: REPLACE, PodCIDROverlap: REPLACE });
+
+export async function audit(context: NodeContext, read: Reader, only?: Ref): Promise<Finding[]> {
+  const nodes = await read.list(NODE);
   const findings = overlaps(nodes);
-  // From a random Node on, so that a cluster too large for one sweep is covered by several.
+  // It starts at a random Node, so that a cluster too large for one sweep is covered by several.
   const start = Math.floor(context.clock.random() * nodes.length);
   await forEachInParallel([...nodes.slice(start), ...nodes.slice(0, start)], CLOUD_CALLS_AT_ONCE, async (node) => {
+    if (only && only.name !== node.metadata.name) return;
     if (context.clock.now() < context.deadline) findings.push(...(await drift(node, context)));
   });
   return findings;
 }
 
-function problem(node: KubeObject, range: Cidr, reason: string, message: string): Finding {
+function problem(node: KubeObject, range: Cidr, reason: Reason, message: string): Finding {
   return { severity: "problem", reason, message, object: node, ref: refTo(node), address: formatCidr(range) };
 }
 
@@ -38,7 +43,7 @@ function overlaps(nodes: readonly KubeObject[]): Finding[] {
         [furthest, next],
       ] as const) {
         const message = `${formatCidr(one.range)} overlaps ${formatCidr(other.range)} of Node ${other.node.metadata.name}`;
-        findings.push(problem(one.node, one.range, "PodCIDROverlap", message));
+        findings.push(problem(one.node, one.range, REASON.PodCIDROverlap, message));
       }
     }
     if (!furthest || next.range.last > furthest.range.last) furthest = next;
@@ -52,14 +57,14 @@ async function drift(node: KubeObject, { cloud }: NodeContext): Promise<Finding[
   if (!range || !instance || isTerminating(node)) return [];
   try {
     const actual = (await cloud.rangesOf(instance)).flatMap(({ cidr }) => ifValid(() => parseCidr(cidr)) ?? []);
-    // Inside, not equal: cloud-provider-gcp gives pods only the first /112.
+    // The pod CIDR may be a part of the VM's range, since cloud-provider-gcp gives pods only the first /112.
     if (actual.some((each) => contains(each, range))) return [];
     const has = actual.map(formatCidr).join(", ") || "no IPv6 range";
     return [
       problem(
         node,
         range,
-        "PodCIDRDrift",
+        REASON.PodCIDRDrift,
         `its pod CIDR is ${formatCidr(range)}, but its VM has ${has}: drain and delete the Node, and let it register again`,
       ),
     ];
@@ -70,8 +75,10 @@ async function drift(node: KubeObject, { cloud }: NodeContext): Promise<Finding[
   }
 }
 
-export async function probe({ cloud }: NodeContext, list: Lister): Promise<string> {
-  const instances = (await list(NODE)).flatMap((node) => ifValid(() => parseProviderId(specOf(node).providerID)) ?? []);
+export async function probe({ cloud }: NodeContext, read: Reader): Promise<string> {
+  const instances = (await read.list(NODE)).flatMap(
+    (node) => ifValid(() => parseProviderId(specOf(node).providerID)) ?? [],
+  );
   const samples = new Map(instances.map((instance) => [instance.cloud, instance]));
   for (const instance of samples.values()) await cloud.rangesOf(instance);
   return samples.size > 0

@@ -1,22 +1,17 @@
 import { allPages, type CallEc2, connectEc2 } from "../../shared/aws/ec2.ts";
 import { lazily } from "../../shared/base/coalesce.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import type { Context } from "../../shared/runtime/index.ts";
+import type { ClusterContext } from "../../shared/controller/index.ts";
 import type { NodeConfig } from "./config.ts";
 import type { AwsInstance, Instance } from "./provider-id.ts";
-
-/** An IPv6 range on one of a VM's interfaces, as the cloud spelt it. */
-export interface Candidate {
-  interface: string;
-  cidr: string;
-}
+import type { Candidate } from "./range.ts";
 
 export interface Clouds {
   /** The ranges that could be the pods'. Throws a CloudError. */
   rangesOf(instance: Instance): Promise<Candidate[]>;
 }
 
-export type NodeContext = Context<NodeConfig, Clouds>;
+export type NodeContext = ClusterContext<NodeConfig, Clouds>;
 
 export function connectClouds(config: NodeConfig): Clouds {
   const gce = lazily(async () => (await import("./gce.ts")).connectGce(config.gceEndpoint));

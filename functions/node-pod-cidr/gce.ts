@@ -5,8 +5,8 @@ import * as z from "zod";
 import { systemClock, withDeadline } from "../../shared/base/clock.ts";
 import { CloudError, messageOf } from "../../shared/base/errors.ts";
 import { shorten } from "../../shared/base/text.ts";
-import type { Candidate } from "./clouds.ts";
 import type { GceInstance } from "./provider-id.ts";
+import type { Candidate } from "./range.ts";
 
 const CALL_DEADLINE_MS = 10_000;
 

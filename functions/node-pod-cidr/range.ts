@@ -1,6 +1,11 @@
 import { InputError, within } from "../../shared/base/errors.ts";
 import { type Cidr, familyOf, parseCidr } from "../../shared/ip/index.ts";
-import type { Candidate } from "./clouds.ts";
+
+/** An IPv6 range on one of a VM's interfaces, as the cloud spelt it. */
+export interface Candidate {
+  interface: string;
+  cidr: string;
+}
 
 /** `podCIDRs` can be written once, and the API server takes even `/0`. So anything doubtful is an error. */
 export function chooseRange(candidates: readonly Candidate[], preferredInterface: string): Cidr | undefined {

@@ -1,35 +1,27 @@
+import type { Finding, PoolView, Reader } from "../../shared/controller/index.ts";
+import { refKey, refTo } from "../../shared/controller/index.ts";
 import { formatCidr, IpSet, overlaps, sameRange } from "../../shared/ip/index.ts";
 import { describeOwner } from "../../shared/ledger/index.ts";
-import { type Carrier, type Finding, type Lister, type PoolView, refKey, refTo } from "../../shared/runtime/index.ts";
+import { ipAllocations } from "./ip-allocation.ts";
 import {
-  ALLOCATION,
   grantedTo,
   INSTANCE,
+  IP_ALLOCATION,
+  IP_PREFIX,
   instanceRefOf,
-  PREFIX,
   type PrefixContext,
-  readyOf,
   spaceOf,
 } from "./objects.ts";
 import { nestedIn } from "./rules.ts";
-import { carriedBy, withoutObjects } from "./survey.ts";
-import { type Entry, isHost, isPrefix, type Table, tableOf } from "./table.ts";
 
-export async function inventory(context: PrefixContext, list: Lister): Promise<Carrier[]> {
-  const carriers: Carrier[] = [];
-  for (const object of [...(await list(PREFIX)), ...(await list(ALLOCATION))]) {
-    const carried = await carriedBy(object, grantedTo(object), context, list);
-    carriers.push(...carried.map((each) => ({ ...each, ref: refTo(object), uid: object.metadata.uid })));
-  }
-  return [...carriers, ...(await withoutObjects(context, list))];
-}
+import { type Entry, isHost, isPrefix, type Table, tableOf } from "./table.ts";
 
 async function tables(
   context: PrefixContext,
-  list: Lister,
+  read: Reader,
 ): Promise<{ space: string; instance: string; table: Table }[]> {
   return Promise.all(
-    (await list(INSTANCE)).map(async (instance) => {
+    (await read.list(INSTANCE)).map(async (instance) => {
       const space = await context.ledger.space(spaceOf(context, instance.metadata.namespace, instance.metadata.name));
       return { space: space.name, instance: refKey(refTo(instance)), table: tableOf(space) };
     }),
@@ -44,11 +36,14 @@ function areRivals(a: Entry, b: Entry): boolean {
 }
 
 /** Inherited duplicates among prefixes and blocks. Those among single addresses are the ledger's `contested`. */
-export async function audit(context: PrefixContext, list: Lister): Promise<Finding[]> {
+export async function audit(context: PrefixContext, read: Reader): Promise<Finding[]> {
   const objects = new Map(
-    [...(await list(PREFIX)), ...(await list(ALLOCATION))].map((object) => [refKey(refTo(object)), object]),
+    [...(await read.list(IP_PREFIX)), ...(await read.list(IP_ALLOCATION))].map((object) => [
+      refKey(refTo(object)),
+      object,
+    ]),
   );
-  return (await tables(context, list)).flatMap(({ space, table }) =>
+  return (await tables(context, read)).flatMap(({ space, table }) =>
     table.entries.flatMap((entry): Finding[] => {
       const { range, owner } = entry;
       if (owner.cluster !== context.cluster.name) return [];
@@ -76,11 +71,11 @@ export async function audit(context: PrefixContext, list: Lister): Promise<Findi
   );
 }
 
-export async function pools(context: PrefixContext, list: Lister): Promise<PoolView[]> {
-  const waiters = (await list(ALLOCATION))
-    .filter((object) => readyOf(object)?.message === "no free prefix found")
+export async function pools(context: PrefixContext, read: Reader): Promise<PoolView[]> {
+  const waiters = (await read.list(IP_ALLOCATION))
+    .filter((object) => ipAllocations.summarize(object)?.waiter && !grantedTo(object))
     .flatMap((object) => instanceRefOf(object) ?? []);
-  return (await tables(context, list)).flatMap(({ space, instance, table }) =>
+  return (await tables(context, read)).flatMap(({ space, instance, table }) =>
     table.entries
       .filter((entry) => isPrefix(entry) && !isHost(entry.range) && entry.owner.cluster === context.cluster.name)
       // Waiters belong to the instance, not to one prefix, so they are counted on its first.

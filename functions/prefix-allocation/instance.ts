@@ -1,23 +1,27 @@
+import { serveWaiters } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { compare } from "../../shared/base/text.ts";
+import type { Controller, Summary } from "../../shared/controller/index.ts";
+import { GONE, ignored, type Ref, type Result, reconcileAll, refTo, unchanged } from "../../shared/controller/index.ts";
 import { formatCidr, type Range } from "../../shared/ip/index.ts";
-import { ensureMetadata, isTerminating, type KubeObject, oldestFirst } from "../../shared/kube/index.ts";
+import { ensureMetadata, isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import { Refusal } from "../../shared/ledger/index.ts";
-import { type Decision, GONE, ignored, type Ref, refTo, unchanged, visitAll } from "../../shared/runtime/index.ts";
-import { problemWith } from "./lifecycle.ts";
+import { problemWith, UNSUPPORTED } from "./controller.ts";
+import { ipAllocations } from "./ip-allocation.ts";
+import { ipPrefixes } from "./ip-prefix.ts";
 import {
-  ALLOCATION,
   FINALIZER,
   fieldsOf,
   GRANTED,
   grantedTo,
+  hasSpecKind,
   INSTANCE,
+  IP_ALLOCATION,
+  IP_PREFIX,
   instanceRefOf,
-  isShapeB,
   NOTHING,
-  PREFIX,
   type PrefixContext,
-  readAllocation,
+  readIpAllocation,
   readyOf,
   spaceOf,
 } from "./objects.ts";
@@ -29,33 +33,44 @@ import { enclosing, isHost, labelsOfAllocation, OWN_LABELS, parentLabels, type T
 /** A sixth of what etcd takes for one object. The ledger has the whole table. */
 export const MOST_VIEW_BYTES = 256 * 1024;
 
-/** Wakes what depends on a NetworkInstance, and shows its table. The table itself outlives it, with its holders. */
-export async function reconcileInstance(ref: Ref, context: PrefixContext): Promise<Decision> {
+export const instances: Controller<PrefixContext> = {
+  resource: INSTANCE,
+  verbs: { object: ["patch"], status: ["patch"] },
+  finalizers: [FINALIZER],
+  annotations: [GRANTED],
+  summarize,
+  reconcile,
+};
+
+function summarize(instance: KubeObject): Summary {
+  const hasWork = isTerminating(instance) ? instance.metadata.finalizers.includes(FINALIZER) : !readyOf(instance);
+  return { fields: isTerminating(instance), wake: [refTo(instance)], state: hasWork ? "unsettled" : "settled" };
+}
+
+/** Wakes what depends on a NetworkInstance, and shows its table. What was allocated in it stays held after it is gone. */
+async function reconcile(ref: Ref, context: PrefixContext): Promise<Result> {
   const { kube } = context;
-  const dependents = async (resource: typeof PREFIX): Promise<KubeObject[]> =>
-    (await kube.list(resource, { namespace: ref.namespace }))
-      .filter((object) => instanceRefOf(object)?.name === ref.name)
-      .sort(oldestFirst);
+  const dependents = async (resource: typeof IP_PREFIX): Promise<KubeObject[]> =>
+    (await kube.list(resource, { namespace: ref.namespace })).filter(
+      (object) => instanceRefOf(object)?.name === ref.name,
+    );
   const readTable = async (): Promise<Table> =>
     tableOf(await context.ledger.space(spaceOf(context, ref.namespace, ref.name)));
   const [found, prefixes, allocations] = await Promise.all([
     kube.get(INSTANCE, ref),
-    dependents(PREFIX),
-    dependents(ALLOCATION),
+    dependents(IP_PREFIX),
+    dependents(IP_ALLOCATION),
   ]);
-  if ([...prefixes, ...allocations].some(isShapeB)) return ignored("Unsupported", "its prefixes are of a later shape");
+  if ([...prefixes, ...allocations].some(hasSpecKind))
+    return ignored(UNSUPPORTED.reason, "its prefixes are of a later shape");
 
-  const problem = problemWith(found);
-  const isStale = (object: KubeObject): boolean =>
-    problem ? readyOf(object)?.message !== problem : readyOf(object)?.status === "False";
-  const visit = (objects: KubeObject[], width: number): Promise<void> => visitAll(context, objects.map(refTo), width);
-  // One at a time: of two prefixes that want one range, the older gets it.
-  await visit(prefixes.filter(isStale), 1);
+  await serveWaiters(context, ipPrefixes, ref, prefixes);
+  await serveWaiters(context, ipAllocations, ref, allocations);
   const table = await readTable();
-  await visit(
-    allocations.filter((object) => isStale(object) || (!problem && hasLostItsPrefix(object, table, context))),
-    100,
-  );
+  const noLongerReady = problemWith(found)
+    ? [...prefixes, ...allocations].filter((object) => readyOf(object)?.status === "True")
+    : allocations.filter((object) => hasLostItsPrefix(object, table, context));
+  await reconcileAll(context, noLongerReady.map(refTo), 100);
 
   if (!found) return GONE;
   if (isTerminating(found)) {
@@ -70,7 +85,7 @@ export async function reconcileInstance(ref: Ref, context: PrefixContext): Promi
 }
 
 function hasLostItsPrefix(object: KubeObject, table: Table, { cluster }: PrefixContext): boolean {
-  const spec = readAllocation(object);
+  const spec = readIpAllocation(object);
   if (spec instanceof InputError || !spec.prefix || readyOf(object)?.status !== "True") return false;
   if (object.metadata.annotations[GRANTED] === NOTHING)
     return !referenceAt(table, cluster.name, spec.selector, spec.prefix);

@@ -1,18 +1,18 @@
-/** Nephio's three kinds, in the shape whose results go into `spec`. */
+/** Nephio's three kinds, with the CRDs under which results go into `spec`. */
 import * as z from "zod";
 import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
 import { parse, parsedBy } from "../../shared/base/schema.ts";
+import { type Context, isObjectName, type Ref } from "../../shared/controller/index.ts";
 import { type Cidr, formatAddress, parseCidr } from "../../shared/ip/index.ts";
 import { type Condition, condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
-import { type Context, isObjectName, type Ref } from "../../shared/runtime/index.ts";
 import { type Selector, selectorSchema } from "./selector.ts";
 
 export type PrefixContext = Context<Record<string, never>>;
 
 const nephio = { group: "ipam.nephio.org", versions: ["v1alpha1"], namespaced: true };
 export const INSTANCE: Resource = { ...nephio, kind: "NetworkInstance", plural: "networkinstances" };
-export const PREFIX: Resource = { ...nephio, kind: "IPPrefix", plural: "ipprefixes" };
-export const ALLOCATION: Resource = { ...nephio, kind: "IPAllocation", plural: "ipallocations" };
+export const IP_PREFIX: Resource = { ...nephio, kind: "IPPrefix", plural: "ipprefixes" };
+export const IP_ALLOCATION: Resource = { ...nephio, kind: "IPAllocation", plural: "ipallocations" };
 
 export const FINALIZER = "ipam.nephio.org/finalizer";
 /** `INSTANCE CIDR`: what the object was given, since its spec may be edited to ask for something else. */
@@ -51,7 +51,7 @@ const optionalCidr = z
 const prefixFields = z.object({
   spec: z.object({ prefix: cidr, networkInstance: z.string(), pool: z.boolean().default(false) }),
 });
-const allocationFields = z.object({
+const ipAllocationFields = z.object({
   spec: z
     .object({
       selector: selectorSchema.prefault({}),
@@ -61,13 +61,13 @@ const allocationFields = z.object({
     .prefault({}),
 });
 
-export interface PrefixSpec {
+export interface IpPrefixSpec {
   instance: string;
   prefix: Cidr;
   pool: boolean;
 }
 
-export interface AllocationSpec {
+export interface IpAllocationSpec {
   instance: string;
   selector: Selector;
   prefix?: Cidr;
@@ -75,16 +75,16 @@ export interface AllocationSpec {
   prefixLength: number;
 }
 
-export function readPrefix(object: KubeObject): PrefixSpec | InputError {
+export function readIpPrefix(object: KubeObject): IpPrefixSpec | InputError {
   return attempt(() => {
     const { networkInstance, ...rest } = parse(prefixFields, object).spec;
     return { ...rest, instance: networkInstance };
   });
 }
 
-export function readAllocation(object: KubeObject): AllocationSpec | InputError {
+export function readIpAllocation(object: KubeObject): IpAllocationSpec | InputError {
   return attempt(() => {
-    const { spec } = parse(allocationFields, object);
+    const { spec } = parse(ipAllocationFields, object);
     const instance = spec.selector.matchLabels[LABEL.instance];
     if (!instance) throw new InputError("network-instance not found in cr");
     return { ...spec, instance };
@@ -118,8 +118,8 @@ export function fieldsOf(object: KubeObject): z.infer<typeof anyFields> {
   return parse(anyFields, object);
 }
 
-/** The later shape's CRD gives every IPPrefix and IPAllocation a `spec.kind`. */
-export function isShapeB(object: KubeObject): boolean {
+/** Later CRDs of the same API version, which we do not serve, give every IPPrefix and IPAllocation a `spec.kind`. */
+export function hasSpecKind(object: KubeObject): boolean {
   return fieldsOf(object).spec.kind !== undefined;
 }
 

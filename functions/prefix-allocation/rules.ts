@@ -80,9 +80,8 @@ export function nestedIn({ entries }: Table, parent: Range): IpSet {
 
 /** The start of the smallest free aligned block that fits, which keeps the large blocks whole. */
 function bestFit(table: Table, { range: parent, labels }: Entry, length: number): Range | undefined {
-  const hasEdges =
-    length === 32 && familyOf(parent.first) === 4 && lengthOf(parent) < 31 && labels[LABEL.pool] !== "true";
-  // Stepped over, not subtracted: with .255 taken, the smallest block would be .254, and counting would start there.
+  const hasEdges = length === bitsOf(parent.first) && labels[LABEL.pool] !== "true";
+  // The edges are skipped below. If .255 were subtracted, .254 would be the smallest free block, and be issued first.
   const edges = IpSet.of(hasEdges ? edgesOf(parent) : []);
   let best: { range: Range; from: number } | undefined;
   for (const gap of IpSet.of([parent]).subtract(nestedIn(table, parent)).outside(table.hosts)) {

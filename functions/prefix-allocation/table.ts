@@ -14,8 +14,8 @@ import {
   single,
 } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import { type Block, type Holding, isSameOwner, type OwnerKey, type Space } from "../../shared/ledger/index.ts";
-import { LABEL, PREFIX } from "./objects.ts";
+import { type Allocation, type Block, isSameOwner, type OwnerKey, type Space } from "../../shared/ledger/index.ts";
+import { IP_PREFIX, LABEL } from "./objects.ts";
 import type { Labels, Selector } from "./selector.ts";
 
 /** On an allocated block: the keys of the labels that it did not merely inherit from its selector. */
@@ -37,8 +37,8 @@ export interface Table {
 const parsed = new WeakMap<Block, Entry>();
 
 /** `own` is what the asker holds now. It is not in the asker's way, but what a predecessor left in quarantine is. */
-export function tableOf(space: Space, asker?: OwnerKey, own: readonly Holding[] = []): Table {
-  const ownRanges = own.flatMap((holding) => (holding.space === space.name ? [holding.range] : []));
+export function tableOf(space: Space, asker?: OwnerKey, own: readonly Allocation[] = []): Table {
+  const ownRanges = own.flatMap((allocation) => (allocation.space === space.name ? [allocation.range] : []));
   const entries = space.blocks
     .filter(({ owner, range }) => !(asker && ownRanges.includes(range) && isSameOwner(owner, asker)))
     .map((block) => {
@@ -78,7 +78,7 @@ export function isHost(range: Range): boolean {
 }
 
 export function isPrefix({ owner }: Entry): boolean {
-  return owner.kind === PREFIX.kind;
+  return owner.kind === IP_PREFIX.kind;
 }
 
 /** Widest first. */

@@ -35,7 +35,7 @@ const CLOUD_REASONS = {
   missing: "InstanceNotFound",
   refused: "CloudRefused",
   unavailable: "CloudUnavailable",
-};
+} as const;
 
 /** A cloud did not do what was asked. After `unavailable` it may have done it all the same. */
 export class CloudError extends Error {
@@ -47,7 +47,7 @@ export class CloudError extends Error {
     super(message);
   }
 
-  get reason(): string {
+  get reason(): (typeof CLOUD_REASONS)[keyof typeof CLOUD_REASONS] {
     return CLOUD_REASONS[this.kind];
   }
 }

@@ -17,7 +17,7 @@ export function suggestion(word: string, known: readonly string[]): string {
 }
 
 /** Stricter than `suggestion`, for where an unknown word may well be right: one slip in six letters, and two at most. */
-export function isSlipFor(word: string, known: string): boolean {
+export function isTypoOf(word: string, known: string): boolean {
   return distance(word.toLowerCase(), known.toLowerCase()) <= Math.min(2, known.length / 6);
 }
 

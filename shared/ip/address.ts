@@ -23,13 +23,14 @@ export function bitsOf(address: Address): number {
 /** Strict where netmask is lenient: it would read `010.0.0.1` as 8.0.0.1, and `fd0g::` as `fd0::`. */
 export function parseAddress(text: string): Address {
   if (isIPv4(text)) return BigInt(ip2long(text));
-  if (!isIPv6(text) || text.includes("%")) throw new InputError(`${quote(text)} is not an IP address: ${flawOf(text)}`);
+  if (!isIPv6(text) || text.includes("%"))
+    throw new InputError(`${quote(text)} is not an IP address: ${problemWith(text)}`);
   const [head = [], tail = []] = new Netmask(text).base.split("::").map((half) => (half ? half.split(":") : []));
   const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill("0"), ...tail];
   return IPV6_ORIGIN + BigInt(`0x${groups.map((group) => group.padStart(4, "0")).join("")}`);
 }
 
-function flawOf(text: string): string {
+function problemWith(text: string): string {
   if (text === "") return "it is empty";
   if (/\s/.test(text)) return "it contains white space";
   if (text.includes("/")) return "a prefix length is not allowed here";

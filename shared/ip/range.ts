@@ -100,7 +100,11 @@ export function formatRange(range: Range): string {
   return `${formatAddress(range.first)}-${formatAddress(range.last)}`;
 }
 
-/** What a subnet keeps for itself: its first address and, in IPv4, its broadcast address. */
+/**
+ * What a subnet keeps for itself: its first address, which in IPv6 is the routers' anycast address, and in IPv4 its
+ * broadcast address. A subnet of one or two addresses keeps none (RFC 3021, RFC 6164).
+ */
 export function edgesOf(subnet: Range): Range[] {
+  if (sizeOf(subnet) <= 2n) return [];
   return familyOf(subnet.first) === 4 ? [single(subnet.first), single(subnet.last)] : [single(subnet.first)];
 }

@@ -10,6 +10,15 @@ export interface Resource {
   namespaced: boolean;
 }
 
+/** One rule of a role. */
+export interface Permission {
+  resource: Resource;
+  verbs: string[];
+  subresource?: string;
+  namespace?: string;
+  name?: string;
+}
+
 export interface Name {
   namespace?: string;
   name: string;

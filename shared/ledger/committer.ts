@@ -10,7 +10,7 @@ import { backoff, type Clock, pause } from "../base/clock.ts";
 import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite, spaceWrite } from "./documents.ts";
 import { Draft, type Workspace } from "./draft.ts";
 import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
-import { type ExpectedMember, isOutdated, type Standing } from "./members.ts";
+import { type ExpectedMember, isOutdated, type SeenEpoch } from "./members.ts";
 import type { Records, VersionedSpace } from "./records.ts";
 import { gateOf } from "./space.ts";
 import type { Write } from "./store.ts";
@@ -25,7 +25,7 @@ export interface OwnerSnapshot {
   document: OwnerDocument;
   version: string | undefined;
   /** Absent for an operator's command, which may change an owner whatever has become of its cluster. */
-  standing?: Standing;
+  seen?: SeenEpoch;
 }
 
 export interface CommitterOptions {
@@ -42,7 +42,7 @@ interface Change {
   reject(error: unknown): void;
 }
 
-interface Decision {
+interface Decided {
   settle(): void;
   written: { owner: OwnerSnapshot; document: OwnerDocument }[];
   history: Write[];
@@ -84,7 +84,7 @@ export class Committer {
       try {
         if (losers.length > 0) {
           await pause(clock, backoff(clock, losses - 1, 20, 500));
-          batch = await this.stillStanding(losers);
+          batch = await this.withoutFenced(losers);
         }
         const [stored, gate] = await Promise.all([
           this.records.space(space),
@@ -106,11 +106,11 @@ export class Committer {
     const { clock } = this.options;
     const expectedMembers = this.options.expectedMembers(gate.space.name);
     const workspace: Workspace = { space: stored.space, gate: gate.space, clock, expectedMembers };
-    const decisions = batch.map((change) => this.decide(change, workspace));
-    const written = decisions.flatMap((decision) => decision.written);
+    const decided = batch.map((change) => this.decide(change, workspace));
+    const written = decided.flatMap((each) => each.written);
     const writes = [
       ...written.map(({ owner, document }) => ownerWrite(document, owner.version)),
-      ...decisions.flatMap((decision) => decision.history),
+      ...decided.flatMap((each) => each.history),
     ];
     if (workspace.space !== stored.space) {
       writes.push(spaceWrite(workspace.space.toDocument(clock.now()), stored.version));
@@ -121,14 +121,14 @@ export class Committer {
     const versions = writes.length === 0 ? [] : await this.records.commit(writes);
     if (versions === "conflict") return false;
     for (const [i, { owner, document }] of written.entries()) Object.assign(owner, { document, version: versions[i] });
-    for (const decision of decisions) decision.settle();
+    for (const each of decided) each.settle();
     return true;
   }
 
-  private decide(change: Change, workspace: Workspace): Decision {
+  private decide(change: Change, workspace: Workspace): Decided {
     const before = workspace.space;
     try {
-      if (change.owners.some(({ standing }) => standing && isOutdated(workspace.gate, standing)))
+      if (change.owners.some(({ seen }) => seen && isOutdated(workspace.gate, seen)))
         throw new MembershipChanged(`the clusters of space ${workspace.gate.name} have just changed: try again`);
       const drafts = change.owners.map((owner) => ({ owner, draft: new Draft(owner.document, workspace) }));
       const settle = change.decide(drafts.map(({ draft }) => draft));
@@ -142,7 +142,7 @@ export class Committer {
       workspace.space = before;
       // A refusal may be due to an earlier change of this batch, so it too stands only if the batch lands. And the last
       // address may have gone to this very owner, by way of another instance, so it is fenced like a write.
-      const settle = (): void => void this.stillStanding([change]).then(() => change.reject(error), change.reject);
+      const settle = (): void => void this.withoutFenced([change]).then(() => change.reject(error), change.reject);
       return { settle, written: [], history: [] };
     }
   }
@@ -151,8 +151,8 @@ export class Committer {
    * Rejects the changes whose owners have moved on. That includes our own commit coming back as a conflict: its caller
    * starts again, and finds what it holds.
    */
-  private async stillStanding(batch: Change[]): Promise<Change[]> {
-    const standing = await Promise.all(
+  private async withoutFenced(batch: Change[]): Promise<Change[]> {
+    const seen = await Promise.all(
       batch.map(async (change) => {
         try {
           await Promise.all(change.owners.map((owner) => this.confirm(owner)));
@@ -164,7 +164,7 @@ export class Committer {
         }
       }),
     );
-    return standing.flat();
+    return seen.flat();
   }
 
   async confirm({ document, version }: OwnerSnapshot): Promise<void> {

@@ -51,7 +51,7 @@ const ownerKey = z
   }));
 export type OwnerKey = z.infer<typeof ownerKey>;
 
-const holding = z.object({
+const allocation = z.object({
   tenure: z.string(),
   space: z.string(),
   range: z.string(),
@@ -67,7 +67,7 @@ const holding = z.object({
   /** The owning function's own record, such as where an egress address is placed. */
   detail: strings.optional(),
 });
-export type Holding = z.infer<typeof holding>;
+export type Allocation = z.infer<typeof allocation>;
 
 const alarm = z.object({ address: z.string(), reason: z.string(), message: z.string(), since: time });
 export type Alarm = z.infer<typeof alarm>;
@@ -78,7 +78,7 @@ export const ownerDocument = z.object({
   function: z.string(),
   revision: z.int(),
   updated: time,
-  holdings: z.array(holding),
+  holdings: z.array(allocation),
   alarms: z.array(alarm),
 });
 export type OwnerDocument = z.infer<typeof ownerDocument>;
@@ -115,6 +115,8 @@ export const spaceDocument = z.object({
   contested: z.array(z.object({ range: z.string(), tenure: z.string(), owner: ownerKey })),
   packedCooling: z.array(packedCoolDown).optional(),
   packedBlocks: z.string().optional(),
+  /** Addresses that a waiter has asked for by name. Once one is free, it is kept for such a request `until` that time. */
+  askedFor: z.array(z.object({ range: z.string(), until: time.optional() })).optional(),
   /** Format 1 and exports have these two lists in place of the packed fields. */
   cooling: z.array(z.object({ range: z.string(), until: time })).optional(),
   blocks: z.array(block).optional(),
@@ -126,7 +128,13 @@ export const spaceDocument = z.object({
 });
 export type SpaceDocument = z.infer<typeof spaceDocument>;
 
-export const historyDocument = z.object({ format, owner: ownerKey, holding, until: time, reason: z.string() });
+export const historyDocument = z.object({
+  format,
+  owner: ownerKey,
+  holding: allocation,
+  until: time,
+  reason: z.string(),
+});
 export type HistoryDocument = z.infer<typeof historyDocument>;
 
 /** The name of the `meta` document that holds the ledger's id. */
@@ -171,7 +179,7 @@ export const tags = {
   block: (cidr: Range): string => `block:${formatCidr(cidr)}`,
 };
 
-function blockTags({ range }: Holding): string[] {
+function blockTags({ range }: Allocation): string[] {
   return cidrsOf(parseRange(range)).map(tags.block);
 }
 

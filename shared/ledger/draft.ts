@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { listSome } from "../base/text.ts";
 import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
-import { type Alarm, FORMAT, type HistoryDocument, type Holding, type OwnerDocument } from "./documents.ts";
+import { type Alarm, type Allocation, FORMAT, type HistoryDocument, type OwnerDocument } from "./documents.ts";
 import { Refusal } from "./errors.ts";
 import { awaitedBy, type ExpectedMember } from "./members.ts";
 import type { Space } from "./space.ts";
@@ -14,8 +14,8 @@ const MOST_SPACE_BYTES = 900 * 1024;
 const MOST_STORABLE_BYTES = 1000 * 1024;
 
 /** What a new holding records about its holder. */
-export interface Grant extends Pick<Holding, "uid" | "pool" | "detail" | "note"> {
-  state?: Holding["state"];
+export interface AllocationDetails extends Pick<Allocation, "uid" | "pool" | "detail" | "note"> {
+  state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
   nest?: Record<string, string>;
 }
@@ -40,13 +40,13 @@ function closureOf({ space, gate, expectedMembers }: Workspace, cluster: string)
   return new Refusal("SpaceFull", `space ${space.name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
 }
 
-function isSameHolding(a: Holding, b: Holding): boolean {
+function isSameAllocation(a: Allocation, b: Allocation): boolean {
   return a.tenure === b.tenure && a.space === b.space;
 }
 
 /** One owner's pending change to one space. It does no I/O, and is thrown away if its commit loses. */
 export class Draft {
-  holdings: readonly Holding[];
+  allocations: readonly Allocation[];
   readonly ended: HistoryDocument[] = [];
   private alarms: readonly Alarm[];
   private fenced = false;
@@ -55,7 +55,7 @@ export class Draft {
     private readonly before: OwnerDocument,
     private readonly workspace: Workspace,
   ) {
-    this.holdings = before.holdings;
+    this.allocations = before.holdings;
     this.alarms = before.alarms;
   }
 
@@ -63,63 +63,66 @@ export class Draft {
     return this.workspace.space;
   }
 
+  /** What a request for any address must not get. */
   get unavailable(): IpSet {
-    return this.space.unavailable(this.workspace.clock.now());
+    const now = this.workspace.clock.now();
+    return this.space.unavailable(now).union(this.space.keptForWaiters(now));
   }
 
   /** Any address: the one that `choose` picks outside what is unavailable. */
-  allocate(grant: Grant, choose: (unavailable: IpSet) => Range | undefined): Holding {
+  allocate(details: AllocationDetails, choose: (unavailable: IpSet) => Range | undefined): Allocation {
     this.requireOpen();
     const range = choose(this.unavailable);
-    if (!range) throw new Refusal("PoolExhausted", `${grant.pool} has no free address`);
-    return this.issue(grant, range, "allocated");
+    if (!range) throw new Refusal("PoolExhausted", `${details.pool} has no free address`);
+    return this.issue(details, range, "allocated");
   }
 
   /** This address, unless it is held. */
-  assign(grant: Grant, range: Range, origin: Holding["origin"] = "assigned"): Holding {
+  assign(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "assigned"): Allocation {
     // A reservation puts no address into use, so it may be made ahead of takeover and during a freeze.
-    if (grant.state !== "reserved" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
-    return this.issue(grant, range, origin);
+    if (details.state !== "reserved" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
+    return this.issue(details, range, origin);
   }
 
   /** Records what an object already has. Never refused while it can be stored: an overlap becomes contested. */
-  adopt(grant: Grant, range: Range, origin: Holding["origin"] = "adopted"): Holding {
-    const { nest, state = "held", ...rest } = grant;
+  adopt(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "adopted"): Allocation {
+    const { nest, state = "held", ...rest } = details;
     const where = { tenure: this.workspace.clock.uniqueId(), space: this.space.name, range: formatRange(range) };
     return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true }, nest);
   }
 
   /** The first half of a move: records here, under the same tenure, what the owner holds in another space. */
-  copy(holding: Holding, labels: Record<string, string> = {}): Holding {
-    return this.record({ ...holding, space: this.space.name }, holding.nests && labels);
+  copy(allocation: Allocation, labels: Record<string, string> = {}): Allocation {
+    return this.record({ ...allocation, space: this.space.name }, allocation.nests && labels);
   }
 
   /** Ends a tenure, and frees what no other holder covers. */
-  release(holding: Holding, reason: string, coolDownMs = 0): void {
-    if (holding.space !== this.space.name) throw new Error(`${holding.range} is not in space ${this.space.name}`);
+  release(allocation: Allocation, reason: string, coolDownMs = 0): void {
+    if (allocation.space !== this.space.name) throw new Error(`${allocation.range} is not in space ${this.space.name}`);
     const { clock } = this.workspace;
-    const range = parseRange(holding.range);
-    this.workspace.space = holding.nests
-      ? this.space.withoutBlock(this.before.key, holding.range)
-      : this.space.giveBack(range, holding.tenure);
-    if (coolDownMs > 0 && !holding.nests)
+    const range = parseRange(allocation.range);
+    this.workspace.space = allocation.nests
+      ? this.space.withoutBlock(this.before.key, allocation.range)
+      : this.space.giveBack(range, allocation.tenure);
+    if (coolDownMs > 0 && !allocation.nests)
       this.workspace.space = this.space.withCoolDowns([
         { until: clock.now() + coolDownMs, addresses: IpSet.of([range]) },
       ]);
-    this.holdings = this.holdings.filter((each) => !isSameHolding(each, holding));
+    this.workspace.space = this.space.withHeadStart(range, clock.now() + coolDownMs);
+    this.allocations = this.allocations.filter((each) => !isSameAllocation(each, allocation));
     // History under a tenure's id proves that it has ended, and one that goes on in another space has not.
-    const goesOn = this.holdings.some(({ tenure }) => tenure === holding.tenure);
-    const ended = goesOn ? { ...holding, tenure: clock.uniqueId() } : holding;
+    const goesOn = this.allocations.some(({ tenure }) => tenure === allocation.tenure);
+    const ended = goesOn ? { ...allocation, tenure: clock.uniqueId() } : allocation;
     this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason });
   }
 
-  amend(holding: Holding, changes: Partial<Pick<Holding, "state" | "note" | "detail" | "pool">>): Holding {
-    const amended = { ...holding, ...changes };
-    this.holdings = this.holdings.map((each) => (isSameHolding(each, holding) ? amended : each));
+  amend(allocation: Allocation, changes: Partial<Pick<Allocation, "state" | "note" | "detail" | "pool">>): Allocation {
+    const amended = { ...allocation, ...changes };
+    this.allocations = this.allocations.map((each) => (isSameAllocation(each, allocation) ? amended : each));
     return amended;
   }
 
-  relabel({ range }: Holding, labels: Record<string, string>): void {
+  relabel({ range }: Allocation, labels: Record<string, string>): void {
     if (isDeepStrictEqual(this.space.blockOf(this.before.key, range)?.labels, labels)) return;
     this.workspace.space = this.space.withBlock({ range, owner: this.before.key, labels });
     this.fence();
@@ -127,10 +130,10 @@ export class Draft {
 
   /** For a renamed cluster: this owner's alarms, and all that it holds in this space, become those of `renamed`. */
   transferTo(renamed: Draft): void {
-    const isHere = ({ space }: Holding): boolean => space === this.space.name;
-    renamed.holdings = [...renamed.holdings, ...this.holdings.filter(isHere)];
+    const isHere = ({ space }: Allocation): boolean => space === this.space.name;
+    renamed.allocations = [...renamed.allocations, ...this.allocations.filter(isHere)];
     renamed.alarms = [...renamed.alarms, ...this.alarms];
-    this.holdings = this.holdings.filter((holding) => !isHere(holding));
+    this.allocations = this.allocations.filter((allocation) => !isHere(allocation));
     this.alarms = [];
     this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
   }
@@ -146,13 +149,13 @@ export class Draft {
 
   /** The owner's next revision, or undefined when there is nothing to write. */
   toDocument(): OwnerDocument | undefined {
-    const { before, holdings, alarms } = this;
-    if (!this.fenced && holdings === before.holdings && alarms === before.alarms) return undefined;
+    const { before, allocations, alarms } = this;
+    if (!this.fenced && allocations === before.holdings && alarms === before.alarms) return undefined;
     return {
       ...before,
       revision: before.revision + 1,
       updated: this.now(),
-      holdings: [...holdings],
+      holdings: [...allocations],
       alarms: [...alarms],
     };
   }
@@ -162,21 +165,22 @@ export class Draft {
     if (closure) throw closure;
   }
 
-  private issue(grant: Grant, range: Range, origin: Holding["origin"]): Holding {
-    if (!grant.nest && this.unavailable.overlaps(range)) {
+  private issue(details: AllocationDetails, range: Range, origin: Allocation["origin"]): Allocation {
+    if (!details.nest && this.space.unavailable(this.workspace.clock.now()).overlaps(range)) {
       const state = this.space.taken.overlaps(range) ? "is already held" : "is cooling down";
       throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
     }
-    return this.adopt(grant, range, origin);
+    return this.adopt(details, range, origin);
   }
 
-  private record(holding: Holding, labels: Record<string, string> | undefined): Holding {
+  private record(allocation: Allocation, labels: Record<string, string> | undefined): Allocation {
     if (this.space.bytes >= MOST_STORABLE_BYTES)
       throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
-    this.holdings = [...this.holdings, holding];
-    if (labels) this.relabel(holding, labels);
-    else this.workspace.space = this.space.take(parseRange(holding.range), holding.tenure, this.before.key);
-    return holding;
+    this.allocations = [...this.allocations, allocation];
+    this.workspace.space = this.space.withoutAskedFor(allocation.range);
+    if (labels) this.relabel(allocation, labels);
+    else this.workspace.space = this.space.take(parseRange(allocation.range), allocation.tenure, this.before.key);
+    return allocation;
   }
 
   private now(): string {

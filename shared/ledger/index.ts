@@ -10,10 +10,10 @@ export {
 } from "./clusters.ts";
 export {
   type Alarm,
+  type Allocation,
   type Block,
   clusterOf,
   describeOwner,
-  type Holding,
   isSameOwner,
   LEDGER_ID,
   type Member,
@@ -22,7 +22,7 @@ export {
   type OwnerKey,
   reservationKey,
 } from "./documents.ts";
-export type { Draft, Grant } from "./draft.ts";
+export type { AllocationDetails, Draft } from "./draft.ts";
 export * from "./errors.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";

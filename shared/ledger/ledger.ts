@@ -4,11 +4,11 @@ import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
   type Alarm,
+  type Allocation,
   decode,
   documentId,
   FORMAT,
   type HistoryDocument,
-  type Holding,
   historyDocument,
   LEDGER_ID,
   metaDocument,
@@ -23,35 +23,44 @@ import {
 import type { Draft } from "./draft.ts";
 import { LedgerUnavailable } from "./errors.ts";
 import { clustersOfFormat1 } from "./format-1.ts";
-import { type ClusterShape, type ExpectedMember, membershipsOf, type Standing } from "./members.ts";
+import { type ClusterShape, type ExpectedMember, membershipsOf, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
 import { gateOf, type Space } from "./space.ts";
 import type { Store, Write } from "./store.ts";
 
 /** A holding, with whose it is. */
-export interface Tenure {
+export interface OwnedAllocation {
   owner: OwnerKey;
   function: string;
-  holding: Holding;
+  allocation: Allocation;
 }
 
-export function tenuresOf(owners: readonly OwnerDocument[]): Tenure[] {
+export function allocationsOf(owners: readonly OwnerDocument[]): OwnedAllocation[] {
   return owners.flatMap((each) =>
-    each.holdings.map((holding) => ({ owner: each.key, function: each.function, holding })),
+    each.holdings.map((allocation) => ({ owner: each.key, function: each.function, allocation })),
   );
 }
 
-/** An owner as it was read. Read it before the Kubernetes object: every change is then fenced by that read. */
+/** Holds a change back until it is its turn, and then submits it. */
+export type Turn = <T>(submit: () => Promise<T>) => Promise<T>;
+
+/** An owner's document as it was read. A change lands only if the document is still the same. */
 export class Owner {
   constructor(
     readonly snapshot: OwnerSnapshot,
     private readonly committer: Committer,
+    private readonly turn: Turn = (submit) => submit(),
   ) {}
+
+  /** The same owner, whose changes wait for their turn. */
+  inTurn(turn: Turn): Owner {
+    return new Owner(this.snapshot, this.committer, turn);
+  }
 
   get key(): OwnerKey {
     return this.snapshot.document.key;
   }
-  get holdings(): readonly Holding[] {
+  get allocations(): readonly Allocation[] {
     return this.snapshot.document.holdings;
   }
   get alarms(): readonly Alarm[] {
@@ -60,7 +69,7 @@ export class Owner {
 
   /** Commits what `decide` drafts. It may run several times, and throws Fenced if this owner changed since its read. */
   change<T>(space: string, decide: (draft: Draft) => T): Promise<T> {
-    return this.committer.submit(space, [this.snapshot], (drafts) => decide(drafts[0] as Draft));
+    return this.turn(() => this.committer.submit(space, [this.snapshot], (drafts) => decide(drafts[0] as Draft)));
   }
 
   /** Throws Fenced if this owner has changed since it was read. */
@@ -71,7 +80,7 @@ export class Owner {
   /** The same as `change`, for two owners in one commit. */
   changeWith<T>(other: Owner, space: string, decide: (mine: Draft, theirs: Draft) => T): Promise<T> {
     const owners = [this.snapshot, other.snapshot];
-    return this.committer.submit(space, owners, (drafts) => decide(...(drafts as [Draft, Draft])));
+    return this.turn(() => this.committer.submit(space, owners, (drafts) => decide(...(drafts as [Draft, Draft]))));
   }
 }
 
@@ -105,13 +114,10 @@ export class Ledger {
     return this.expected.get(gate) ?? [];
   }
 
-  async owner(key: OwnerKey, functionName: string, standing?: Standing): Promise<Owner> {
+  async owner(key: OwnerKey, functionName: string, seen?: SeenEpoch): Promise<Owner> {
     const { document, version } = await this.records.read(ownerDocument, { collection: "owners", id: ownerId(key) });
     const blank = { format: FORMAT, key, function: functionName, revision: 0, updated: "" } as const;
-    return new Owner(
-      { document: document ?? { ...blank, holdings: [], alarms: [] }, version, standing },
-      this.committer,
-    );
+    return new Owner({ document: document ?? { ...blank, holdings: [], alarms: [] }, version, seen }, this.committer);
   }
 
   /** Changes any number of owners in one commit. See `Owner.change`. */
@@ -136,13 +142,15 @@ export class Ledger {
     return this.owners([tags.member(member)]);
   }
 
-  async tenuresIn(space: string): Promise<Tenure[]> {
-    return tenuresOf(await this.owners([tags.space(space)])).filter(({ holding }) => holding.space === space);
+  async allocationsIn(space: string): Promise<OwnedAllocation[]> {
+    return allocationsOf(await this.owners([tags.space(space)])).filter(({ allocation }) => allocation.space === space);
   }
 
   /** Who holds a range, or a block around it. */
-  async holdersOf(range: Range, space?: string): Promise<Tenure[]> {
-    return tenuresOf(await this.owners(enclosingTags(range))).filter(({ holding }) => touches(holding, range, space));
+  async allocationsAt(range: Range, space?: string): Promise<OwnedAllocation[]> {
+    return allocationsOf(await this.owners(enclosingTags(range))).filter(({ allocation }) =>
+      touches(allocation, range, space),
+    );
   }
 
   /** Who held a range, or a block around it. */
@@ -245,6 +253,6 @@ function enclosingTags(range: Range): string[] {
   return [...new Set(around)];
 }
 
-function touches(holding: Holding, range: Range, space: string | undefined): boolean {
-  return (space === undefined || holding.space === space) && overlaps(parseRange(holding.range), range);
+function touches(allocation: Allocation, range: Range, space: string | undefined): boolean {
+  return (space === undefined || allocation.space === space) && overlaps(parseRange(allocation.range), range);
 }

@@ -63,13 +63,13 @@ export function awaitedBy(cluster: string, gate: Space, expected: readonly Expec
 }
 
 /** What a process had seen of the cluster records when it found its config in agreement with them. */
-export interface Standing {
+export interface SeenEpoch {
   epoch: number;
   /** Without one, as for a reservation, a change to any member counts. */
   member?: string;
 }
 
-export function isOutdated({ members }: Space, { epoch, member }: Standing): boolean {
+export function isOutdated({ members }: Space, { epoch, member }: SeenEpoch): boolean {
   const concerned = member === undefined ? Object.values(members) : [members[member]];
   return concerned.some((each) => (each?.epoch ?? 0) > epoch);
 }

@@ -6,6 +6,11 @@ import { type Block, FORMAT, isSameOwner, type Member, type OwnerKey, type Space
 /** Two LEB128 numbers of 19 bytes at most, in base64. */
 const MOST_BYTES_A_RANGE = 52;
 
+/** A waiter is reconciled at least every 30 s, so this is long enough for it to take the address that it asked for. */
+const HEAD_START_MS = 45_000;
+/** These take under 100 KiB. Beyond them, a waiter is still served first among those of its pool. */
+const MOST_ASKED_FOR = 1000;
+
 interface Contents extends Omit<SpaceDocument, "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks"> {
   taken: IpSet;
   coolDowns: CoolDowns;
@@ -70,11 +75,17 @@ export class Space {
     return this.contents.gateRevision ?? 0;
   }
 
-  /** The next revision, without the cool-downs that have ended. */
+  private get askedFor(): NonNullable<Contents["askedFor"]> {
+    return this.contents.askedFor ?? [];
+  }
+
+  /** The next revision, without the cool-downs and head starts that have ended. */
   toDocument(now: number): SpaceDocument {
     const { taken, coolDowns, blocks, ...rest } = this.contents;
+    const askedFor = this.askedFor.filter(({ until }) => !until || Date.parse(until) > now);
     return {
       ...rest,
+      askedFor: askedFor.length > 0 ? askedFor : undefined,
       revision: rest.revision + 1,
       taken: taken.pack(),
       packedCooling: coolDowns.pack(now),
@@ -89,6 +100,42 @@ export class Space {
   /** What may not be issued now. */
   unavailable(now: number): IpSet {
     return this.taken.union(this.cooling(now));
+  }
+
+  /** The addresses that are kept, for a short time after their release, for a waiter that has asked for them. */
+  keptForWaiters(now: number): IpSet {
+    return IpSet.of(
+      this.askedFor.flatMap(({ range, until }) => (until && Date.parse(until) > now ? [parseRange(range)] : [])),
+    );
+  }
+
+  /** Notes that a waiter asks for a range which is held or cooling down. */
+  withAskedFor(range: Range, now: number): Space {
+    const text = formatRange(range);
+    const others = this.askedFor.filter((each) => each.range !== text);
+    const cooling = this.coolDowns.runningAt(now).filter(({ addresses }) => addresses.overlaps(range));
+    const coolsUntil = Math.max(0, ...cooling.map(({ until }) => until));
+    const isNoted = this.askedFor.some(
+      (each) => each.range === text && (!each.until || Date.parse(each.until) > Math.max(now, coolsUntil)),
+    );
+    if (isNoted || others.length >= MOST_ASKED_FOR) return this;
+    return this.changed({
+      askedFor: [...others, { range: text, until: coolsUntil ? headStartEnd(coolsUntil) : undefined }],
+    });
+  }
+
+  /** Starts the head start of whoever has asked for a range that will be free at `freeAt`. */
+  withHeadStart(range: Range, freeAt: number): Space {
+    const askedFor = this.askedFor.map((each) =>
+      overlaps(parseRange(each.range), range) ? { ...each, until: headStartEnd(freeAt) } : each,
+    );
+    return askedFor.length > 0 ? this.changed({ askedFor }) : this;
+  }
+
+  withoutAskedFor(range: string): Space {
+    return this.askedFor.length > 0
+      ? this.changed({ askedFor: this.askedFor.filter((each) => each.range !== range) })
+      : this;
   }
 
   isContested(range: Range): boolean {
@@ -154,6 +201,10 @@ export class Space {
   private changed(changes: Partial<Contents>, addedBytes = 0): Space {
     return new Space({ ...this.contents, ...changes }, this.bytes + addedBytes);
   }
+}
+
+function headStartEnd(freeAt: number): string {
+  return new Date(freeAt + HEAD_START_MS).toISOString();
 }
 
 /**

@@ -23,7 +23,7 @@ import {
   spaceDocument,
   spaceWrite,
 } from "./documents.ts";
-import { type Ledger, tenuresOf } from "./ledger.ts";
+import { allocationsOf, type Ledger } from "./ledger.ts";
 import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
 import { COLLECTIONS, type Collection, type Write } from "./store.ts";
@@ -68,10 +68,13 @@ function unpacked(space: Space, owners: readonly OwnerDocument[], now: number): 
     .flatMap(({ until, addresses }) =>
       addresses.ranges.map((range) => ({ range: formatRange(range), until: new Date(until).toISOString() })),
     );
-  const nested = space.blocks.length > 0 ? tenuresOf(owners).filter(({ holding }) => holding.space === space.name) : [];
-  const tenures = new Map(nested.map(({ owner, holding }) => [`${ownerId(owner)} ${holding.range}`, holding.tenure]));
+  const nested =
+    space.blocks.length > 0 ? allocationsOf(owners).filter(({ allocation }) => allocation.space === space.name) : [];
+  const allocations = new Map(
+    nested.map(({ owner, allocation }) => [`${ownerId(owner)} ${allocation.range}`, allocation.tenure]),
+  );
   const blocks = space.blocks.map((block) => ({
-    tenure: tenures.get(`${ownerId(block.owner)} ${block.range}`) ?? "",
+    tenure: allocations.get(`${ownerId(block.owner)} ${block.range}`) ?? "",
     ...block,
   }));
   return { ...document, revision: space.revision, cooling, blocks };
@@ -105,13 +108,13 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   );
   // Whoever was the second holder of a contested address stays the second.
   const seconds = new Set(spaces.flatMap(({ contested }) => contested.map(({ tenure }) => tenure)));
-  const tenures = tenuresOf(owners).sort(
-    (a, b) => Number(seconds.has(a.holding.tenure)) - Number(seconds.has(b.holding.tenure)),
+  const allocations = allocationsOf(owners).sort(
+    (a, b) => Number(seconds.has(a.allocation.tenure)) - Number(seconds.has(b.allocation.tenure)),
   );
   for (const {
     owner,
-    holding: { space: name, range, tenure, nests },
-  } of tenures) {
+    allocation: { space: name, range, tenure, nests },
+  } of allocations) {
     const space = rebuilt.get(name) ?? Space.empty(name);
     rebuilt.set(
       name,

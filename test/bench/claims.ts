@@ -1,8 +1,8 @@
 /** The work that is timed: claims are created, and a watch sees each one bound. */
 import { randomUUID } from "node:crypto";
 import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
+import { forEachInParallel } from "../../shared/controller/index.ts";
 import { formatAddress, parseAddress } from "../../shared/ip/index.ts";
-import { forEachInParallel } from "../../shared/runtime/index.ts";
 import { claim, inCluster, numbered } from "../support/claims.ts";
 
 const IN_FLIGHT = 32;

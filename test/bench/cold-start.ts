@@ -1,10 +1,10 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "esbuild";
-import { packagePath } from "../../cli/demo/manifests.ts";
-import { startEc2 } from "../../cli/demo/stand-ins/ec2.ts";
-import { startGce } from "../../cli/demo/stand-ins/gce.ts";
-import { entryOf } from "../../infra/artefact.ts";
+import { entryOf } from "../../scripts/artefact.ts";
+import { packagePath } from "../../testkit/manifests.ts";
+import { startEc2 } from "../../testkit/stand-ins/ec2.ts";
+import { startGce } from "../../testkit/stand-ins/gce.ts";
 import { claim, ipPool } from "../support/claims.ts";
 import { addHost, addNamespace, EGRESS } from "../support/egress.ts";
 import { machine } from "../support/machines.ts";

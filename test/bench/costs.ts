@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { waitFor } from "../../cli/demo/processes.ts";
-import { startEc2 } from "../../cli/demo/stand-ins/ec2.ts";
 import { IpSet, parseCidr, single } from "../../shared/ip/index.ts";
 import { reservationKey } from "../../shared/ledger/index.ts";
+import { waitFor } from "../../testkit/processes.ts";
+import { startEc2 } from "../../testkit/stand-ins/ec2.ts";
 import { bindAll, bindings, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.ts";
 import { addHost, addNamespace, EGRESS, listings } from "../support/egress.ts";
 import { newFirestore, startByRun } from "../support/processes.ts";
@@ -51,7 +51,7 @@ export const costs = () =>
       reads <= 4 && writes <= 2,
     );
 
-    const [worker] = rig.sites[0].workers;
+    const [worker] = rig.served[0].workers;
     const handle = worker.handle.bind(worker);
     worker.handle = (...args) => count("invocations") && handle(...args);
     rig.run();

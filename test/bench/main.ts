@@ -2,8 +2,8 @@
 import { rmSync } from "node:fs";
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
-import { OFFLINE_ENVIRONMENT } from "../../cli/demo/offline.ts";
-import { connect } from "../../shared/runtime/assemble.ts";
+import { connect } from "../../shared/host/assemble.ts";
+import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
 import { INSTALL_EMULATORS, startEmulators } from "../support/emulators.ts";
 import { scratch } from "../support/scratch.ts";
 import { burst, oneByOne } from "./claims.ts";

@@ -1,9 +1,9 @@
 import * as aws from "@aws-sdk/client-ec2";
 import { expect, it, onTestFinished, vi } from "vitest";
-import { Daemon, freePort } from "../../cli/demo/processes.ts";
 import { connectCloud } from "../../functions/egress-ip/cloud.ts";
 import { egressConfig } from "../../functions/egress-ip/config.ts";
 import { connectClouds } from "../../functions/node-pod-cidr/clouds.ts";
+import { Daemon, freePort } from "../../testkit/processes.ts";
 import { useClouds } from "../support/clouds.ts";
 import { EGRESS, TAGS } from "../support/egress.ts";
 import { startKeylessIdentity } from "../support/google.ts";

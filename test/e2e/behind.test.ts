@@ -56,7 +56,7 @@ it("deployed functions notice by the sweep's mark that their ledger was put back
   await bindAll(a, rig, ["new"]);
   expect((await ready(a, "new")).message).toContain("until b/claim-binding is imported");
   for (const _ of "ab") await rig.sweep();
-  expect(await rig.holdings("dc1")).toEqual(["new 10.0.0.2", "since 10.0.0.1"]);
+  expect(await rig.allocations("dc1")).toEqual(["new 10.0.0.2", "since 10.0.0.1"]);
 });
 
 describeWithEmulators("a Firestore database that is restored beside the one in use", () => {
@@ -108,20 +108,20 @@ it("a function that was switched off records what it missed before it issues", a
   await (await open()).sweep();
   await a.create(machine("by-hand", { network: { cidr: "10.0.0.1/24" } }, ""), machine("next"));
   const later = Object.assign(await open(), { skewMs: 16 * 60_000 });
-  await later.visit("Machine", "next");
+  await later.reconcile("Machine", "next");
   expect(await machineAddresses(a)).toEqual({ "by-hand": "10.0.0.1/24", next: "10.0.0.2/24" });
 });
 
 it("an import starts again if another is asked for after it has listed the cluster", async () => {
   const rig = await openRig([{ cluster: a, functions: { "machine-ip": { networks: ["10.0.0.0/24,10.0.0.254"] } } }]);
   await a.create(machine("next"));
-  const stalled = rig.freezeAt(({ writes }) => writes?.some(({ body }) => body.includes('"imported":true')));
-  const visit = rig.visit("Machine", "next");
+  const stalled = rig.stallAt(({ writes }) => writes?.some(({ body }) => body.includes('"imported":true')));
+  const reconcile = rig.reconcile("Machine", "next");
   await stalled.reached;
   await a.create(machine("by-hand", { network: { cidr: "10.0.0.1/24" } }, ""));
   await rig.ledger.editSpace("a", (space) => awaiting(space, ["a/machine-ip"], "a later request"));
   stalled.resume();
-  await visit;
+  await reconcile;
   expect(await machineAddresses(a)).toEqual({ "by-hand": "10.0.0.1/24", next: "10.0.0.2/24" });
 });
 
@@ -133,17 +133,17 @@ it.each([
   const rig = await openRig([{ cluster: a, functions: { "prefix-allocation": {} } }]);
   await rig.sweep();
   await a.create(prefix("p", "10.1.0.0/24"), allocation("x"));
-  for (const each of earlier) await rig.visit("IPPrefix", each);
-  const stalled = rig.freezeAt(({ method }) => method === "COMMIT");
-  const visit = rig.visit(kind, name);
+  for (const each of earlier) await rig.reconcile("IPPrefix", each);
+  const stalled = rig.stallAt(({ method }) => method === "COMMIT");
+  const reconcile = rig.reconcile(kind, name);
   await stalled.reached;
   await ipledger(["freeze", "-c", rig.configFile]);
   stalled.resume();
-  expect([await visit, (await results(a, kind))[name]]).toMatchObject([
+  expect([await reconcile, (await results(a, kind))[name]]).toMatchObject([
     { reason: "SpaceFrozen" },
     expect.stringContaining("frozen"),
   ]);
-  expect(await rig.holdings("a/prefix-allocation/default/net")).toHaveLength(earlier.length);
+  expect(await rig.allocations("a/prefix-allocation/default/net")).toHaveLength(earlier.length);
 });
 
 it("an address is freed only once a third party's finalizer has let its IPAddress go", async () => {
@@ -158,6 +158,6 @@ it("an address is freed only once a third party's finalizer has let its IPAddres
   await a.create(claim("next"));
   await expect.poll(async () => (await bindings(a)).next).toBe("10.0.0.2");
   await a.patch("IPAddress", "kept", { metadata: { finalizers: null } });
-  await expect.poll(() => rig.holdings()).toEqual(["next 10.0.0.2"]);
+  await expect.poll(() => rig.allocations()).toEqual(["next 10.0.0.2"]);
   await expect.poll(() => a.get(CLAIM, "kept")).toBeUndefined();
 });

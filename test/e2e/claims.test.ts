@@ -48,11 +48,11 @@ describe.each([
     rig.intercept = async ({ path }, send) => (path.includes("?limit=") ? empty : send());
     const visits = numbered(3).map((name) => {
       rig.restart();
-      return rig.visit("IPAddressClaim", name);
+      return rig.reconcile("IPAddressClaim", name);
     });
-    const decisions = await Promise.all(visits);
+    const results = await Promise.all(visits);
     expect(Object.values(await bindings(cluster)).sort()).toEqual(["10.0.0.1", "10.0.0.2"]);
-    expect(decisions.map(({ reason }) => reason).sort()).toEqual(["Bound", "Bound", "PoolExhausted"]);
+    expect(results.map(({ reason }) => reason).sort()).toEqual(["Bound", "Bound", "PoolExhausted"]);
   });
 
   it("writes the IPAddress and the claim as the provider contract asks", async () => {
@@ -82,7 +82,7 @@ describe.each([
     await inherit(cluster, "old3", "10.0.0.3");
     await cluster.create(ipAddress("orphan", "10.0.0.2"));
     const rig = await open();
-    await rig.visit(CLAIM, "new");
+    await rig.reconcile(CLAIM, "new");
     expect(await bindings(cluster)).toEqual({ old1: "10.0.0.1", old3: "10.0.0.3", new: "10.0.0.4" });
     expect(await rig.furtherWrites()).toEqual([]);
     expect(await rig.findings()).toEqual(["Quarantined orphan"]);
@@ -96,7 +96,7 @@ describe.each([
     for (const name of ["x", "y"])
       expect((await cluster.events(name)).join()).toMatch(/Contested: .*default\/x.*default\/y/);
     await cluster.delete(CLAIM, "x");
-    await rig.visit(CLAIM, "x");
+    await rig.reconcile(CLAIM, "x");
     await bindAll(cluster, rig, ["z"]);
     expect(await bindings(cluster)).toEqual({ y: "10.0.0.1", z: "10.0.0.2" });
   });
@@ -111,12 +111,12 @@ describe.each([
     await cluster.create(claim("c"));
     for (const when of ["before", "after"]) {
       const fault = rig.failOnce(step, when);
-      await rig.visit(CLAIM, "c");
+      await rig.reconcile(CLAIM, "c");
       expect(fault.fired).toBe(true);
     }
-    for (const _delivery of [1, 2, 3]) await rig.visit(CLAIM, "c");
+    for (const _delivery of [1, 2, 3]) await rig.reconcile(CLAIM, "c");
     expect(await bindings(cluster)).toEqual({ c: "10.0.0.2" });
-    expect(await rig.holdings()).toEqual(["c 10.0.0.2"]);
+    expect(await rig.allocations()).toEqual(["c 10.0.0.2"]);
     expect(await rig.ledger.historyOf(parseRange("10.0.0.2"))).toEqual([]);
   });
 
@@ -137,7 +137,7 @@ describe.each([
     });
     await cluster.delete(CLAIM, "c");
     await rig.sweep();
-    expect([await cluster.list(CLAIM), await cluster.list("IPAddress"), await rig.holdings()]).toEqual([[], [], []]);
+    expect([await cluster.list(CLAIM), await cluster.list("IPAddress"), await rig.allocations()]).toEqual([[], [], []]);
   });
 
   it("gives a recreated claim its predecessor's IPAddress, and a late delete event frees nothing", async () => {
@@ -145,10 +145,10 @@ describe.each([
     await bindAll(cluster, rig, ["c"]);
     await cluster.vanish(CLAIM, "c");
     const { uid } = (await cluster.create(claim("c"))).metadata;
-    for (const _delivery of ["delete", "create", "delete again"]) await rig.visit(CLAIM, "c");
+    for (const _delivery of ["delete", "create", "delete again"]) await rig.reconcile(CLAIM, "c");
     expect(await bindings(cluster)).toEqual({ c: "10.0.0.1" });
     expect((await cluster.get("IPAddress", "c")).metadata.ownerReferences[0].uid).toBe(uid);
-    expect(await rig.ledger.tenuresIn("a")).toMatchObject([{ holding: { uid, state: "held" } }]);
+    expect(await rig.ledger.allocationsIn("a")).toMatchObject([{ allocation: { uid, state: "held" } }]);
   });
 
   it("frees an address only after its IPAddress is deleted, and drops the finalizer last", async () => {
@@ -156,13 +156,13 @@ describe.each([
     await bindAll(cluster, rig, ["c"]);
     await cluster.delete(CLAIM, "c");
     rig.failOnce(isWrite("DELETE", "ipaddresses"));
-    await rig.visit(CLAIM, "c");
-    expect(await rig.holdings()).toEqual(["c 10.0.0.1"]);
+    await rig.reconcile(CLAIM, "c");
+    expect(await rig.allocations()).toEqual(["c 10.0.0.1"]);
     rig.failOnce(isAllocation);
-    expect(await rig.visit(CLAIM, "c")).toBe("nack");
+    expect(await rig.reconcile(CLAIM, "c")).toBe("nack");
     expect(await cluster.list(CLAIM)).toHaveLength(1);
-    await rig.visit(CLAIM, "c");
-    expect([await cluster.list(CLAIM), await rig.holdings()]).toEqual([[], []]);
+    await rig.reconcile(CLAIM, "c");
+    expect([await cluster.list(CLAIM), await rig.allocations()]).toEqual([[], []]);
   });
 
   it("leaves alone another provider's pool of the same kind and name", async () => {
@@ -170,9 +170,9 @@ describe.each([
     await inherit(cluster, "theirs", "10.0.0.6", { ...OPENSHIFT, apiGroup: "installer.openshift.io" });
     await rig.sweep();
     rig.writes = [];
-    await rig.visit(CLAIM, "theirs");
+    await rig.reconcile(CLAIM, "theirs");
     await cluster.delete(CLAIM, "theirs");
-    await rig.visit(CLAIM, "theirs");
+    await rig.reconcile(CLAIM, "theirs");
     expect(rig.writes).toEqual([]);
   });
 
@@ -181,7 +181,7 @@ describe.each([
     await bindAll(cluster, rig, ["c"]);
     await cluster.vanish("IPPool", "pool");
     await cluster.delete(CLAIM, "c");
-    expect(await rig.visit(CLAIM, "c")).toMatchObject({ outcome: "released", address: "10.0.0.1" });
+    expect(await rig.reconcile(CLAIM, "c")).toMatchObject({ outcome: "released", address: "10.0.0.1" });
   });
 
   it.each([
@@ -193,8 +193,8 @@ describe.each([
     const rig = await withPool();
     await bindAll(cluster, rig, ["c"]);
     rig.failOnce(isWrite("GET", "claims/c"), "before", { status, body });
-    expect(await rig.visit(CLAIM, "c")).toMatchObject({ outcome: "failed", reason: "ApiError" });
-    expect(await rig.holdings()).toEqual(["c 10.0.0.1"]);
+    expect(await rig.reconcile(CLAIM, "c")).toMatchObject({ outcome: "failed", reason: "ApiError" });
+    expect(await rig.allocations()).toEqual(["c 10.0.0.1"]);
   });
 
   it("holds a deleted pool until it is empty, and allocates nothing from it", async () => {
@@ -202,13 +202,13 @@ describe.each([
     await bindAll(cluster, rig, ["holder"]);
     await cluster.delete("IPPool", "pool");
     await bindAll(cluster, rig, ["late"]);
-    expect(await rig.visit("IPPool", "pool")).toMatchObject({
+    expect(await rig.reconcile("IPPool", "pool")).toMatchObject({
       message: "it is being deleted, and waits for default/holder",
     });
     expect(await ready(cluster, "late")).toMatchObject({ reason: "PoolNotReady" });
     await cluster.delete(CLAIM, "holder");
-    await rig.visit(CLAIM, "holder");
-    await rig.visit("IPPool", "pool");
+    await rig.reconcile(CLAIM, "holder");
+    await rig.reconcile("IPPool", "pool");
     expect(await cluster.list("IPPool")).toEqual([]);
   });
 
@@ -263,7 +263,7 @@ describe.each([
     rig.failOnce(isWrite("GET", "ipaddresses?"), "before", { status: 500, body: "" });
     await bindAll(cluster, rig, ["new"]);
     expect(await bindings(cluster)).toEqual({ old: "10.0.0.1" });
-    await rig.visit(CLAIM, "new");
+    await rig.reconcile(CLAIM, "new");
     expect(await bindings(cluster)).toEqual({ old: "10.0.0.1", new: "10.0.0.2" });
   });
 
@@ -304,16 +304,16 @@ describe.each([
   it("waits for the consumer's finalizer and says so, but not for foregroundDeletion", async () => {
     const rig = await withPool();
     await cluster.create(claim("c", { finalizers: [CONSUMER] }));
-    await rig.visit(CLAIM, "c");
+    await rig.reconcile(CLAIM, "c");
     await cluster.delete(CLAIM, "c", { propagationPolicy: "Foreground" });
-    await rig.visit(CLAIM, "c");
+    await rig.reconcile(CLAIM, "c");
     expect(await bindings(cluster)).toEqual({ c: "10.0.0.1" });
     expect((await ready(cluster, "c")).message).toContain(CONSUMER);
     await cluster.patch(CLAIM, "c", {
       metadata: { finalizers: ["ipledger.io/release-address", "foregroundDeletion"] },
     });
-    await rig.visit(CLAIM, "c");
-    expect([await cluster.list("IPAddress"), await rig.holdings()]).toEqual([[], []]);
+    await rig.reconcile(CLAIM, "c");
+    expect([await cluster.list("IPAddress"), await rig.allocations()]).toEqual([[], []]);
   });
 
   it("serves the oldest waiter when an address is released, and the rest when the pool grows", async () => {
@@ -332,17 +332,17 @@ describe.each([
   ])("undoes the late writes of an instance that froze before %s", async (_, step) => {
     const rig = await withPool();
     await cluster.create(claim("slow"));
-    const freeze = rig.freezeAt(step);
-    const frozen = rig.visit(CLAIM, "slow");
+    const freeze = rig.stallAt(step);
+    const frozen = rig.reconcile(CLAIM, "slow");
     await freeze.reached;
     rig.restart();
     await cluster.delete(CLAIM, "slow");
-    await rig.visit(CLAIM, "slow");
+    await rig.reconcile(CLAIM, "slow");
     await bindAll(cluster, rig, ["next"]);
     freeze.resume();
     await frozen;
     expect((await cluster.list("IPAddress")).map(({ metadata }) => metadata.name)).toEqual(["next"]);
-    expect(await rig.holdings()).toEqual(["next 10.0.0.1"]);
+    expect(await rig.allocations()).toEqual(["next 10.0.0.1"]);
   });
 
   it("acks a webhook's failure and shows it on the claim, without the object's body", async () => {
@@ -361,24 +361,24 @@ describe.each([
     it("takes a claim without an API group for somebody else's", async () => {
       const rig = await withPool();
       await cluster.create(claim("c", {}, { kind: "IPPool", name: "pool" }));
-      expect(await rig.visit(CLAIM, "c")).toMatchObject({ outcome: "ignored" });
+      expect(await rig.reconcile(CLAIM, "c")).toMatchObject({ outcome: "ignored" });
     });
   } else {
     it("waits for a missing Cluster, writes nothing while it is paused, and binds when it is not", async () => {
       const rig = await withPool();
       await cluster.create(claim("c", {}, OPENSHIFT, { clusterName: "k" }));
-      expect(await rig.visit(CLAIM, "c")).toMatchObject({ reason: "ClusterNotFound" });
+      expect(await rig.reconcile(CLAIM, "c")).toMatchObject({ reason: "ClusterNotFound" });
       await cluster.create({ kind: "Cluster", metadata: { name: "k" }, spec: { paused: true } });
-      expect(await rig.visit(CLAIM, "c")).toMatchObject({ reason: "Paused" });
+      expect(await rig.reconcile(CLAIM, "c")).toMatchObject({ reason: "Paused" });
       await cluster.patch("Cluster", "k", { spec: { paused: false } });
-      await rig.visit("Cluster", "k");
+      await rig.reconcile("Cluster", "k");
       await cluster.patch("Cluster", "k", { spec: { paused: true } });
       await cluster.delete(CLAIM, "c");
       await rig.sweep();
       expect(await bindings(cluster)).toEqual({ c: "10.0.0.1" });
       await cluster.delete("Cluster", "k");
       await rig.sweep();
-      expect(await rig.holdings()).toEqual([]);
+      expect(await rig.allocations()).toEqual([]);
     });
   }
 });

@@ -2,11 +2,11 @@ import { execFileSync } from "node:child_process";
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { createAll } from "../../cli/demo/manifests.ts";
-import { freePort } from "../../cli/demo/processes.ts";
 import { program } from "../../cli/program.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { EmbeddedStore } from "../../shared/ledger/embedded-store.ts";
+import { createAll } from "../../testkit/manifests.ts";
+import { freePort } from "../../testkit/processes.ts";
 import { bindAll, bindings, claim, inCluster, inherit, ipPool, numbered, ready } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { describeIf, describeWithEmulators } from "../support/needs.ts";
@@ -29,7 +29,7 @@ function file(name, ...content) {
 }
 async function lose(rig, name) {
   for (const kind of [CLAIM, "IPAddress"]) await cluster.vanish(kind, name);
-  await rig.visit(CLAIM, name);
+  await rig.reconcile(CLAIM, name);
 }
 
 function onEitherLedger(ledger, other) {
@@ -54,7 +54,7 @@ function onEitherLedger(ledger, other) {
 
     await bindAll(cluster, rig, ["gone", "lost"]);
     await cluster.delete(CLAIM, "gone");
-    await rig.visit(CLAIM, "gone");
+    await rig.reconcile(CLAIM, "gone");
     await lose(rig, "lost");
     await rig.cli("freeze", "--reason", "audit");
     await bindAll(cluster, rig, ["waiter"]);
@@ -83,7 +83,7 @@ function onEitherLedger(ledger, other) {
     const moved = await open(other());
     expect(await moved.cli("import", exported)).toMatchObject({ code: 0 });
     await inherit(cluster, "since-the-export", "10.0.0.4");
-    await moved.visit(CLAIM, "waiter");
+    await moved.reconcile(CLAIM, "waiter");
     expect((await bindings(cluster)).waiter).toBe("10.0.0.5");
     expect(await moved.json("whois", "10.0.0.3")).toEqual(await rig.json("whois", "10.0.0.3"));
     expect(await moved.json("doctor")).toContainEqual({
@@ -111,7 +111,7 @@ it("whois takes any spelling and a whole day, looks inside prefixes, and says wh
   await at(9, "12:00").sweep();
   await bindAll(cluster, at(5, "10:00"), ["morning"], poolRef);
   await cluster.delete(CLAIM, "morning");
-  await at(5, "12:00").visit(CLAIM, "morning");
+  await at(5, "12:00").reconcile(CLAIM, "morning");
   await bindAll(cluster, at(5, "15:00"), ["evening"], poolRef);
 
   const who = async (...args) => (await rig.json("whois", ...args)).tenures.map(({ name }) => name);
@@ -204,7 +204,7 @@ it("reserve takes all of a file or nothing, names whoever is in the way, and can
     code: 2,
     stderr: expect.stringContaining('did you mean "a"'),
   });
-  expect(await rig.holdings()).toEqual(["10.0.0.10 10.0.0.10 reserved"]);
+  expect(await rig.allocations()).toEqual(["10.0.0.10 10.0.0.10 reserved"]);
   await rig.cli("release", "10.0.0.10", "--reason", "retired", "--yes");
   expect((await rig.cli("whois", "10.0.0.10")).stdout).toMatch(/Reservation \(for a\).*retired/);
 });
@@ -223,7 +223,7 @@ it("release refuses a living holder, also one that the ledger has not seen retur
     code: 0,
     stdout: expect.stringContaining("Would release"),
   });
-  expect(await rig.holdings()).toHaveLength(3);
+  expect(await rig.allocations()).toHaveLength(3);
 });
 
 it("lets an operator retire a cluster that is gone for good", async () => {
@@ -255,11 +255,11 @@ describeIf(process.platform === "linux", "run on Linux, whose `script` makes a t
         ["-qc", `${process.execPath} ${BIN} release 10.0.0.10 --reason r --config ${rig.configFile}`, "/dev/null"],
         { input },
       ).toString();
-    expect([answer("n\n"), await rig.holdings()]).toEqual([
+    expect([answer("n\n"), await rig.allocations()]).toEqual([
       expect.stringContaining("[y/N]"),
       ["10.0.0.10 10.0.0.10 reserved"],
     ]);
-    expect([answer("y\n"), await rig.holdings()]).toEqual([expect.stringContaining("Released"), []]);
+    expect([answer("y\n"), await rig.allocations()]).toEqual([expect.stringContaining("Released"), []]);
   });
 });
 
@@ -374,4 +374,37 @@ it("exits 2 for wrong usage, on stderr, and has examples in every command's help
     command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
     expect(help).toContain(`Examples:\n  ipledger ${command.name()}`);
   }
+});
+
+it("reserves from a file in Windows-1252, and says how to keep its letters", async () => {
+  const rig = await open();
+  const csv = file("old.csv", "address;note\n\u00a010.0.0.7;Büro \x80\n", "latin1");
+  expect(await rig.cli("reserve", "--file", csv, "--dry-run")).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("10.0.0.7"),
+    stderr: expect.stringMatching(/old.csv:2: .* --encoding windows-1252/),
+  });
+  expect(await rig.json("reserve", "--file", csv, "--encoding", "windows-1252")).toEqual([
+    { space: "a", range: "10.0.0.7", reason: "Büro €" },
+  ]);
+  expect((await rig.cli("reserve", "--file", csv, "--encoding", "klingon")).stderr).toMatch(/old.csv: .*encoding/);
+  const [released] = await rig.json("release", "10.0.0.7", "--reason", "gone", "--yes");
+  expect(released).toEqual({
+    owner: expect.any(Object),
+    function: "",
+    holding: expect.objectContaining({ note: "Büro €" }),
+  });
+});
+
+it("loads an export that PowerShell has saved as UTF-16, and refuses one with a damaged byte", async () => {
+  const source = await open();
+  await source.cli("reserve", "10.0.0.7", "--reason", "Büro");
+  const { stdout } = await source.cli("export");
+  const target = await open();
+  expect(await target.cli("import", file("damaged.json", stdout, "latin1"))).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("cannot read"),
+  });
+  await target.cli("import", file("utf16.json", `\ufeff${stdout}`, "utf16le"));
+  expect((await target.json("whois", "10.0.0.7")).tenures).toMatchObject([{ reason: "Büro" }]);
 });

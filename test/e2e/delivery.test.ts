@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { stringify } from "yaml";
-import { freePort } from "../../cli/demo/processes.ts";
+import { freePort } from "../../testkit/processes.ts";
 import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { describeWithEmulators } from "../support/needs.ts";

@@ -6,8 +6,8 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { stringify } from "yaml";
-import { packagePath } from "../../cli/demo/manifests.ts";
-import { findProgram, obtainServers } from "../../cli/demo/servers.ts";
+import { packagePath } from "../../testkit/manifests.ts";
+import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { ipledger, startIpledger } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 

@@ -1,11 +1,12 @@
 import { describe, expect, it } from "vitest";
-import { Ec2Fault } from "../../cli/demo/stand-ins/vpc.ts";
 import { egressConfig } from "../../functions/egress-ip/config.ts";
 import { HOST_SUBNET } from "../../functions/egress-ip/objects.ts";
 import { parse } from "../../shared/base/schema.ts";
+import { Ec2Fault } from "../../testkit/stand-ins/vpc.ts";
 import { useClouds } from "../support/clouds.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings, PREFIX, readiness, TAGS } from "../support/egress.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { ipledger } from "../support/processes.ts";
 import { isWrite } from "../support/rig.ts";
 import { describeBothWays } from "../support/ways.ts";
 
@@ -81,7 +82,9 @@ async function expectAgreement(rig, expected) {
   expect(await listings(cluster)).toEqual(expected);
   expect(assignments(vpc())).toEqual(expected);
   expect(
-    Object.fromEntries((await rig.ledger.tenuresIn("a")).map(({ holding }) => [holding.range, holding.detail.host])),
+    Object.fromEntries(
+      (await rig.ledger.allocationsIn("a")).map(({ allocation }) => [allocation.range, allocation.detail.host]),
+    ),
   ).toEqual(expected);
   expect(await rig.findings()).toEqual([]);
   expect(await rig.furtherWrites()).toEqual([]);
@@ -135,7 +138,7 @@ describe("a namespace", () => {
     await expectAgreement(rig, { "10.0.1.50": "h1", "10.0.1.51": "h2" });
     clouds.ec2.calls.length = 0;
     await annotate("shop", { egressips: "10.0.1.50,10.0.1.52" });
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     await expectAgreement(rig, { "10.0.1.50": "h1", "10.0.1.52": "h2" });
     expect(
       ec2Writes().map(({ action, parameters }) => `${action.slice(0, -18)} ${parameters.get("PrivateIpAddress.1")}`),
@@ -153,14 +156,14 @@ describe("a namespace", () => {
     await addNamespace(cluster, "other");
     await rig.sweep();
     await annotate("shop", { egressips });
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     expect([await inEffect("shop"), assignments(vpc()), await alarms(rig)]).toEqual([
       [A],
       { [A]: "h1", [B]: "h2" },
       [alarm],
     ]);
     await annotate("shop", { egressips: null });
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     await expectAgreement(rig, { [A]: "h1", [B]: "h2" });
   });
 
@@ -183,14 +186,14 @@ describe("a namespace", () => {
       parameters.get("PrivateIpAddress.1") === A
         ? Promise.reject(new Ec2Fault("InvalidParameterValue", `[${A}] assigned, but move is not allowed.`))
         : perform();
-    for (const _ of "ab") await rig.visit("Namespace", "shop");
+    for (const _ of "ab") await rig.reconcile("Namespace", "shop");
     await expectAgreement(rig, { [B]: "h1" });
   });
 
   it("releases on opt-out, and the address cools before it is reused", async () => {
     const rig = await serving();
     await annotate("shop", { egressipam: null });
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     await expectAgreement(rig, {});
     expect([
       await inEffect("shop"),
@@ -211,13 +214,13 @@ describe("a namespace", () => {
     const { intercept } = clouds.ec2;
     clouds.ec2.intercept = ({ action }, perform) =>
       action.startsWith("Unassign") ? Promise.reject(new Ec2Fault("UnauthorizedOperation", "no", 403)) : perform();
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     expect([(await cluster.get("Namespace", "shop")).metadata.finalizers?.length, await alarms(rig)]).toEqual([
       1,
       ["shop CloudDenied"],
     ]);
     clouds.ec2.intercept = intercept;
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     expect((await cluster.get("Namespace", "shop")).metadata.finalizers).toBeUndefined();
     await expectAgreement(rig, {});
   });
@@ -234,7 +237,7 @@ describe("a namespace", () => {
       if (action.startsWith("Assign")) throw new Ec2Fault("InternalError", "lost", 500);
       return result;
     };
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     clouds.ec2.intercept = intercept;
     await rig.sweep();
     await expectAgreement(rig, { [A]: "h1" });
@@ -266,7 +269,7 @@ describe("a namespace", () => {
     await addNamespace(cluster, "by-hand", undefined, { egressIPs: [A] }, false);
     const rig = await open();
     expect(await rig.furtherWrites()).toEqual([]);
-    expect([ec2Writes(), await rig.holdings()]).toEqual([[], ["opted-out-long-ago 10.0.1.58", "shop 10.0.1.57"]]);
+    expect([ec2Writes(), await rig.allocations()]).toEqual([[], ["opted-out-long-ago 10.0.1.58", "shop 10.0.1.57"]]);
     expect((await cluster.get("HostSubnet", "h1")).metadata.annotations).toEqual({
       [`${PREFIX}10.0.1.57`]: "shop",
       [`${PREFIX}10.0.1.58`]: "opted-out-long-ago",
@@ -278,7 +281,7 @@ describe("a namespace", () => {
 describe("when a host goes", () => {
   const remove = async (rig, ...names) => {
     for (const name of names) await cluster.delete("HostSubnet", name);
-    return Promise.all(names.map((name) => rig.visit("HostSubnet", name)));
+    return Promise.all(names.map((name) => rig.reconcile("HostSubnet", name)));
   };
 
   it("spreads its addresses by load, by reassignment alone, and none moves back", async () => {
@@ -318,19 +321,19 @@ describe("when a host goes", () => {
     expect(writes).toBe(last + 1);
     [rig.intercept, clouds.ec2.intercept] = before;
     rig.restart();
-    await rig.visit("HostSubnet", "h1");
+    await rig.reconcile("HostSubnet", "h1");
     expect(await cluster.get("HostSubnet", "h1")).toBeUndefined();
     await expectAgreement(rig, { [A]: "h2" });
   });
 
   it("refuses the late write of a frozen move whose target has since been given up", async () => {
     const rig = await serving(["h1", "h2", "h3"]);
-    const freeze = rig.freezeAt(isWrite("PATCH", "hostsubnets/h2"));
+    const freeze = rig.stallAt(isWrite("PATCH", "hostsubnets/h2"));
     const frozen = remove(rig, "h1");
     await freeze.reached;
     rig.restart();
     await cluster.patch("Node", "h2", { status: readiness("False", 60) }, "status");
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
     freeze.resume();
     await frozen;
     await expectAgreement(rig, { [A]: "h3" });
@@ -342,12 +345,12 @@ describe("when a host goes", () => {
     const rig = await open();
     await rig.sweep();
     let reads = 0;
-    const freeze = rig.freezeAt((request) => isWrite("GET", "netnamespaces/shop")(request) && ++reads === 2);
-    const slow = rig.visit("Namespace", "shop");
+    const freeze = rig.stallAt((request) => isWrite("GET", "netnamespaces/shop")(request) && ++reads === 2);
+    const slow = rig.reconcile("Namespace", "shop");
     await freeze.reached;
     rig.restart();
     await host("h2");
-    await rig.visit("Namespace", "shop");
+    await rig.reconcile("Namespace", "shop");
 
     freeze.resume();
     await slow;
@@ -390,7 +393,7 @@ describe("when a host goes", () => {
     vpc().terminate("i-h1");
     vpc().interfaces.push({ id: "eni-database", subnetId: "subnet-1", addresses: ["10.0.1.77", A] });
     await remove(rig, "h1");
-    expect([ec2Writes(), await alarms(rig), await rig.holdings()]).toEqual([
+    expect([ec2Writes(), await alarms(rig), await rig.allocations()]).toEqual([
       [],
       [`shop ForeignHolder ${A}`],
       [`shop ${A}`],
@@ -415,8 +418,8 @@ describe("when a host goes", () => {
     await rig.sweep();
     await host("small", { type: "t3.micro" });
     await cluster.delete("HostSubnet", "h1");
-    for (const name of ["n1", "n2"]) await rig.visit("Namespace", name);
-    expect(await rig.visit("HostSubnet", "h1")).toMatchObject({
+    for (const name of ["n1", "n2"]) await rig.reconcile("Namespace", name);
+    expect(await rig.reconcile("HostSubnet", "h1")).toMatchObject({
       message: `it is being deleted, and waits for ${B} (n2) to move`,
     });
     rig.restart();
@@ -454,7 +457,7 @@ describe("when a host goes", () => {
     expect(await remove(rig, "h1")).toMatchObject([{ reason: "AddressesRemain" }]);
     expect([await listings(cluster), assignments(vpc())]).toEqual([{ [A]: "h1" }, { [A]: "h1" }]);
     clouds.ec2.intercept = intercept;
-    await rig.visit("HostSubnet", "h1");
+    await rig.reconcile("HostSubnet", "h1");
     await expectAgreement(rig, { [A]: "h2" });
     expect(clouds.ec2.calls.filter(({ action }) => action.startsWith("Unassign"))).toEqual([]);
   });
@@ -468,7 +471,7 @@ describe("when a host goes", () => {
       hostIP: "10.9.9.9",
       subnet: "10.0.0.0/23",
     });
-    await rig.visit("HostSubnet", "ghost");
+    await rig.reconcile("HostSubnet", "ghost");
     expect((await cluster.get("HostSubnet", "ghost")).metadata.finalizers).toHaveLength(1);
     await remove(rig, "ghost");
     expect(await cluster.get("HostSubnet", "ghost")).toBeUndefined();
@@ -504,4 +507,47 @@ it("finds an instance by its DNS name where the Node has no providerID", async (
 
 it("requires the cluster's name and region", () => {
   expect(() => parse(egressConfig, {})).toThrow("clusterName: is required; region: is required");
+});
+
+describe("explain and check", () => {
+  const explain = async (rig) => {
+    const { code, stdout } = await ipledger(["explain", "namespace/shop", "-o", "json", "-c", rig.configFile]);
+    return { code, ...JSON.parse(stdout)[0] };
+  };
+
+  it("both say that EC2 has lost an address, and write nothing to it", async () => {
+    const rig = await serving();
+    expect(await explain(rig)).toMatchObject({ code: 0, state: "fine", findings: [] });
+    vpc().unassign("eni-h1", A);
+    const [{ reason, message }] = JSON.parse((await ipledger(["check", "-o", "json", "-c", rig.configFile])).stdout);
+    expect(await explain(rig)).toMatchObject({ code: 1, state: "pending", findings: [`${reason}: ${message}`] });
+    expect([reason, ec2Writes()]).toEqual(["EgressDrift", []]);
+  });
+
+  it("say that a Namespace's deletion waits for another's finalizer", async () => {
+    const rig = await serving();
+    const { finalizers } = (await cluster.get("Namespace", "shop")).metadata;
+    await cluster.patch("Namespace", "shop", { metadata: { finalizers: [...finalizers, "example.com/backup"] } });
+    await cluster.delete("Namespace", "shop");
+    expect(await explain(rig)).toMatchObject({ code: 1, state: "waiting", reason: "ReleasePending" });
+  });
+
+  it("show only the alarm for an address that waits for a host", async () => {
+    await host("h1");
+    await addNamespace(cluster, "shop", `${A},${B}`);
+    const rig = await open();
+    await rig.sweep();
+    expect([await alarms(rig), await rig.findings()]).toEqual([[`shop NoRoom ${B}`], ["Alarm shop"]]);
+  });
+});
+
+it("keeps a NetNamespace's addresses in the order of its Namespace's list", async () => {
+  for (const name of ["h1", "h2"]) await host(name);
+  await addNamespace(cluster, "shop", `${A},${B}`);
+  const rig = await open();
+  await rig.sweep();
+  clouds.ec2.calls.length = 0;
+  await annotate("shop", { egressips: `${B},${A}` });
+  await rig.reconcile("Namespace", "shop");
+  expect([await inEffect("shop"), ec2Writes(), await rig.furtherWrites()]).toEqual([[B, A], [], []]);
 });

@@ -2,8 +2,8 @@ import { execFileSync } from "node:child_process";
 import { cpSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { findProgram } from "../../cli/demo/servers.ts";
 import { parseRange } from "../../shared/ip/index.ts";
+import { findProgram } from "../../testkit/servers.ts";
 import { bindAll, bindings, claim, ipPool, numbered, OPENSHIFT, ready } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
@@ -82,12 +82,12 @@ describe("two clusters in one space", () => {
     try {
       rig.restart();
       await rig.sweep();
-      expect(await rig.visit(CLAIM, "c", "a")).toBe("nack");
+      expect(await rig.reconcile(CLAIM, "c", "a")).toBe("nack");
       await bindAll(b, rig, ["c"], OPENSHIFT, "b");
     } finally {
       await a.plane.start();
     }
-    expect(await rig.holdings("dc1")).toEqual(["c 10.0.0.1", "c 10.0.0.2"]);
+    expect(await rig.allocations("dc1")).toEqual(["c 10.0.0.1", "c 10.0.0.2"]);
   });
 });
 
@@ -153,7 +153,7 @@ describe("clusterctl move", () => {
     for (const kind of [CLAIM, "IPAddress"]) await b.vanish(kind, "c");
     await pause(a, false);
     await rig.sweep();
-    expect([await bindings(a), await rig.holdings("dc1"), await rig.findings()]).toEqual([
+    expect([await bindings(a), await rig.allocations("dc1"), await rig.findings()]).toEqual([
       { c: "10.0.0.1", stays: "10.0.0.2" },
       ["c 10.0.0.1", "stays 10.0.0.2"],
       [],
@@ -236,7 +236,9 @@ it("quarantines what was bound since the snapshot from which etcd is restored", 
   else cpSync(snapshot, join(folder, "etcd"), { recursive: true });
   await a.plane.start();
   await a.create(claim("after"));
-  await expect.poll(() => rig.holdings()).toEqual(["after 10.0.0.3", "before 10.0.0.1", "since 10.0.0.2 quarantined"]);
+  await expect
+    .poll(() => rig.allocations())
+    .toEqual(["after 10.0.0.3", "before 10.0.0.1", "since 10.0.0.2 quarantined"]);
 });
 
 describe("the sweep", () => {
@@ -259,7 +261,7 @@ describe("the sweep", () => {
     };
     const fault = rig.failOnce(isWrite("GET", "ipaddressclaims?"), "before", firstPage);
     await rig.sweep();
-    expect([fault.fired, await rig.holdings()]).toEqual([true, ["new 10.0.0.2", "old 10.0.0.1"]]);
+    expect([fault.fired, await rig.allocations()]).toEqual([true, ["new 10.0.0.2", "old 10.0.0.1"]]);
   });
 
   it("repairs both ways for every function that holds addresses", async () => {
@@ -317,7 +319,7 @@ describe("a cluster and its ledger", () => {
     const wiped = await openOne();
     await a.create(claim("new"));
     await wiped.sweep();
-    expect([await wiped.visit(CLAIM, "new"), wiped.writes]).toMatchObject([{ reason: "LedgerMismatch" }, []]);
+    expect([await wiped.reconcile(CLAIM, "new"), wiped.writes]).toMatchObject([{ reason: "LedgerMismatch" }, []]);
     expect(await importWith(wiped)).toMatchObject({ code: 1, stderr: expect.stringContaining("import --rebind") });
     expect(await importWith(wiped, "--rebind", "--yes")).toMatchObject({ code: 0 });
     await wiped.sweep();
@@ -332,7 +334,7 @@ describe("a cluster and its ledger", () => {
     cpSync(join(path, "data.mdb"), join(backup, "data.mdb"));
     await bindAll(a, rig, ["since"]);
     await a.delete(CLAIM, "released");
-    await rig.visit(CLAIM, "released");
+    await rig.reconcile(CLAIM, "released");
 
     const restored = await openOne({ path: backup });
     expect(await importWith(restored)).toMatchObject({ code: 0, stdout: expect.stringContaining("10.0.0.3") });
@@ -349,7 +351,7 @@ describe("a cluster and its ledger", () => {
     await (await openOne({ path })).sweep();
     await b.create(ipPool("10.0.0.0/24"), claim("c"));
     const astray = await openRig([{ cluster: b, functions: claims }], { path });
-    expect([await astray.visit(CLAIM, "c"), astray.writes]).toMatchObject([
+    expect([await astray.reconcile(CLAIM, "c"), astray.writes]).toMatchObject([
       { message: expect.stringContaining("another cluster by that name") },
       [],
     ]);

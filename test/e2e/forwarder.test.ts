@@ -6,10 +6,10 @@ import { serveHealth } from "../../forwarder/health.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { CLAIM } from "../../functions/claim-binding/objects.ts";
 import { systemClock } from "../../shared/base/clock.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { refTo } from "../../shared/controller/message.ts";
+import { connect } from "../../shared/host/assemble.ts";
 import { Kube } from "../../shared/kube/index.ts";
-import { connect } from "../../shared/runtime/assemble.ts";
-import { logTo } from "../../shared/runtime/log.ts";
-import { refTo } from "../../shared/runtime/message.ts";
 import { claim, ipPool, numbered } from "../support/claims.ts";
 import { crdsOf } from "../support/crds.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
@@ -19,7 +19,7 @@ const cluster = useCluster("cluster-api");
 /** Always settled, so that no reminder can make up for an event that was lost. */
 const plainWatch = {
   resource: CLAIM,
-  observe: (object) => ({ fields: object.metadata.labels, wake: [refTo(object)], state: "settled" }),
+  summarize: (object) => ({ fields: object.metadata.labels, wake: [refTo(object)], state: "settled" }),
 };
 
 function forward({ kubeconfig = cluster.kubeconfig, watches = [plainWatch], stream, publish, timing } = {}) {
@@ -169,7 +169,7 @@ it("announces the waiters of one pool again as one message", async () => {
     await cluster.create(claim(name));
     await cluster.patch(CLAIM.kind, name, { status: { conditions } }, "status");
   }
-  const seen = forward({ watches: claimBinding.watches(claimBinding.config.parse({})).slice(0, 1) });
+  const seen = forward({ watches: claimBinding.controllers(claimBinding.config.parse({})).slice(0, 1) });
   await expect.poll(() => seen.published.length).toBeGreaterThan(3);
   expect(new Set(seen.published)).toEqual(new Set(["pool"]));
 });
@@ -216,7 +216,7 @@ it("waits out a 429, and reuses its connection", async () => {
 });
 
 it("starts to watch a kind whose CRD is installed late, and is healthy until then", async () => {
-  const seen = forward({ watches: claimBinding.watches(claimBinding.config.parse({ poolKinds: ["IPPool"] })) });
+  const seen = forward({ watches: claimBinding.controllers(claimBinding.config.parse({ poolKinds: ["IPPool"] })) });
   await expect
     .poll(() => seen.forwarder.health())
     .toMatchObject({ fresh: true, watches: [{}, {}, {}, { state: "not-installed" }] });

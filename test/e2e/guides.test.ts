@@ -1,8 +1,8 @@
 import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { createAll, packagePath, readManifests } from "../../cli/demo/manifests.ts";
-import { freePort } from "../../cli/demo/processes.ts";
+import { createAll, packagePath, readManifests } from "../../testkit/manifests.ts";
+import { freePort } from "../../testkit/processes.ts";
 import { asking, bindAll, bindings, claim, inCluster, inherit, ipPool } from "../support/claims.ts";
 import { external, useClouds } from "../support/clouds.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings } from "../support/egress.ts";
@@ -130,7 +130,7 @@ it("frees what an etcd restore left in quarantine", async () => {
   await bindAll(cluster, rig, ["since"]);
   for (const kind of ["IPAddressClaim", "IPAddress"]) await cluster.vanish(kind, "since");
   await rig.sweep();
-  expect([await rig.follow(), await rig.holdings()]).toEqual([expect.stringContaining("Quarantined"), []]);
+  expect([await rig.follow(), await rig.allocations()]).toEqual([expect.stringContaining("Quarantined"), []]);
 });
 
 it.each(["The ledger is lost", "The ledger is rolled back"])("recovers when: %s", async (heading) => {

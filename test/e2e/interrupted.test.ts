@@ -1,10 +1,12 @@
 /** Each `cluster` command is cut short, run again, and compared with one run that nothing disturbed. */
 import { expect, it } from "vitest";
-import { packagePath } from "../../cli/demo/manifests.ts";
+import { moveCluster } from "../../shared/fleet/move.ts";
+import { renameCluster } from "../../shared/fleet/rename.ts";
+import { retireCluster } from "../../shared/fleet/retire.ts";
 import { Ledger } from "../../shared/ledger/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { exportLedger } from "../../shared/ledger/transfer.ts";
-import { moveCluster, renameCluster, retireCluster } from "../../shared/runtime/reshape.ts";
+import { packagePath } from "../../testkit/manifests.ts";
 import { bindAll, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { allocation, instance, prefix } from "../support/prefixes.ts";
@@ -103,7 +105,7 @@ describeBothStores("a command that is killed", (newLedger) => {
     );
     if (name !== "retire") {
       await a.create(claim("meanwhile"));
-      expect(await rig.visit(CLAIM, "meanwhile", edited[0].name)).toMatchObject({ reason: "LedgerMismatch" });
+      expect(await rig.reconcile(CLAIM, "meanwhile", edited[0].name)).toMatchObject({ reason: "LedgerMismatch" });
     }
 
     for (const says of [/^(Moved|Renamed|Retired) /m, /already/]) {

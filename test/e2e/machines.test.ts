@@ -5,10 +5,10 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import { expect, it } from "vitest";
-import { createAll } from "../../cli/demo/manifests.ts";
 import { machineConfig } from "../../functions/machine-ip/config.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { parseRange } from "../../shared/ip/index.ts";
+import { createAll } from "../../testkit/manifests.ts";
 import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { INITIALIZERS, machine, machineAddresses } from "../support/machines.ts";
@@ -25,7 +25,7 @@ const annotations = async (name) => (await cluster.get("Machine", name)).metadat
 async function serve(rig, ...machines) {
   for (const each of machines) {
     await cluster.create(typeof each === "string" ? machine(each) : each);
-    await rig.visit("Machine", each.metadata?.name ?? each);
+    await rig.reconcile("Machine", each.metadata?.name ?? each);
   }
 }
 
@@ -126,10 +126,10 @@ it("holds a terminating Machine's address until its VM is gone, and then reuses 
   const rig = await open();
   await serve(rig, machine("old", {}, "ipam", { finalizers: ["machine-delete-finalizer"] }));
   await cluster.delete("Machine", "old");
-  await rig.visit("Machine", "old");
+  await rig.reconcile("Machine", "old");
   await serve(rig, "during");
   await cluster.patch("Machine", "old", { metadata: { finalizers: ["ipledger.io/release-address"] } });
-  await rig.visit("Machine", "old");
+  await rig.reconcile("Machine", "old");
   await serve(rig, "after");
   expect(await addresses()).toEqual({ during: "192.168.0.3/16", after: "192.168.0.2/16" });
 });
@@ -145,7 +145,7 @@ it.each(["before", "after"])("reuses its reservation after a failure %s the writ
   const rig = await open();
   const fault = rig.failOnce((request) => isWrite("PATCH", "machines")(request) && request.body.spec, when);
   await serve(rig, "unlucky", "next");
-  await rig.visit("Machine", "unlucky");
+  await rig.reconcile("Machine", "unlucky");
   expect([fault.fired, await addresses()]).toEqual([true, { unlucky: "192.168.0.2/16", next: "192.168.0.3/16" }]);
   expect(await annotations("unlucky")).toEqual({ [INITIALIZERS]: "" });
 });
@@ -155,7 +155,7 @@ it("quarantines the address of a Machine whose finalizer was stripped", async ()
   await serve(rig, "m");
   await cluster.vanish("Machine", "m");
   await rig.sweep();
-  expect(await rig.holdings()).toEqual(["m 192.168.0.2 quarantined"]);
+  expect(await rig.allocations()).toEqual(["m 192.168.0.2 quarantined"]);
 });
 
 it("shares a subnet with claims without a collision", async () => {
@@ -232,7 +232,7 @@ it("gets its write past a webhook that keeps the spec immutable", async () => {
   await expect.poll(changeSpec).toContain("machine.spec is immutable");
 
   const rig = await open();
-  await rig.visit("Machine", "m");
+  await rig.reconcile("Machine", "m");
   expect([await addresses(), await annotations("m")]).toEqual([{ m: "192.168.0.2/16" }, { [INITIALIZERS]: "" }]);
   expect(rig.writes.filter((each) => /^PATCH .*machines/.test(each))).toHaveLength(2);
 });

@@ -26,7 +26,7 @@ function oneLedger() {
 
 async function lose(cluster, rig, name, clusterName) {
   for (const kind of [CLAIM, "IPAddress"]) await cluster.vanish(kind, name);
-  await rig.visit(CLAIM, name, clusterName);
+  await rig.reconcile(CLAIM, name, clusterName);
 }
 
 describe("a cluster that is given a space", () => {
@@ -38,7 +38,7 @@ describe("a cluster that is given a space", () => {
     await bindAll(a, old, ["lost", "gone", "kept"]);
     await lose(a, old, "lost");
     await a.delete(CLAIM, "gone");
-    await old.visit(CLAIM, "gone");
+    await old.reconcile(CLAIM, "gone");
 
     const rig = await open(entry(a, { space: "dc1" }));
     await bindAll(a, rig, ["new"]);
@@ -52,9 +52,9 @@ describe("a cluster that is given a space", () => {
 
     expect(await rig.cli("cluster", "move", "a", "--to", "dc1", "--yes")).toMatchObject({ code: 0 });
     // The old process still believes what it checked a moment ago.
-    expect(await old.visit(CLAIM, "new")).toMatchObject({ reason: "LedgerMismatch" });
-    await rig.visit(CLAIM, "new");
-    expect([await rig.holdings("dc1"), await rig.holdings("a")]).toEqual([
+    expect(await old.reconcile(CLAIM, "new")).toMatchObject({ reason: "LedgerMismatch" });
+    await rig.reconcile(CLAIM, "new");
+    expect([await rig.allocations("dc1"), await rig.allocations("a")]).toEqual([
       ["10.0.0.1 10.0.0.1 reserved", "kept 10.0.0.4", "lost 10.0.0.2 quarantined", "new 10.0.0.5"],
       ["10.0.0.1 10.0.0.1 reserved"],
     ]);
@@ -94,20 +94,20 @@ it.each([["dc1"], [undefined]])("a renamed cluster in space %s is told to rename
   const old = await open(entry(a, { space }));
   await bindAll(a, old, ["kept", "gone"]);
   await a.delete(CLAIM, "gone");
-  await old.visit(CLAIM, "gone");
+  await old.reconcile(CLAIM, "gone");
 
   const rig = await open(entry(a, { name: "prod", space }));
   const hint = 'run "ipledger cluster rename a prod"';
-  expect((await rig.visit(CLAIM, "kept", "prod")).message).toContain(hint);
+  expect((await rig.reconcile(CLAIM, "kept", "prod")).message).toContain(hint);
   expect(await rig.cli("import", "--rebind", "--yes")).toMatchObject(saying(1, "stderr", hint));
   expect(await rig.cli("cluster", "rename", "a", "prod", "--yes")).toMatchObject({ code: 0 });
 
   // Under the old name the owner seems to hold nothing, and the old process must not let the claim go on that.
   await a.delete(CLAIM, "kept");
-  await old.visit(CLAIM, "kept");
-  expect(await rig.holdings(space ?? "prod")).toEqual(["kept 10.0.0.1"]);
+  await old.reconcile(CLAIM, "kept");
+  expect(await rig.allocations(space ?? "prod")).toEqual(["kept 10.0.0.1"]);
   await rig.sweep();
-  expect([await rig.holdings(space ?? "prod"), await rig.cli("check")]).toMatchObject([[], { code: 0 }]);
+  expect([await rig.allocations(space ?? "prod"), await rig.cli("check")]).toMatchObject([[], { code: 0 }]);
   expect((await rig.json("whois", "10.0.0.2", "--cluster", "prod")).tenures).toMatchObject([{ name: "gone" }]);
 });
 
@@ -129,7 +129,7 @@ it.each([
   rig.intercept = intercept;
   for (const _ of "ab") await rig.sweep();
   await bindAll(b, rig, ["new"], OPENSHIFT, "b");
-  expect(await rig.holdings("dc1")).toEqual(["first 10.0.0.1", "new 10.0.0.4", "old 10.0.0.3", "second 10.0.0.2"]);
+  expect(await rig.allocations("dc1")).toEqual(["first 10.0.0.1", "new 10.0.0.4", "old 10.0.0.3", "second 10.0.0.2"]);
 });
 
 describe("a cluster that is gone", () => {
@@ -148,19 +148,22 @@ describe("a cluster that is gone", () => {
     expect(await both.cli(...retire)).toMatchObject(saying(1, "stderr", "still has addresses"));
     expect(await rig.cli("check")).toMatchObject(saying(1, "stdout", "ipledger cluster retire b"));
     expect(await rig.cli(...retire)).toMatchObject(saying(0, "stdout", "freed 6 addresses"));
-    expect([await rig.holdings("dc1"), await rig.cli("check")]).toMatchObject([[], { code: 0 }]);
+    expect([await rig.allocations("dc1"), await rig.cli("check")]).toMatchObject([[], { code: 0 }]);
     expect((await rig.cli("whois", "10.0.0.6")).stdout).toContain("its cluster was retired: scrapped");
 
     await bindAll(b, both, ["late"], OPENSHIFT, "b");
-    expect([await rig.holdings("dc1"), both.logs.at(-1).message]).toEqual([[], expect.stringContaining("was retired")]);
+    expect([await rig.allocations("dc1"), both.logs.at(-1).message]).toEqual([
+      [],
+      expect.stringContaining("was retired"),
+    ]);
     await both.cli("import", "--rebind", "--yes");
-    expect(await rig.holdings("dc1")).toHaveLength(6);
+    expect(await rig.allocations("dc1")).toHaveLength(6);
   });
 
   it("has all its addresses in a range released at once", async () => {
     const [, rig] = await withSixAddresses();
     await rig.cli("release", "10.0.0.2-10.0.0.5", "--reason", "scrapped", "--retired", "--yes");
-    expect(await rig.holdings("dc1")).toEqual(["c0 10.0.0.1", "c5 10.0.0.6"]);
+    expect(await rig.allocations("dc1")).toEqual(["c0 10.0.0.1", "c5 10.0.0.6"]);
   });
 });
 
@@ -174,14 +177,14 @@ it("a pool that is given its own space takes its allocations along, which ends t
   await bindAll(a, rig, ["lost"], own);
   await lose(a, rig, "lost");
   await a.patch("IPPool", "own", { metadata: { annotations: { "ipledger.io/space": "blue" } } });
-  await rig.visit("IPPool", "own");
-  expect([await rig.holdings("a"), await rig.holdings("blue"), await rig.findings()]).toEqual([
+  await rig.reconcile("IPPool", "own");
+  expect([await rig.allocations("a"), await rig.allocations("blue"), await rig.findings()]).toEqual([
     ["stays 10.0.0.1"],
     ["lost 10.0.0.2 quarantined", "moves 10.0.0.1"],
     ["Quarantined lost"],
   ]);
   await a.delete(CLAIM, "stays");
-  await rig.visit(CLAIM, "stays");
+  await rig.reconcile(CLAIM, "stays");
   await bindAll(a, rig, ["next"]);
   expect(await bindings(a)).toEqual({ moves: "10.0.0.1", next: "10.0.0.1" });
 });
@@ -226,7 +229,7 @@ it("an IPAddress that claims every address for a pool that does not exist is rep
   await a.create(ipPool("10.9.9.8/29"), { kind: "IPAddress", metadata: { name: "x" }, spec });
   const rig = await oneLedger()(entry(a));
   await bindAll(a, rig, ["c"]);
-  expect([await rig.holdings(), (await ready(a, "c")).reason]).toEqual([
+  expect([await rig.allocations(), (await ready(a, "c")).reason]).toEqual([
     ["c 10.9.9.10", "x 10.9.9.9 quarantined"],
     "Bound",
   ]);

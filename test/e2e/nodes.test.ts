@@ -1,12 +1,14 @@
 import { expect, it } from "vitest";
-import { Ec2Fault } from "../../cli/demo/stand-ins/vpc.ts";
 import { Forwarder } from "../../forwarder/forwarder.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { systemClock } from "../../shared/base/clock.ts";
-import { connect } from "../../shared/runtime/assemble.ts";
-import { logTo } from "../../shared/runtime/log.ts";
+import { watchesOf } from "../../shared/controller/index.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { connect } from "../../shared/host/assemble.ts";
+import { Ec2Fault } from "../../testkit/stand-ins/vpc.ts";
 import { external, useClouds } from "../support/clouds.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { ipledger } from "../support/processes.ts";
 import { isWrite } from "../support/rig.ts";
 import { describeBothWays } from "../support/ways.ts";
 
@@ -59,7 +61,7 @@ it.each([
 ])("takes %s", async (_, interfaces, config, expected) => {
   onGce("n", ...interfaces);
   await cluster.create(node("n"));
-  await (await open(config)).visit("Node", "n");
+  await (await open(config)).reconcile("Node", "n");
   expect(await podCidrs()).toEqual({ n: expected });
 });
 
@@ -96,7 +98,7 @@ it("writes nothing for a Node with a fault, reports it there, and serves the res
     expect(await cluster.events(name)).toEqual([expect.stringContaining(text)]);
   expect(await cluster.events("short")).toEqual([expect.stringContaining("is not gce://PROJECT/ZONE/INSTANCE")]);
   expect(await cluster.events("azure")).toEqual([]);
-  expect(await rig.visit("Node", "e500")).not.toBe("nack");
+  expect(await rig.reconcile("Node", "e500")).not.toBe("nack");
 });
 
 it("reads the primary interface on AWS through pages, in the zone's or the configured region", async () => {
@@ -113,12 +115,12 @@ it("reads the primary interface on AWS through pages, in the zone's or the confi
   onAws("b", "2001:db8:b::/80");
   await cluster.create(node("a", "aws:///us-west-2-lax-1a/i-a"), node("b", "aws:///i-b"));
   const rig = await open();
-  await rig.visit("Node", "a");
+  await rig.reconcile("Node", "a");
   expect(clouds.ec2.calls.at(-1).authorization).toContain("/us-west-2/ec2/");
-  expect(await rig.visit("Node", "b")).toMatchObject({
+  expect(await rig.reconcile("Node", "b")).toMatchObject({
     message: expect.stringContaining("the config must give a region"),
   });
-  await (await open({ region: "eu-north-1" })).visit("Node", "b");
+  await (await open({ region: "eu-north-1" })).reconcile("Node", "b");
   expect(clouds.ec2.calls.at(-1).authorization).toContain("/eu-north-1/ec2/");
   expect(await podCidrs()).toEqual({ a: "2001:db8:a::/80", b: "2001:db8:b::/80" });
 });
@@ -157,8 +159,8 @@ it.each([
   onGce("other", external("2001:db8:2::"));
   await cluster.create(node("n"));
   const rig = await open();
-  const freeze = rig.freezeAt(isWrite("PATCH", "nodes"));
-  const pass = rig.visit("Node", "n");
+  const freeze = rig.stallAt(isWrite("PATCH", "nodes"));
+  const pass = rig.reconcile("Node", "n");
   await freeze.reached;
   await meanwhile();
   freeze.resume();
@@ -179,6 +181,11 @@ it("reports drift and overlaps, compares ranges and not text, and rewrites nothi
   expect(await rig.furtherWrites()).toEqual([]);
   expect(await rig.findings()).toEqual(["PodCIDRDrift evicted", "PodCIDROverlap evicted", "PodCIDROverlap heir"]);
   expect((await cluster.events("evicted")).join()).toContain("its VM has 2001:db8:9::/96: drain and delete the Node");
+  const explained = await ipledger(["explain", "node/evicted", "-c", rig.configFile]);
+  expect(explained).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("Check:  PodCIDRDrift: its pod CIDR is"),
+  });
 });
 
 it("publishes nothing for 1,000 heartbeats, to any function", async () => {
@@ -187,13 +194,11 @@ it("publishes nothing for 1,000 heartbeats, to any function", async () => {
   });
   await cluster.create({ ...node("n", undefined, { podCIDR: "2001:db8::/96" }), ...heartbeat(0) });
   const published = [];
-  const routes = FUNCTIONS.filter(({ name }) => ["node-pod-cidr", "egress-ip"].includes(name)).map(
-    ({ name, watches }) => ({
-      function: name,
-      watches: watches({}).filter(({ resource }) => resource.kind === "Node"),
-      publish: async (ref) => published.push(ref.name),
-    }),
-  );
+  const routes = FUNCTIONS.filter(({ name }) => ["node-pod-cidr", "egress-ip"].includes(name)).map((definition) => ({
+    function: definition.name,
+    watches: watchesOf(definition, {}).filter(({ resource }) => resource.kind === "Node"),
+    publish: async (ref) => published.push(ref.name),
+  }));
   const forwarder = stopAfterTest(
     new Forwarder({ cluster: "a", kube: connect(cluster), routes, clock: systemClock, log: logTo(() => {}) }),
   );

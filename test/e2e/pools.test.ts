@@ -24,12 +24,12 @@ const pool = (spec, metadata = {}, kind = "InClusterIPPool") => ({
 const open = (config = {}, more = {}) => openRig([{ cluster, functions: { "claim-binding": config }, ...more }]);
 const addresses = async () => Object.values(await bindings(cluster));
 async function counts(rig, kind = "InClusterIPPool") {
-  await rig.visit(kind, "pool");
+  await rig.reconcile(kind, "pool");
   return (await cluster.get(kind, "pool")).status.ipAddresses;
 }
 async function remove(rig, name) {
   await cluster.delete(CLAIM, name);
-  return rig.visit(CLAIM, name);
+  return rig.reconcile(CLAIM, name);
 }
 
 it.each([
@@ -124,7 +124,7 @@ it("keeps claim and IPAddress for the grace period, and an IPAddress that is del
   expect(await addresses()).toEqual(["10.0.0.1"]);
   rig.skewMs = 3_601_000;
   await rig.sweep();
-  expect([await cluster.list("IPAddress"), await rig.holdings()]).toEqual([[], []]);
+  expect([await cluster.list("IPAddress"), await rig.allocations()]).toEqual([[], []]);
 });
 
 it("binds a waiter when a cool-down ends, although nothing happens in the cluster", async () => {
@@ -171,7 +171,7 @@ it("warns when another controller still writes to a pool of ours, and records it
   const rig = await open();
   await bindAll(cluster, rig, ["ours"]);
   await inherit(cluster, "theirs", "10.0.0.2");
-  await rig.visit(CLAIM, "theirs");
+  await rig.reconcile(CLAIM, "theirs");
   await bindAll(cluster, rig, ["next"]);
   expect([(await bindings(cluster)).next, await cluster.events("pool")]).toEqual([
     "10.0.0.3",
@@ -191,7 +191,7 @@ it("gives a claim the address that it asks for, or none", async () => {
     block: "10.0.0.16/30",
   })) {
     await cluster.create(claim(name, asking(address)));
-    await rig.visit(CLAIM, name);
+    await rig.reconcile(CLAIM, name);
   }
   expect(await bindings(cluster)).toEqual({ a: "10.0.0.10" });
   const expected = {
@@ -233,7 +233,7 @@ it("lets overlapping pools in different spaces issue one address, and takes a po
   await bindAll(cluster, rig, ["z"], other);
   expect(await bindings(cluster)).toEqual({ x: "10.0.0.1", y: "10.0.0.1", z: "10.0.0.2" });
   await remove(rig, "y");
-  expect([await rig.holdings("blue"), await rig.holdings("green")]).toEqual([[], ["z 10.0.0.2"]]);
+  expect([await rig.allocations("blue"), await rig.allocations("green")]).toEqual([[], ["z 10.0.0.2"]]);
 });
 
 it("protects an IPAddress that is not named after its claim", async () => {
@@ -248,7 +248,7 @@ it("protects an IPAddress that is not named after its claim", async () => {
   const rig = await open();
   await bindAll(cluster, rig, ["new"]);
   expect(await rig.furtherWrites()).toEqual([]);
-  expect([await rig.holdings(), await rig.findings()]).toEqual([
+  expect([await rig.allocations(), await rig.findings()]).toEqual([
     ["by-hand 10.0.0.2", "c 10.0.0.1", "new 10.0.0.3"],
     [],
   ]);
@@ -261,8 +261,8 @@ it("says why a restored prefix of another length is not ready, and keeps the old
   await bindAll(cluster, rig, ["c"], inCluster(kind));
   for (const each of [CLAIM, "IPAddress"]) await cluster.vanish(each, "c");
   await cluster.create(claim("c", asking("2001:db8::/63"), inCluster(kind)));
-  await rig.visit(CLAIM, "c");
-  expect([(await ready(cluster, "c")).message, await rig.holdings()]).toEqual([
+  await rig.reconcile(CLAIM, "c");
+  expect([(await ready(cluster, "c")).message, await rig.allocations()]).toEqual([
     expect.stringContaining("is not one /64"),
     ["c 2001:db8::/64 quarantined"],
   ]);
@@ -286,20 +286,20 @@ it("says so on a claim whose poolRef is nearly ours, and leaves other providers'
     .poll(() => cluster.events("swapped"))
     .toEqual([expect.stringContaining('did you mean "IPPool.ipamcontroller.openshift.io"')]);
   expect(await rig.findings()).toEqual(["group", "kind", "swapped"].map((name) => `UnknownPoolKind ${name}`));
-  for (const name of Object.keys(others)) expect(await rig.visit(CLAIM, name)).toMatchObject({ reason: "NotOurs" });
+  for (const name of Object.keys(others)) expect(await rig.reconcile(CLAIM, name)).toMatchObject({ reason: "NotOurs" });
 });
 
 it("issues nothing on the strength of a misspelt annotation", async () => {
   await cluster.create(ipPool("10.0.0.0/24"), claim("vip", { annotations: { "ipledger.io/adress": "10.0.0.5" } }));
   const rig = await open();
-  await rig.visit(CLAIM, "vip");
+  await rig.reconcile(CLAIM, "vip");
   expect((await ready(cluster, "vip")).message).toContain('did you mean "ipledger.io/address"');
   await cluster.patch(CLAIM, "vip", {
     metadata: {
       annotations: { "ipledger.io/adress": null, "ipledger.io/address": "10.0.0.5", "ipledger.io/note": "" },
     },
   });
-  await rig.visit(CLAIM, "vip");
+  await rig.reconcile(CLAIM, "vip");
   await cluster.patch("IPPool", "pool", { metadata: { annotations: { "ipledger.io/cooldown": "15m" } } });
   await bindAll(cluster, rig, ["c"]);
   expect((await ready(cluster, "c")).message).toContain('did you mean "ipledger.io/cool-down"');

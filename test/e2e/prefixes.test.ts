@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { readManifests } from "../../cli/demo/manifests.ts";
 import { IpSet, parseRange, sizeOf } from "../../shared/ip/index.ts";
+import { readManifests } from "../../testkit/manifests.ts";
 import { numbered } from "../support/claims.ts";
 import { TestCluster } from "../support/cluster.ts";
 import { crdsOf, UPSTREAM } from "../support/crds.ts";
@@ -19,7 +19,7 @@ const SPACE = "a/prefix-allocation/default/net";
 async function apply(rig, ...objects) {
   for (const object of objects) {
     await cluster.create(object);
-    await rig.visit(object.kind, object.metadata.name);
+    await rig.reconcile(object.kind, object.metadata.name);
   }
   return rig;
 }
@@ -27,11 +27,11 @@ const open = async (...objects) => apply(await openRig([{ cluster, functions }])
 const withPrefix = (cidr, ...objects) => open(instance(), prefix("p", cidr), ...objects);
 async function edit(rig, kind, name, spec) {
   await cluster.patch(kind, name, { spec });
-  await rig.visit(kind, name);
+  await rig.reconcile(kind, name);
 }
 async function remove(rig, kind, name) {
   await cluster.delete(kind, name);
-  await rig.visit(kind, name);
+  await rig.reconcile(kind, name);
 }
 
 describeBothWays((start) => {
@@ -144,7 +144,11 @@ it("names the cause of bad input, and lets every such object be deleted", async 
   });
   await remove(rig, "NetworkInstance", "net");
   for (const { kind, metadata } of [...bad, prefix("p")]) await remove(rig, kind, metadata.name);
-  expect([await results(cluster), await results(cluster, "IPPrefix"), await rig.holdings(SPACE)]).toEqual([{}, {}, []]);
+  expect([await results(cluster), await results(cluster, "IPPrefix"), await rig.allocations(SPACE)]).toEqual([
+    {},
+    {},
+    [],
+  ]);
 });
 
 it("checks static requests, and compares prefixes as values", async () => {
@@ -180,7 +184,7 @@ it("tells a prefix from an allocation of the same name, however long", async () 
   const name = "n".repeat(100);
   const rig = await open(instance(), prefix(name, "10.0.0.0/24"), allocation(name));
   await remove(rig, "IPAllocation", name);
-  expect(await rig.holdings(SPACE)).toEqual([`${name} 10.0.0.0/24`]);
+  expect(await rig.allocations(SPACE)).toEqual([`${name} 10.0.0.0/24`]);
 });
 
 it("skips network and broadcast addresses except in a pool, and tries each candidate in turn", async () => {
@@ -231,7 +235,7 @@ it("follows edits without a leak, and restores a prefix that a re-apply strips",
   await has("10.0.0.1/32");
   rig.failOnce((request) => isWrite("PATCH", "ipallocations/x")(request) && request.body.spec);
   await edit(rig, "IPAllocation", "x", { prefixLength: 28 });
-  await rig.visit("IPAllocation", "x");
+  await rig.reconcile("IPAllocation", "x");
   await has("10.0.0.16/28");
   await edit(rig, "IPAllocation", "x", {
     selector: { matchLabels: { [`${N}network-instance`]: "other", [`${N}prefix-name`]: null } },
@@ -240,7 +244,7 @@ it("follows edits without a leak, and restores a prefix that a re-apply strips",
   await edit(rig, "IPAllocation", "x", { prefix: "10.1.0.64/26" });
   await has("10.1.0.64/26", SPACE.replace("net", "other"));
   await edit(rig, "IPPrefix", "p", { prefix: "10.5.0.1/24" });
-  expect(await rig.holdings(SPACE)).toEqual(["p 10.5.0.0/24", "p 10.5.0.1"]);
+  expect(await rig.allocations(SPACE)).toEqual(["p 10.5.0.0/24", "p 10.5.0.1"]);
 });
 
 it("keeps its block, and says why, when it is edited to one that it cannot have", async () => {
@@ -251,7 +255,7 @@ it("keeps its block, and says why, when it is edited to one that it cannot have"
   );
   await edit(rig, "IPAllocation", "x", { prefix: "10.0.0.0/27" });
   await rig.sweep();
-  expect([(await results(cluster)).x, await rig.holdings(SPACE)]).toEqual([
+  expect([(await results(cluster)).x, await rig.allocations(SPACE)]).toEqual([
     expect.stringContaining("of IPAllocation y"),
     ["p 10.0.0.0/24", "x 10.0.0.0/28", "y 10.0.0.16/28"],
   ]);
@@ -273,7 +277,7 @@ it("evaluates matchExpressions, and takes only a 404 for a missing instance", as
     doesnotexist: "10.2.0.2/32",
   });
   rig.failOnce(isWrite("GET", "networkinstances/net"), "before", { status: 500, body: "" });
-  expect(await rig.visit("IPAllocation", "in")).toMatchObject({ reason: "ApiError" });
+  expect(await rig.reconcile("IPAllocation", "in")).toMatchObject({ reason: "ApiError" });
   expect((await results(cluster)).in).toBe("10.1.0.1/32");
 });
 
@@ -340,7 +344,7 @@ it("does not give a recreated allocation a block that its predecessor left in qu
   const rig = await withPrefix("10.0.0.0/24", allocation("x", { prefixLength: 28 }));
   await cluster.vanish("IPAllocation", "x");
   await apply(rig, allocation("x", { prefixLength: 28 }));
-  expect(await rig.holdings(SPACE)).toEqual(["p 10.0.0.0/24", "x 10.0.0.0/28 quarantined", "x 10.0.0.16/28"]);
+  expect(await rig.allocations(SPACE)).toEqual(["p 10.0.0.0/24", "x 10.0.0.0/28 quarantined", "x 10.0.0.16/28"]);
 });
 
 it("does not hand out a gateway or a reserved address while, or after, its prefix is deleted", async () => {
@@ -362,11 +366,11 @@ it("shows the lease that it holds when an edit that cannot be met overtakes the 
 
 it("never shows a lease that a rival releases while an edit is undone", async () => {
   const rig = await withPrefix("10.0.0.0/24", allocation("x", { prefixLength: 28 }));
-  const releasing = rig.freezeAt(({ writes }) => writes?.some(({ collection }) => collection === "history"));
+  const releasing = rig.stallAt(({ writes }) => writes?.some(({ collection }) => collection === "history"));
   const rival = edit(rig, "IPAllocation", "x", { prefixLength: 27 });
   await releasing.reached;
   rig.restart();
-  const showing = rig.freezeAt((request) => isWrite("PATCH", "ipallocations/x")(request) && request.body.spec);
+  const showing = rig.stallAt((request) => isWrite("PATCH", "ipallocations/x")(request) && request.body.spec);
   const undo = edit(rig, "IPAllocation", "x", { prefixLength: 28 });
   await showing.reached;
   releasing.resume();

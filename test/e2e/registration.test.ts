@@ -1,7 +1,7 @@
 /** The cluster's side of the registration, where kube-system is read-only as on GKE Autopilot. */
 import { expect, it } from "vitest";
-import { createAll } from "../../cli/demo/manifests.ts";
-import { waitFor } from "../../cli/demo/processes.ts";
+import { createAll } from "../../testkit/manifests.ts";
+import { waitFor } from "../../testkit/processes.ts";
 import { accessManifests } from "../support/access.ts";
 import { bindAll, bindings, ipPool } from "../support/claims.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";

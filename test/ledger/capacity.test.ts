@@ -99,13 +99,12 @@ describeBothStores("a space", (newLedger) => {
     const pool = IpSet.of([parseRange("10.0.0.0/24")]);
     for (const group of ["ipam.metal3.io", "ipam.resource.nephio.org"]) {
       const owner = await ledger.owner(keyOf("same", group), "f");
-      expect(owner.holdings).toEqual([]);
+      expect(owner.allocations).toEqual([]);
       await owner.change("s", (draft) => draft.allocate(grant, (taken) => pool.lowestBlock(32, taken)));
     }
     expect(counts).toEqual({ reads: 4, writes: 4 });
-    expect((await ledger.tenuresIn("s")).map(({ owner, holding }) => `${owner.group} ${holding.range}`)).toEqual([
-      "ipam.metal3.io 10.0.0.0",
-      "ipam.resource.nephio.org 10.0.0.1",
-    ]);
+    expect(
+      (await ledger.allocationsIn("s")).map(({ owner, allocation }) => `${owner.group} ${allocation.range}`),
+    ).toEqual(["ipam.metal3.io 10.0.0.0", "ipam.resource.nephio.org 10.0.0.1"]);
   });
 });

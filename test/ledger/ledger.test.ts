@@ -34,7 +34,7 @@ function suite(open) {
   const allocate = (who, cidr = "10.0.0.0/24") =>
     who.change("s", (draft) => draft.allocate(grant, (taken) => IpSet.of([parseRange(cidr)]).lowestBlock(32, taken)));
   const release = (who, coolDownMs) =>
-    who.change("s", (draft) => draft.release(draft.holdings[0], "deleted", coolDownMs));
+    who.change("s", (draft) => draft.release(draft.allocations[0], "deleted", coolDownMs));
   const taken = async (ledger) => (await ledger.space("s")).taken.ranges.map(formatRange);
 
   it("commits all or nothing, on the versions that were read", async () => {
@@ -122,7 +122,7 @@ function suite(open) {
         ),
       ),
     ).rejects.toThrow(error);
-    expect((await owner(ledger, "c")).holdings).toMatchObject([{ range: "10.0.0.0" }]);
+    expect((await owner(ledger, "c")).allocations).toMatchObject([{ range: "10.0.0.0" }]);
     expect(await taken(ledger)).toEqual(["10.0.0.0"]);
   });
 
@@ -134,7 +134,7 @@ function suite(open) {
       reason: "AddressHeld",
     });
     await b.change("s", (draft) => draft.adopt(grant, parseRange("10.0.0.7")));
-    expect((await ledger.holdersOf(parseRange("10.0.0.7"))).map(({ owner }) => owner.name)).toEqual(["a", "b"]);
+    expect((await ledger.allocationsAt(parseRange("10.0.0.7"))).map(({ owner }) => owner.name)).toEqual(["a", "b"]);
     await release(a);
     expect(await taken(ledger)).toEqual(["10.0.0.7"]);
     expect((await ledger.space("s")).contested).toEqual([]);

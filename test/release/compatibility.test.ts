@@ -1,17 +1,18 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import * as z from "zod";
-import { packagePath } from "../../cli/demo/manifests.ts";
 import { openStore } from "../../cli/fleet.ts";
 import { program } from "../../cli/program.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { compare } from "../../shared/base/text.ts";
+import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
+import { OUTCOMES } from "../../shared/controller/log.ts";
+import { encodeMessage, SWEEP } from "../../shared/controller/message.ts";
+import { configSchema } from "../../shared/host/config.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 import { spaceFrom } from "../../shared/ledger/records.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
-import { configSchema } from "../../shared/runtime/config.ts";
-import { OUTCOMES } from "../../shared/runtime/log.ts";
-import { encodeMessage, SWEEP } from "../../shared/runtime/message.ts";
+import { packagePath } from "../../testkit/manifests.ts";
 import { ipledger, writeConfig } from "../support/processes.ts";
 import { describeBothStores } from "../support/stores.ts";
 
@@ -31,7 +32,7 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
       ...command.options.map(({ flags }) => `flag ${path}${command.name()} ${flags}`),
       ...linesOf(command, `${path}${command.name()} `),
     ]);
-  const watches = FUNCTIONS.flatMap((each) => each.watches(each.config.safeParse({}).data));
+  const watches = FUNCTIONS.flatMap((each) => watchesOf(each, defaultsOf(each)));
   const ref = { kind: "Kind", namespace: "namespace", name: "name" };
   const lines = [
     ...linesOf(program(), ""),
@@ -43,7 +44,7 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
     ...watches.flatMap(({ resource, finalizers = [] }) =>
       finalizers.map((name) => `finalizer ${resource.kind} ${name}`),
     ),
-    ...read("shared", "runtime", "log.ts")
+    ...read("shared", "controller", "log.ts")
       .match(/interface LogFields \{[^}]*\}/)[0]
       .match(/\w+(?=\?:)/g)
       .map((name) => `log field ${name}`),
@@ -79,7 +80,8 @@ describeBothStores("an export", (newLedger) => {
     const ledger = { ...newLedger(), historyDays: 36_500 };
     const config = writeConfig({ ledger, clusters: [{ name: "new", functions: { "claim-binding": {} } }] });
     const cli = async (...args) => (await ipledger([...args, "--config", config])).stdout;
-    expect(await cli("import", packagePath("test", "release", name))).toContain("Loaded");
+    const loaded = await ipledger(["import", packagePath("test", "release", name), "--config", config]);
+    expect(loaded).toMatchObject({ stderr: "", stdout: expect.stringContaining("Loaded") });
     return { ledger, cli, exported: JSON.parse(await cli("export")) };
   }
 

@@ -2,8 +2,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { createAll } from "../../cli/demo/manifests.ts";
-import { Daemon, waitFor } from "../../cli/demo/processes.ts";
+import { createAll } from "../../testkit/manifests.ts";
+import { Daemon, waitFor } from "../../testkit/processes.ts";
 import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { describeIf } from "../support/needs.ts";

@@ -1,4 +1,4 @@
-import { mergePatch } from "../../cli/rehearsal.ts";
+import { mergePatch } from "../../cli/dry-run.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 
 const PATH =

@@ -1,8 +1,9 @@
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
 import { MemoryApiServer } from "./api-server.ts";
 
 export const PLURALS = FUNCTIONS.flatMap((each) =>
-  each.watches(each.config.safeParse({}).data).map(({ resource }) => resource.plural),
+  watchesOf(each, defaultsOf(each)).map(({ resource }) => resource.plural),
 ).filter((plural) => plural !== "clusters");
 const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
 const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace"];

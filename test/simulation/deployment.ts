@@ -1,10 +1,11 @@
 import { Forwarder } from "../../forwarder/forwarder.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
-import { enabledIn } from "../../shared/runtime/assemble.ts";
-import { fullAudit } from "../../shared/runtime/audit.ts";
-import { logTo } from "../../shared/runtime/log.ts";
-import { refKey, SWEEP } from "../../shared/runtime/message.ts";
-import { Worker } from "../../shared/runtime/worker.ts";
+import { fullAudit } from "../../shared/allocation/audit.ts";
+import { watchesOf } from "../../shared/controller/index.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { refKey, SWEEP } from "../../shared/controller/message.ts";
+import { enabledIn } from "../../shared/host/assemble.ts";
+import { Worker } from "../../shared/worker/worker.ts";
 import { PLURALS } from "./cluster.ts";
 import { Process } from "./scheduler.ts";
 
@@ -58,7 +59,8 @@ export class Deployment {
     const process = new Process(scheduler, `forwarder ${entry.name}`, world.faultRate / 2, () =>
       scheduler.after(scheduler.upTo(3000), () => this.forwarders.has(process) && this.startForwarder(entry)),
     );
-    const routes = enabledIn(entry, FUNCTIONS).map(({ name, watches }) => {
+    const routes = enabledIn(entry, FUNCTIONS).map((definition) => {
+      const { name } = definition;
       const route = this.instances[0].workers.findIndex(
         ({ parts }) => parts.cluster === entry && parts.definition.name === name,
       );
@@ -70,7 +72,9 @@ export class Deployment {
       };
       return {
         function: name,
-        watches: watches(entry.functions[name]).filter(({ resource }) => PLURALS.includes(resource.plural)),
+        watches: watchesOf(definition, entry.functions[name]).filter(({ resource }) =>
+          PLURALS.includes(resource.plural),
+        ),
         publish: (ref) =>
           process.effect(
             () => `publish ${refKey(ref)}`,

@@ -1,11 +1,11 @@
 /** The operator's tools. Commands run as processes that fail and crash like any other, and are then run again. */
 import { reserveAll } from "../../cli/commands/reserve.ts";
 import { requireOwnLedger } from "../../cli/own-ledger.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { setFreeze } from "../../shared/fleet/freeze.ts";
+import { register } from "../../shared/fleet/register.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
 import { LedgerUnavailable, MembershipChanged, membershipsOf } from "../../shared/ledger/index.ts";
-import { setFreeze } from "../../shared/runtime/freeze.ts";
-import { logTo } from "../../shared/runtime/log.ts";
-import { register } from "../../shared/runtime/register.ts";
 import { Process } from "./scheduler.ts";
 
 /** Every cluster's IPPool offers this. */
@@ -139,7 +139,7 @@ export class Operator {
     if (reservations.has(address)) return;
     reservations.set(address, false);
     const work = async (ledger, config) => {
-      const epoch = await requireOwnLedger({ config, ledger, sites: [] }, [space]);
+      const epoch = await requireOwnLedger({ config, ledger, served: [] }, [space]);
       await this.dawdle(this.scheduler.pick([0, 5000]));
       await reserveAll(ledger, space, [{ where: "", range: parseRange(address), note: "a printer" }], epoch);
     };

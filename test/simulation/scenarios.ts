@@ -3,9 +3,9 @@
  * judge.ts holds those to uniqueness and stability.
  */
 import pLimit from "p-limit";
-import { ADDRESS_LIMITS, Ec2Fault, Vpc } from "../../cli/demo/stand-ins/vpc.ts";
 import { CloudError } from "../../shared/base/errors.ts";
 import { parseCidr } from "../../shared/ip/index.ts";
+import { ADDRESS_LIMITS, Ec2Fault, Vpc } from "../../testkit/stand-ins/vpc.ts";
 import { CONSUMER, claim, ipAddress, ipPool } from "../support/claims.ts";
 import { EGRESS, PREFIX, TAGS } from "../support/egress.ts";
 import { machine } from "../support/machines.ts";

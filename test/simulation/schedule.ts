@@ -6,8 +6,8 @@ import { Scheduler } from "./scheduler.ts";
 import { World } from "./world.ts";
 
 const LONGEST_COOL_DOWN_MS = 15 * 60_000;
-/** A cool-down of 20 s, then two reminders at their slowest. */
-const FORWARDER_ALONE_MS = 90_000;
+/** A cool-down of 20 s, a head start of 45 s for a waiter that has gone, then two reminders at their slowest. */
+const FORWARDER_ALONE_MS = 135_000;
 
 /** A seed's remainder picks one of these. */
 export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS });
@@ -127,10 +127,12 @@ class Schedule {
     const { ledger } = this.world.running[0].instances[0].workers[0].parts;
     const served = this.world.running.flatMap(({ served }) => served.map(({ name }) => name));
     for (const { name, taken } of await ledger.spaces()) {
-      const tenures = await ledger.tenuresIn(name);
-      const stray = tenures.find(({ owner }) => owner.cluster && !served.includes(owner.cluster));
-      if (stray) throw new Violation(`${stray.holding.range} is leaked to cluster ${stray.owner.cluster}`);
-      const held = IpSet.of(tenures.flatMap(({ holding }) => (holding.nests ? [] : [parseRange(holding.range)])));
+      const allocations = await ledger.allocationsIn(name);
+      const stray = allocations.find(({ owner }) => owner.cluster && !served.includes(owner.cluster));
+      if (stray) throw new Violation(`${stray.allocation.range} is leaked to cluster ${stray.owner.cluster}`);
+      const held = IpSet.of(
+        allocations.flatMap(({ allocation }) => (allocation.nests ? [] : [parseRange(allocation.range)])),
+      );
       const [leaked] = taken.subtract(held).ranges;
       if (leaked) throw new Violation(`${formatRange(leaked)} is leaked in space ${name}`);
     }

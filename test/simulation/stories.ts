@@ -1,6 +1,9 @@
 /** What an operator does to a fleet while its users carry on. Each story ends with one config deployed. */
+
+import { moveCluster } from "../../shared/fleet/move.ts";
+import { renameCluster } from "../../shared/fleet/rename.ts";
+import { retireCluster } from "../../shared/fleet/retire.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { moveCluster, renameCluster, retireCluster } from "../../shared/runtime/reshape.ts";
 import { claim, inCluster, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
 import { instance, prefix } from "../support/prefixes.ts";

@@ -1,8 +1,8 @@
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { ledgerOver } from "../../shared/host/assemble.ts";
+import { configSchema } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { ledgerOver } from "../../shared/runtime/assemble.ts";
-import { configSchema } from "../../shared/runtime/config.ts";
 import { SimulatedCluster } from "./cluster.ts";
 import { Deployment } from "./deployment.ts";
 

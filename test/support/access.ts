@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
-import { packagePath, parseManifests } from "../../cli/demo/manifests.ts";
-import { chartAccess } from "../../infra/rbac.ts";
+import { chartAccess } from "../../scripts/rbac.ts";
+import { packagePath, parseManifests } from "../../testkit/manifests.ts";
 import { toolPath } from "./tools.ts";
 
 /** By the TestCluster's field that has their kubeconfig. The first is the pod's in mode `run`. */

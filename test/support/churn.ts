@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { waitFor } from "../../cli/demo/processes.ts";
+import { waitFor } from "../../testkit/processes.ts";
 import { bindings, claim } from "./claims.ts";
 
 const CLAIM = "IPAddressClaim";

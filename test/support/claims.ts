@@ -58,7 +58,7 @@ export async function ready(cluster, name) {
 export async function bindAll(cluster, rig, names, poolRef = OPENSHIFT, clusterName = "a") {
   for (const name of names) {
     await cluster.create(claim(name, {}, poolRef));
-    await rig.visit("IPAddressClaim", name, clusterName);
+    await rig.reconcile("IPAddressClaim", name, clusterName);
   }
 }
 

@@ -1,7 +1,7 @@
 import { afterEach, beforeEach } from "vitest";
-import { OFFLINE_ENVIRONMENT } from "../../cli/demo/offline.ts";
-import { startEc2 } from "../../cli/demo/stand-ins/ec2.ts";
-import { startGce } from "../../cli/demo/stand-ins/gce.ts";
+import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
+import { startEc2 } from "../../testkit/stand-ins/ec2.ts";
+import { startGce } from "../../testkit/stand-ins/gce.ts";
 
 /** A fresh GCE and EC2 for each test. This process and its children reach that EC2. */
 export function useClouds() {

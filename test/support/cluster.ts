@@ -1,10 +1,10 @@
 import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { ControlPlane } from "../../cli/demo/control-plane.ts";
-import { collectionOf, createAll } from "../../cli/demo/manifests.ts";
-import { waitFor } from "../../cli/demo/processes.ts";
-import { findProgram, obtainServers } from "../../cli/demo/servers.ts";
+import { ControlPlane } from "../../testkit/control-plane.ts";
+import { collectionOf, createAll } from "../../testkit/manifests.ts";
+import { waitFor } from "../../testkit/processes.ts";
+import { findProgram, obtainServers } from "../../testkit/servers.ts";
 
 import { ACCOUNTS, accessManifests } from "./access.ts";
 import { crdsOf } from "./crds.ts";

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { packagePath, readManifests } from "../../cli/demo/manifests.ts";
+import { packagePath, readManifests } from "../../testkit/manifests.ts";
 
 /** A folder of the original projects' own CRDs and samples. Without it the tests use ours. */
 export const UPSTREAM = process.env.IPLEDGER_TEST_UPSTREAM;

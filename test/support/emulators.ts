@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, realpathSync } from "node:fs";
 import { join } from "node:path";
-import { Daemon, freePort } from "../../cli/demo/processes.ts";
-import { findProgram } from "../../cli/demo/servers.ts";
+import { Daemon, freePort } from "../../testkit/processes.ts";
+import { findProgram } from "../../testkit/servers.ts";
 
 export const INSTALL_EMULATORS =
   "install Java and run: gcloud components install cloud-firestore-emulator pubsub-emulator";

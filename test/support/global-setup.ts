@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { obtainServers } from "../../cli/demo/servers.ts";
+import { obtainServers } from "../../testkit/servers.ts";
 import { startEmulators } from "./emulators.ts";
 
 export default async function setup() {

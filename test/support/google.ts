@@ -1,4 +1,4 @@
-import { serveOnLoopback } from "../../cli/demo/stand-ins/http.ts";
+import { serveOnLoopback } from "../../testkit/stand-ins/http.ts";
 import { stopAfterTest } from "./fixtures.ts";
 
 /** Google's metadata server and AWS's STS, on loopback. `env` points a process at them. */

@@ -5,8 +5,8 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
-import { packagePath } from "../../cli/demo/manifests.ts";
-import { Daemon, freePort } from "../../cli/demo/processes.ts";
+import { packagePath } from "../../testkit/manifests.ts";
+import { Daemon, freePort } from "../../testkit/processes.ts";
 import { scratch } from "./scratch.ts";
 
 export const BIN = packagePath("dist", "cli", "ipledger.js");

@@ -3,8 +3,8 @@ import { execFile, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { packagePath } from "../../cli/demo/manifests.ts";
-import { cacheFolder } from "../../cli/demo/servers.ts";
+import { packagePath } from "../../testkit/manifests.ts";
+import { cacheFolder } from "../../testkit/servers.ts";
 
 /** The last release that wrote ledger format 1. */
 export const FORMAT_1_RELEASE = "bebe47a";

@@ -1,13 +1,13 @@
 import { runInProcess } from "../../cli/commands/run.ts";
 import { openStore } from "../../cli/fleet.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { fullAudit } from "../../shared/allocation/audit.ts";
 import { systemClock } from "../../shared/base/clock.ts";
+import { logTo } from "../../shared/controller/log.ts";
+import { connect, enabledIn, ledgerOver } from "../../shared/host/assemble.ts";
+import { readConfig } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/index.ts";
-import { connect, enabledIn, ledgerOver } from "../../shared/runtime/assemble.ts";
-import { fullAudit } from "../../shared/runtime/audit.ts";
-import { readConfig } from "../../shared/runtime/config.ts";
-import { logTo } from "../../shared/runtime/log.ts";
-import { Worker } from "../../shared/runtime/worker.ts";
+import { Worker } from "../../shared/worker/worker.ts";
 import { writeConfig } from "./processes.ts";
 
 /**
@@ -65,7 +65,7 @@ export class Rig {
       clock,
     );
     this.log = logTo((severity, message, fields) => this.logs.push({ severity, message, ...fields }));
-    this.sites = this.config.clusters.map((cluster) => {
+    this.served = this.config.clusters.map((cluster) => {
       const real = connect(cluster).transport;
       this.cleanUps.push(() => real.close());
       const send = (request) => effect({ ...request, cluster: cluster.name }, () => real.send(request));
@@ -75,7 +75,7 @@ export class Rig {
         return new Worker({
           definition,
           config,
-          cloud: definition.connect?.(config),
+          cloud: definition.cloud?.connect(config),
           cluster,
           kube,
           ledger: this.ledger,
@@ -88,27 +88,23 @@ export class Rig {
   }
 
   worker(kind, clusterName = "a") {
-    const { workers } = this.sites.find(({ cluster }) => cluster.name === clusterName);
-    return (
-      workers.find(({ parts }) =>
-        parts.definition.watches(parts.config).some(({ resource }) => resource.kind === kind),
-      ) ?? workers[0]
-    );
+    const { workers } = this.served.find(({ cluster }) => cluster.name === clusterName);
+    return workers.find(({ watches }) => watches.some(({ resource }) => resource.kind === kind)) ?? workers[0];
   }
 
   /** Delivers one message, and returns the decision, or "nack". */
-  visit(kind, name, clusterName) {
+  reconcile(kind, name, clusterName) {
     const [own, namespace = /^(Global.*|Node|Namespace|HostSubnet)$/.test(kind) ? undefined : "default"] = name
       .split("/")
       .reverse();
     return this.worker(kind, clusterName)
       .context()
-      .visit({ kind, namespace, name: own })
+      .reconcile({ kind, namespace, name: own })
       .catch(() => "nack");
   }
 
   async sweep(clusterName) {
-    for (const { cluster, workers } of this.sites) {
+    for (const { cluster, workers } of this.served) {
       for (const worker of (clusterName ?? cluster.name) === cluster.name ? workers : [])
         await worker.handle({ kind: "Sweep", name: "all" }, "sweep");
     }
@@ -116,8 +112,8 @@ export class Rig {
 
   /** Starts the real forwarder in front of the functions. */
   run() {
-    Worker.startTogether(this.sites.flatMap(({ workers }) => workers));
-    const forwarders = this.sites.map((site) => runInProcess(site, this.log));
+    Worker.startTogether(this.served.flatMap(({ workers }) => workers));
+    const forwarders = this.served.map((each) => runInProcess(each, this.log));
     const stop = () => Promise.all(forwarders.map((forwarder) => forwarder.stop()));
     this.cleanUps.unshift(stop);
     return { forwarders, stop };
@@ -138,7 +134,7 @@ export class Rig {
   }
 
   /** Freezes the pass that first makes a matching request, until `resume`. */
-  freezeAt(matches) {
+  stallAt(matches) {
     const before = this.intercept;
     const freeze = {};
     const resumed = new Promise((resume) => Object.assign(freeze, { resume }));
@@ -155,11 +151,12 @@ export class Rig {
   }
 
   /** "name range [state]" for all that a space holds. */
-  async holdings(space = "a") {
-    const tenures = await this.ledger.tenuresIn(space);
-    return tenures
+  async allocations(space = "a") {
+    const allocations = await this.ledger.allocationsIn(space);
+    return allocations
       .map(
-        ({ owner, holding }) => `${owner.name} ${holding.range}${holding.state === "held" ? "" : ` ${holding.state}`}`,
+        ({ owner, allocation }) =>
+          `${owner.name} ${allocation.range}${allocation.state === "held" ? "" : ` ${allocation.state}`}`,
       )
       .sort();
   }
@@ -167,7 +164,7 @@ export class Rig {
   /** The problems that `ipledger check` would list, as "Reason name". */
   async findings() {
     const found = [];
-    for (const worker of this.sites.flatMap(({ workers }) => workers)) {
+    for (const worker of this.served.flatMap(({ workers }) => workers)) {
       found.push(...(await fullAudit(worker.parts.definition, worker.context())));
     }
     return found

@@ -1,7 +1,7 @@
 /** Optional programs that some suites need. Run as a script, it installs them all from conda-forge. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { cacheFolder, installFromCondaForge } from "../../cli/demo/servers.ts";
+import { cacheFolder, installFromCondaForge } from "../../testkit/servers.ts";
 
 const TOOLS = {
   moto: ["moto"],

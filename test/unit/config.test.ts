@@ -2,8 +2,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { FUNCTIONS } from "../../functions/registry.ts";
-import { parseConfig, readConfig } from "../../shared/runtime/config.ts";
-import { decodeMessage } from "../../shared/runtime/message.ts";
+import { decodeMessage } from "../../shared/controller/message.ts";
+import { parseConfig, readConfig } from "../../shared/host/config.ts";
 import { scratch } from "../support/scratch.ts";
 
 const parse = (text) => parseConfig(text, FUNCTIONS, "ipledger.yaml", "/etc/ipledger");

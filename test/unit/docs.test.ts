@@ -2,10 +2,10 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { parse, stringify } from "yaml";
-import { packagePath } from "../../cli/demo/manifests.ts";
 import { parseReservations } from "../../cli/reservations-csv.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
-import { parseConfig } from "../../shared/runtime/config.ts";
+import { parseConfig } from "../../shared/host/config.ts";
+import { packagePath } from "../../testkit/manifests.ts";
 
 const pages = ["README.md", ...readdirSync(packagePath("docs")).map((name) => `docs/${name}`)].map((path) => [
   path,

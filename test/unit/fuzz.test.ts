@@ -7,9 +7,9 @@ import { POOL_KINDS } from "../../functions/claim-binding/pool-kinds.ts";
 import { parseProviderId } from "../../functions/node-pod-cidr/provider-id.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { attempt, InputError } from "../../shared/base/errors.ts";
+import { decodeMessage, encodeMessage } from "../../shared/controller/message.ts";
+import { parseConfig } from "../../shared/host/config.ts";
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
-import { parseConfig } from "../../shared/runtime/config.ts";
-import { decodeMessage, encodeMessage } from "../../shared/runtime/message.ts";
 
 const noise = fc.oneof(
   fc.constantFrom(..."0123456789:./-,;\"'%\n\t *&[]{}", "", "::", "ff"),

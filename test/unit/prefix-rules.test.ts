@@ -84,7 +84,9 @@ it.each([
               (inside(each.range, block) || inside(block, each.range)),
           );
         const isEdge = ({ range }, block) =>
-          bits === 32 && hostBits === 0 && size(range) > 2 && [range.first, range.last].includes(block.first);
+          hostBits === 0 &&
+          size(range) > 2 &&
+          (block.first === range.first || (bits === 32 && block.first === range.last));
         const roomAround = (parent, block) =>
           [0, 1, 2, 3, 4, 5, 6].findLast((more) => isFree(parent, blockAround(block.first, bits - more)));
         const fits = prefixes

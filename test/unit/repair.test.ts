@@ -1,10 +1,10 @@
 import { expect, it } from "vitest";
+import { repairOwner } from "../../shared/allocation/repair.ts";
 import { systemClock } from "../../shared/base/clock.ts";
+import { logTo } from "../../shared/controller/log.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { Ledger } from "../../shared/ledger/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { logTo } from "../../shared/runtime/log.ts";
-import { repairOwner } from "../../shared/runtime/repair.ts";
 
 const ADDRESS = { A: "10.0.0.1", B: "10.0.0.2" };
 
@@ -37,20 +37,20 @@ it.each([
   const see = async (step) => {
     const [who, uid, ...addresses] = step.split(" ");
     const [cluster, name] = who.split("/");
-    const carries = addresses.map((each) => ({ space: "s", range: parseRange(ADDRESS[each]), pool: "" }));
+    const shown = addresses.map((each) => ({ space: "s", range: parseRange(ADDRESS[each]), pool: "" }));
     const owner = await ledger.owner({ cluster, group: "", kind: "Claim", namespace: "n", name }, "f");
     await repairOwner({ ledger, log: logTo(() => {}) }, owner, {
       uid: uid === "-" ? undefined : uid,
-      carries,
+      addresses: shown,
       single: true,
     });
   };
   for (const step of steps) await see(step);
 
   const letter = (range) => Object.keys(ADDRESS).find((key) => ADDRESS[key] === range);
-  const held = (await ledger.tenuresIn("s")).map(
-    ({ owner, holding }) =>
-      `${owner.cluster}/${owner.name} ${holding.uid || "-"} ${letter(holding.range)} ${holding.state}`,
+  const held = (await ledger.allocationsIn("s")).map(
+    ({ owner, allocation }) =>
+      `${owner.cluster}/${owner.name} ${allocation.uid || "-"} ${letter(allocation.range)} ${allocation.state}`,
   );
   const space = await ledger.space("s");
   expect([...held.sort(), ...space.contested.map(() => "contested")]).toEqual(expected);

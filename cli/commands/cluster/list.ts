@@ -1,6 +1,6 @@
 import type { Command } from "commander";
+import { contradictionOf, describeMismatch } from "../../../shared/fleet/mismatch.ts";
 import { type ClusterRecord, commandFor, type Ledger, membershipsOf } from "../../../shared/ledger/index.ts";
-import { contradictionOf, describeMismatch } from "../../../shared/runtime/mismatch.ts";
 import { type FleetOptions, fleetCommand, openFleetForRecords } from "../../fleet.ts";
 import { type OutputOptions, outputOption, print, table } from "../../output.ts";
 

@@ -1,14 +1,16 @@
 import type { Command } from "commander";
 import { FUNCTIONS } from "../../../functions/registry.ts";
+import { ownerKindOf } from "../../../shared/allocation/index.ts";
 import { listSome } from "../../../shared/base/text.ts";
-import { describeOwner, type Ledger, type Tenure } from "../../../shared/ledger/index.ts";
-import { planMove } from "../../../shared/runtime/conflicts.ts";
-import { moveCluster, moversOf } from "../../../shared/runtime/reshape.ts";
+import { defaultsOf } from "../../../shared/controller/index.ts";
+import { planMove } from "../../../shared/fleet/conflicts.ts";
+import { moveCluster, moversOf } from "../../../shared/fleet/move.ts";
+import { describeOwner, type Ledger, type OwnedAllocation } from "../../../shared/ledger/index.ts";
 import { type Consent, confirm, withConsent } from "../../consent.ts";
+import { ledgerInMemory } from "../../dry-run.ts";
 import { type FleetOptions, fleetCommand, openFleet } from "../../fleet.ts";
 import { counted, type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../../output.ts";
 import { requireOwnLedger } from "../../own-ledger.ts";
-import { ledgerInMemory } from "../../rehearsal.ts";
 
 type Options = FleetOptions & OutputOptions & Consent & { to: string };
 
@@ -56,8 +58,9 @@ interface MoveSummary {
   staying: string[];
 }
 
-function declaresOnly({ owner, function: functionName }: Tenure): boolean {
-  return FUNCTIONS.find(({ name }) => name === functionName)?.declaresOnly?.(owner) ?? false;
+function declaresOnly({ owner, function: functionName }: OwnedAllocation): boolean {
+  const definition = FUNCTIONS.find(({ name }) => name === functionName);
+  return (definition && ownerKindOf(definition, defaultsOf(definition), owner.kind)?.declaresOnly) ?? false;
 }
 
 async function describeMove(ledger: Ledger, name: string, to: string): Promise<MoveSummary> {
@@ -65,7 +68,7 @@ async function describeMove(ledger: Ledger, name: string, to: string): Promise<M
   const movers = moversOf(ledger, records, name, to);
   const { moving, conflicts } = await planMove(ledger, movers, to, declaresOnly);
   const from = movers[0]?.space ?? to;
-  const reservations = moving.filter(({ holding }) => holding.state === "reserved").length;
+  const reservations = moving.filter(({ allocation }) => allocation.state === "reserved").length;
   const staying = records.clusters.filter((each) => each.space === from && !each.retired && !movers.includes(each));
   return {
     clusters: movers.map((record) => record.name),
@@ -74,8 +77,8 @@ async function describeMove(ledger: Ledger, name: string, to: string): Promise<M
     addresses: moving.length - reservations,
     reservations,
     conflicts: conflicts.map(({ arriving, resident }) => ({
-      space: resident.holding.space,
-      address: arriving.holding.range,
+      space: resident.allocation.space,
+      address: arriving.allocation.range,
       arriving: describeOwner(arriving.owner),
       resident: describeOwner(resident.owner),
     })),

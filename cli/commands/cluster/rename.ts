@@ -1,15 +1,11 @@
 import type { Command } from "commander";
 import { InputError } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
-import { type ClusterRecord, type Ledger, presentMembers, tenuresOf } from "../../../shared/ledger/index.ts";
-import { inspect } from "../../../shared/runtime/register.ts";
-import {
-  moveCluster,
-  ownersOfCluster,
-  renameCluster,
-  renamedRecord,
-  requireRecord,
-} from "../../../shared/runtime/reshape.ts";
+import { ownersOfCluster, requireRecord } from "../../../shared/fleet/change.ts";
+import { moveCluster } from "../../../shared/fleet/move.ts";
+import { inspect } from "../../../shared/fleet/register.ts";
+import { renameCluster, renamedRecord } from "../../../shared/fleet/rename.ts";
+import { allocationsOf, type ClusterRecord, type Ledger, presentMembers } from "../../../shared/ledger/index.ts";
 import { type Consent, confirm, withConsent } from "../../consent.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleet } from "../../fleet.ts";
 import { counted, type OutputOptions, outputOption, print, withProgress } from "../../output.ts";
@@ -34,7 +30,7 @@ export function rename(parent: Command): void {
         record.space === from && fleet.config.clusters.some((each) => each.name === to && each.space === to);
       if (spaceFollows && !record.change) await requireAlone(ledger, record, from, to);
 
-      const addresses = tenuresOf(await ownersOfCluster(ledger, record)).length;
+      const addresses = allocationsOf(await ownersOfCluster(ledger, record)).length;
       const result = { from, to, addresses, space: spaceFollows ? to : record.space };
       if (!pending && !spaceFollows) {
         print(options, result, () => `Cluster ${from} is named ${to} already.`);
@@ -55,11 +51,11 @@ export function rename(parent: Command): void {
 }
 
 /** A cluster that cannot be reached is taken on trust: its functions compare the UID before they serve it. */
-async function requireSameCluster({ config, sites, ledger }: Fleet, record: ClusterRecord, to: string): Promise<void> {
+async function requireSameCluster({ config, served, ledger }: Fleet, record: ClusterRecord, to: string): Promise<void> {
   if (!config.clusters.some(({ name }) => name === to))
     throw new InputError(`change the cluster's name to ${to} in the config first`);
-  const site = sites.find(({ cluster }) => cluster.name === to);
-  const found = site && (await inspect({ ...site, ledger }).catch(() => undefined));
+  const renamed = served.find(({ cluster }) => cluster.name === to);
+  const found = renamed && (await inspect({ ...renamed, ledger }).catch(() => undefined));
   if (found && found.uid !== record.uid)
     throw new Error(`the config's ${to} is not the ledger's ${record.name}: the UID of kube-system differs`);
 }

@@ -1,11 +1,12 @@
 import type { Command } from "commander";
+import { inventory } from "../../../shared/allocation/index.ts";
 import { InputError, messageOf } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
-import { type ClusterRecord, gatesOf, tenuresOf } from "../../../shared/ledger/index.ts";
-import { snapshotLister } from "../../../shared/runtime/audit.ts";
-import { comparisonsOf } from "../../../shared/runtime/behind.ts";
-import { refKey } from "../../../shared/runtime/index.ts";
-import { ownersOfCluster, retireCluster, retiringRecord } from "../../../shared/runtime/reshape.ts";
+import { refKey, snapshotOf } from "../../../shared/controller/index.ts";
+import { comparisonsOf } from "../../../shared/fleet/behind.ts";
+import { ownersOfCluster } from "../../../shared/fleet/change.ts";
+import { retireCluster, retiringRecord } from "../../../shared/fleet/retire.ts";
+import { allocationsOf, type ClusterRecord, gatesOf } from "../../../shared/ledger/index.ts";
 import { typedReason } from "../../arguments.ts";
 import { type Consent, confirm, withConsent } from "../../consent.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleetForRecords, patientContext } from "../../fleet.ts";
@@ -34,11 +35,11 @@ export function retire(parent: Command): void {
         return;
       }
       if (!record.change) await requireUnused(fleet, record);
-      const released = tenuresOf(await ownersOfCluster(ledger, record)).map(({ owner, holding }) => ({
-        space: holding.space,
-        address: holding.range,
+      const released = allocationsOf(await ownersOfCluster(ledger, record)).map(({ owner, allocation }) => ({
+        space: allocation.space,
+        address: allocation.range,
         object: refKey(owner),
-        state: holding.state,
+        state: allocation.state,
       }));
       if (released.length > 0 && options.output !== "json")
         console.log(`${table(["SPACE", "ADDRESS", "OBJECT", "STATE"], released.map(Object.values))}\n`);
@@ -62,7 +63,7 @@ export function retire(parent: Command): void {
 }
 
 /** A cluster that the config still names must show that it has no address left. Any other cannot be asked. */
-async function requireUnused({ config, sites, ledger }: Fleet, { name, uid }: ClusterRecord): Promise<void> {
+async function requireUnused({ config, served, ledger }: Fleet, { name, uid }: ClusterRecord): Promise<void> {
   if (!config.clusters.some((cluster) => cluster.name === name)) {
     const ago = ledger.clock.now() - (await comparisonsOf({ ledger }, uid)).mark;
     if (ago < RECENTLY_MS)
@@ -70,27 +71,27 @@ async function requireUnused({ config, sites, ledger }: Fleet, { name, uid }: Cl
     return;
   }
   const advice = "If it is gone for good, take it out of the config first";
-  const site = sites.find(({ cluster }) => cluster.name === name);
-  if (!site) throw new InputError(`--cluster names another cluster than ${name}`);
-  const list = snapshotLister(site);
-  const carriers = await Promise.all(
-    site.workers.map((worker) => worker.parts.definition.inventory?.(patientContext(worker), list) ?? []),
+  const leaver = served.find(({ cluster }) => cluster.name === name);
+  if (!leaver) throw new InputError(`--cluster names another cluster than ${name}`);
+  const read = snapshotOf(leaver.kube);
+  const entries = await Promise.all(
+    leaver.workers.map((worker) => inventory(worker.parts.definition, patientContext(worker), read)),
   ).catch((error: unknown) => {
     throw new Error(`cannot ask cluster ${name} whether it still has addresses: ${messageOf(error)}. ${advice}`);
   });
-  const living = carriers.flat().map(({ ref }) => refKey(ref));
+  const living = entries.flat().map(({ ref }) => refKey(ref));
   if (living.length > 0) throw new Error(`cluster ${name} still has addresses, on ${listSome(living)}. ${advice}`);
 }
 
 /** `clusterctl move` may just have taken objects to a neighbour, whose addresses only the retiring cluster protects. */
-async function compareNeighbours({ sites }: Fleet, record: ClusterRecord): Promise<void> {
+async function compareNeighbours({ served }: Fleet, record: ClusterRecord): Promise<void> {
   const gates = gatesOf(record);
-  for (const { cluster, workers } of sites.filter((site) => site.cluster.name !== record.name)) {
+  for (const { cluster, workers } of served.filter((each) => each.cluster.name !== record.name)) {
     try {
       for (const { parts, preflight } of workers) {
         if (!gatesOf(cluster, parts.definition.name).some((gate) => gates.includes(gate))) continue;
         preflight.compareNextTime();
-        await preflight.pass();
+        await preflight.ensure();
       }
     } catch (error) {
       printWarning(`cannot see whether cluster ${cluster.name} has taken over any of them: ${messageOf(error)}`);

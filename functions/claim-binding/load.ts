@@ -1,0 +1,183 @@
+/** Reads a claim with its pool and its IPAddress, and says which address they show. */
+
+import type { Target } from "../../shared/allocation/index.ts";
+import { heldBy } from "../../shared/allocation/index.ts";
+import { ifValid } from "../../shared/base/errors.ts";
+import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
+import { isObjectName, refKey } from "../../shared/controller/index.ts";
+import type { Range } from "../../shared/ip/index.ts";
+import { formatRange, parseAddress, parseRange, single } from "../../shared/ip/index.ts";
+import type { KubeObject } from "../../shared/kube/index.ts";
+import { isTerminating } from "../../shared/kube/index.ts";
+import type { Allocation, Owner } from "../../shared/ledger/index.ts";
+import type { ClaimConfig, ClaimContext } from "./config.ts";
+import { kindOf, servedKinds } from "./config.ts";
+import type { Claim, IpAddress } from "./objects.ts";
+import {
+  ADDRESS,
+  ADDRESS_ANNOTATION,
+  ALLOCATION_ID_ANNOTATION,
+  asAddress,
+  asClaim,
+  CLAIM,
+  claimRefOf,
+  isBound,
+  isMovedAway,
+  ownerRefOf,
+  samePool,
+} from "./objects.ts";
+import type { PoolKind } from "./pool-kinds.ts";
+import { isPlausible, namesItsSpace, poolRefOf, RECORDED_ANNOTATION, rangeOf, spaceOf } from "./pools.ts";
+
+/** A claim on a pool of ours, or what is left where there is none. */
+export type ClaimSubject = Subject & {
+  pool: KubeObject | undefined;
+  /** The claim's IPAddress or, with no claim, the one that it left. */
+  address: IpAddress | undefined;
+  /** An IPAddress that a stalled or crashed reconcile left after the release. Another owner may have its address now. */
+  stale?: IpAddress;
+  /** An IPAddress that has the name that the claim needs, but another pool or claim, or an unreadable address. */
+  obstacle?: KubeObject;
+  /** A claim that names no pool of ours. */
+  foreign?: Claim;
+  /** The ledger has an address for the claim. */
+  isHeld?: boolean;
+} & ({ object: Claim; kind: PoolKind } | { object: undefined; kind: PoolKind | undefined });
+
+export type ClaimTarget = Target<ClaimSubject>;
+
+async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: Owner): Promise<ClaimSubject> {
+  const found = await readObjects(ref, read, context.config);
+  if (!owner) return found;
+  const { object: claim, address, foreign } = found;
+  const isHeld = claim !== undefined && heldBy(owner, claim).length > 0;
+  // The claim exists, but its pool kind has been taken out of the config.
+  const isForeign = owner.allocations.some(({ uid }) => uid === foreign?.metadata.uid);
+  const stale = (await isStale({ ...found, isHeld }, owner, context)) ? address : undefined;
+  return { ...found, isHeld, isForeign, stale, address: stale ? undefined : address };
+}
+
+async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise<ClaimSubject> {
+  const parsed = ref.kind === CLAIM.kind ? asClaim(await read.get(CLAIM, ref)) : undefined;
+  const claimKind = parsed && kindOf(config, parsed.spec.poolRef);
+  const claim = claimKind && parsed;
+  const named = claim?.status.addressRef.name ?? "";
+  const [addressObject, claimPool] = await Promise.all([
+    read.get(ADDRESS, { namespace: ref.namespace, name: isObjectName(named) ? named : ref.name }),
+    poolOf(claim, read, config),
+  ]);
+  const candidate = asAddress(addressObject);
+  const kind = claimKind ?? (candidate && kindOf(config, candidate.spec.poolRef));
+  const fits =
+    candidate && kind && rangeOf(kind, candidate) && (ref.kind === ADDRESS.kind || belongsTo(candidate, ref, claim));
+  const address = fits ? candidate : undefined;
+  if (!claim) return { object: undefined, kind, address, pool: await poolOf(address, read, config), foreign: parsed };
+  const whyGone = isMovedAway(claim) ? "its claim was deleted by clusterctl move" : undefined;
+  return {
+    object: claim,
+    kind: claimKind,
+    address,
+    pool: claimPool,
+    obstacle: fits ? undefined : addressObject,
+    whyGone,
+  };
+}
+
+async function poolOf(
+  user: Claim | IpAddress | undefined,
+  read: Reader,
+  config: ClaimConfig,
+): Promise<KubeObject | undefined> {
+  const kind = user && isObjectName(user.spec.poolRef.name) ? kindOf(config, user.spec.poolRef) : undefined;
+  return user && kind && read.getIfServed(kind.resource, poolRefOf(kind, user));
+}
+
+function belongsTo({ spec }: IpAddress, ref: Ref, claim: Claim | undefined): boolean {
+  return spec.claimRef.name === ref.name && (!claim || samePool(spec.poolRef, claim.spec.poolRef));
+}
+
+async function isStale(
+  { kind, object: claim, address, isHeld }: ClaimSubject,
+  owner: Owner,
+  { ledger }: ClaimContext,
+): Promise<boolean> {
+  const id = address?.metadata.annotations[ALLOCATION_ID_ANNOTATION];
+  const range = kind && address && rangeOf(kind, address);
+  if (!id || !range || owner.allocations.some((allocation) => allocation.range === formatRange(range))) return false;
+  // A restored etcd brings back bound claims whose allocations have since ended. Their machines may be back too.
+  const isInUse = claim && isBound(claim) && !isTerminating(claim) && !isHeld;
+  return !isInUse && ledger.hasEnded(id);
+}
+
+function observedOn(subject: ClaimSubject, { cluster }: ClaimContext): ObservedAddress[] {
+  const { kind, object: claim, address, pool, whyGone } = subject;
+  const [user, stated] = [claim ?? address, kind && statedRange(kind, subject)];
+  if (!kind || !user || !stated || whyGone) return [];
+  const isBelieved = isPlausible(stated, kind, pool);
+  const observed = {
+    space: pool ? spaceOf(pool, cluster) : cluster.space,
+    range: isBelieved ? stated : single(address ? parseAddress(address.spec.address) : stated.first),
+    pool: refKey(poolRefOf(kind, user)),
+    allocationId: address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
+    isUnconfirmed: !isBelieved || !pool || !namesItsSpace(pool, cluster),
+    problem: address ? undefined : "its IPAddress is missing",
+  };
+  return [observed];
+}
+
+/** The IPAddress is the authority. If a bound claim has lost it, and the ledger has nothing, the claim's annotation counts. */
+function statedRange(kind: PoolKind, { object: claim, address, isHeld }: ClaimSubject): Range | undefined {
+  if (address) return claim || !isTerminating(address) ? rangeOf(kind, address) : undefined;
+  if (!claim || !isBound(claim) || isTerminating(claim) || isHeld) return undefined;
+  return ifValid(() => parseRange(claim.metadata.annotations[ADDRESS_ANNOTATION] ?? ""));
+}
+
+/** The IPAddresses that are named after a claim which does not use them. */
+async function unclaimedAddresses(read: Reader, context: ClaimContext): Promise<Remnant[]> {
+  const remnants: Remnant[] = [];
+  for (const address of (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? [])) {
+    const ref = ownerRefOf(address);
+    if (ref.kind !== CLAIM.kind) continue;
+    const claim = asClaim(await read.get(CLAIM, ref));
+    if (claim && (claim.status.addressRef.name || ref.name) === ref.name && belongsTo(address, ref, claim)) continue;
+    const left = await readObjects({ ...ref, kind: ADDRESS.kind }, read, context.config);
+    remnants.push(...observedOn(left, context).map((observed) => ({ ...observed, ref })));
+  }
+  return remnants;
+}
+
+/** The claim that an IPAddress belongs to: the one that it is named after, or one whose status names it. */
+export async function claimOf(ref: Ref, read: Reader): Promise<Ref | undefined> {
+  const address = asAddress(await read.get(ADDRESS, ref));
+  const claimRef = address && claimRefOf(address);
+  if (!claimRef || claimRef.name === ref.name) return claimRef;
+  return asClaim(await read.get(CLAIM, claimRef))?.status.addressRef.name === ref.name ? claimRef : undefined;
+}
+
+/** Until its pool is recorded in the new space, a stalled reconcile could still allocate from that pool in the old one. */
+async function homeOf(allocation: Allocation, { kube, config, cluster }: ClaimContext): Promise<string | undefined> {
+  const [kindName, ...path] = allocation.pool.split("/");
+  const [name = "", namespace] = path.reverse();
+  const kind = servedKinds(config).find(({ resource }) => resource.kind === kindName);
+  const pool = kind && isObjectName(name) ? await kube.getIfServed(kind.resource, { namespace, name }) : undefined;
+  const space = pool && namesItsSpace(pool, cluster) ? spaceOf(pool, cluster) : undefined;
+  return pool?.metadata.annotations[RECORDED_ANNOTATION] === space ? space : undefined;
+}
+
+export const CLAIM_OWNERS: OwnerKind<ClaimSubject, ClaimContext> = {
+  load: loadClaim,
+  addresses: observedOn,
+  remnants: unclaimedAddresses,
+  homeOf,
+};
+
+/** An IPAddress that belongs to no claim, and is not named after one, is an owner itself. */
+export const ADDRESS_OWNERS: OwnerKind<Subject & { left?: ClaimSubject }, ClaimContext> = {
+  async load(ref, read, context, owner) {
+    if (await claimOf(ref, read)) return { object: undefined, isForeign: true };
+    const left = await loadClaim(ref, read, context, owner);
+    return { object: left.address, left };
+  },
+  addresses: ({ left }, context) => (left ? observedOn(left, context) : []),
+  homeOf,
+};

@@ -1,0 +1,51 @@
+/** Where an address is, or is going: our notes in its holding. They are committed before each EC2 write. */
+import * as z from "zod";
+import { parse } from "../../shared/base/schema.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
+
+const names = z
+  .string()
+  .default("")
+  .transform((text) => text.split(",").filter(Boolean));
+
+const placement = z.object({
+  phase: z.enum(["unplaced", "moving", "placed", "releasing"]).default("unplaced"),
+  epoch: z.coerce.number().default(0),
+  host: z.string().default(""),
+  interface: z.string().default(""),
+  /** Earlier targets of an unfinished move. A frozen pass may still be about to write to one of them. */
+  formerHosts: names,
+  formerInterfaces: names,
+  /** It has been in effect, so it may be in somebody's firewall rule. */
+  wasLive: z.stringbool().default(false),
+  /** We have seen its namespace opted in, so an opt-out is news and not how we found it. */
+  wasAskedFor: z.stringbool().default(false),
+});
+export type Placement = z.infer<typeof placement>;
+
+export function placementOf({ detail = {}, origin }: Allocation): Placement {
+  const recorded = parse(placement, detail);
+  return { ...recorded, wasLive: recorded.wasLive || origin === "adopted" || origin === "handed-over" };
+}
+
+export function detailOf(changed: Partial<Placement>): Record<string, string> {
+  return Object.fromEntries(Object.entries(changed).map(([key, value]) => [key, String(value)]));
+}
+
+/** The next epoch, in which `target` is where the address is going, and no earlier place is forgotten. */
+export function retarget(
+  before: Placement,
+  target: Pick<Placement, "phase" | "host" | "interface">,
+  seenOn?: string,
+): Placement {
+  const others = (all: (string | undefined)[], current: string): string[] => [
+    ...new Set(all.flatMap((each) => (each && each !== current ? [each] : []))),
+  ];
+  return {
+    ...before,
+    ...target,
+    epoch: before.epoch + 1,
+    formerHosts: others([...before.formerHosts, before.host], target.host),
+    formerInterfaces: others([...before.formerInterfaces, before.interface, seenOn], target.interface),
+  };
+}

@@ -1,0 +1,39 @@
+import { FUNCTIONS } from "../functions/registry.ts";
+import type { FunctionDefinition } from "../shared/controller/index.ts";
+import { defaultsOf, watchesOf } from "../shared/controller/index.ts";
+import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";
+import { permissionsOf } from "../shared/host/assemble.ts";
+import type { Permission } from "../shared/kube/index.ts";
+
+export interface Rule {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[];
+}
+
+export interface Access {
+  /** What the forwarder needs. */
+  watch: Rule[];
+  /** What the function needs. */
+  act: Rule[];
+}
+
+function ruleFor({ resource, subresource, verbs, name }: Permission): Rule {
+  const resources = [[resource.plural, subresource].filter(Boolean).join("/")];
+  return { apiGroups: [resource.group], resources, verbs, ...(name && { resourceNames: [name] }) };
+}
+
+function accessOf(definition: FunctionDefinition, config: unknown): Access {
+  // Granted by name in every namespace, since some clusters allow no Role in kube-system.
+  const toRegister = definition.holds === "nothing" ? [] : REGISTRATION_PERMISSIONS.flat();
+  return {
+    watch: watchesOf(definition, config).map(({ resource }) => ruleFor({ resource, verbs: ["list", "watch"] })),
+    act: [...permissionsOf(definition, config).filter(({ namespace }) => !namespace), ...toRegister].map(ruleFor),
+  };
+}
+
+/** The chart's `access.json`, which `npm test -- deploy --update` rewrites. A function's defaults ask for the most. */
+export function chartAccess(): Record<string, Access> {
+  return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each, defaultsOf(each))]));
+}

@@ -1,0 +1,86 @@
+/** An import records the addresses that a cluster already uses. A space issues nothing until all its members are imported. */
+
+import type { FunctionDefinition } from "../controller/function.ts";
+import type { Context } from "../controller/index.ts";
+import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
+import { forEachInParallel, withRestarts } from "../controller/restart.ts";
+import { OWNERS_AT_ONCE } from "../fleet/copy.ts";
+import {
+  awaiting,
+  gatesOf,
+  isImportedIn,
+  MembershipChanged,
+  memberName,
+  Refusal,
+  type Space,
+} from "../ledger/index.ts";
+import { findUnrecorded } from "./audit.ts";
+import { repairRef } from "./owners.ts";
+
+function readGates({ cluster, functionName, ledger }: Context): Promise<Space[]> {
+  return Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
+}
+
+function memberOf({ cluster, functionName }: Context): string {
+  return memberName(cluster.name, functionName);
+}
+
+export async function isImported(context: Context): Promise<boolean> {
+  return (await readGates(context)).every((gate) => isImportedIn(gate, memberOf(context)));
+}
+
+/** Closes the member's spaces, also to processes whose config does not name it. A joining member goes on joining. */
+export async function requestImport(context: Context): Promise<void> {
+  const { cluster, functionName, ledger, clock } = context;
+  const member = memberOf(context);
+  for (const gate of gatesOf(cluster, functionName))
+    await ledger.editSpace(gate, (space) =>
+      isImportedIn(space, member) ? awaiting(space, [member], clock.uniqueId()) : space,
+    );
+}
+
+/** Records what the cluster has and the ledger lacks, and counts the owners. One that ran out of time can be resumed. */
+export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
+  const refs = distinctRefs((await findUnrecorded(definition, context)).flatMap(({ ref }) => ref ?? []));
+  await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each));
+  return refs.length;
+}
+
+/** Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that. */
+export async function importAddresses(definition: FunctionDefinition, context: Context): Promise<void> {
+  const { ledger, clock, log } = context;
+  const member = memberOf(context);
+  const gates = await readGates(context);
+  const found = await recordMissing(definition, context);
+  for (const { name, members } of gates) {
+    await ledger.editSpace(name, (space) => {
+      if (isImportedIn(space, member)) return space;
+      const [asked, now] = [members[member], space.members[member]];
+      if (!now || now.left || now.importRequest !== asked?.importRequest || now.epoch !== asked?.epoch)
+        throw new MembershipChanged(`${member} changed in space ${name} while it was being imported`);
+      const completeSince = (found === 0 && now.completeSince) || new Date(clock.now()).toISOString();
+      return space.withMember(member, { ...now, imported: true, joining: undefined, completeSince });
+    });
+  }
+  log.write("info", `took over ${found} existing holders`, {
+    outcome: "imported",
+    reason: "Imported",
+    object: undefined,
+  });
+}
+
+/** Does a part of an import for each owner, with restarts. Throws a Refusal if time runs out. */
+export function forEachRef<C extends Context>(
+  context: C,
+  refs: readonly Ref[],
+  work: (ref: Ref, context: C) => Promise<unknown>,
+): Promise<void> {
+  let begun = 0;
+  return forEachInParallel(refs, OWNERS_AT_ONCE, async (ref) => {
+    // The first batch goes ahead however long the lists took, so that every try makes progress.
+    if (++begun > OWNERS_AT_ONCE && context.clock.now() > context.deadline)
+      throw new Refusal("ImportPending", "existing addresses are still being imported");
+    const log = context.log.with({ object: refKey(ref) });
+    await withRestarts(context.clock, () => work(ref, { ...context, log }));
+  });
+}

@@ -1,0 +1,227 @@
+/**
+ * The life of an allocation, for every kind whose objects each ask for addresses. A kind supplies an Allocator, and
+ * `allocating` makes a controller of it, with import, repair, the audit and a queue of waiters.
+ *
+ * Guarantees: the writes are in an order that is safe wherever a reconcile is cut short, and the next one finishes them.
+ *
+ *   To allocate: finalizer, ledger, address, status. Nothing shows an address before the ledger has it.
+ *   To release:  others' finalizers, clean-up, ledger, our finalizer. An address is freed only once nothing uses it.
+ *
+ * Assumes: each hook can be repeated, and writes to the cluster only on the version of an object that it has read.
+ */
+
+import { InputError } from "../base/errors.ts";
+import type {
+  Context,
+  Controller,
+  OwnerController,
+  OwnerKind,
+  Reason,
+  Ref,
+  Result,
+  Subject,
+  Summary,
+  Waiter,
+} from "../controller/index.ts";
+import { failed, GONE, ignored, refTo, tell, waiting } from "../controller/index.ts";
+import type { KubeObject, Patch, Resource, WantedMetadata } from "../kube/index.ts";
+import { ensureMetadata, isReleasable, isTerminating, othersFinalizers } from "../kube/index.ts";
+import type { Allocation } from "../ledger/index.ts";
+import { Refusal } from "../ledger/index.ts";
+import { reportContest } from "./contested.ts";
+import { Issuer } from "./issuer.ts";
+import type { Loaded } from "./owners.ts";
+import { heldBy, loadAndRepair } from "./owners.ts";
+import { releaseAll, releaseTogether } from "./release.ts";
+
+export interface Allocator<S extends Subject, Got extends Obtained, C extends Context>
+  extends OwnerKind<S, C>,
+    Pick<Controller, "resource" | "annotations" | "verbs"> {
+  /** An object gets the first, unless `protect` names another. */
+  finalizers: readonly string[];
+  /** How the history names the object. The default is its kind. */
+  noun?: string;
+  /** For the forwarder. Undefined when the object is none of this function's business. */
+  progress(object: KubeObject): Progress | undefined;
+
+  /** For an object that does not exist. */
+  whenGone?(loaded: Loaded<S>, context: C): Promise<Result>;
+  /** Comes before both allocation and release. A result ends the reconcile, as for a paused object. */
+  prepare?(target: Target<S>, context: C): Promise<Result | undefined>;
+  /** The finalizer for this object, with any annotations that must be written together with it. */
+  protect?(target: Target<S>): WantedMetadata & { add: string };
+  /** Gets the object's addresses from the ledger. Throws Blocked, a Refusal or an InputError when it cannot. */
+  obtain(target: Target<S>, issuer: Issuer, context: C): Promise<Got>;
+  /** Writes the addresses into the cluster, unless they are there. */
+  apply(target: Target<S>, got: Got, context: C): Promise<Result>;
+  /** Shows a result in the object's status, and returns whether that was news. */
+  report?(target: Target<S>, result: Result, context: C): Promise<boolean>;
+  /** When the object began to wait, if that may be later than its creation. */
+  waitingSince?(target: Target<S>): string | undefined;
+  /** Removes what else shows the address, before it is freed. Throws `releasePending` while that cannot be done. */
+  cleanUp?(target: Target<S>, context: C): Promise<{ coolDownMs?: number }>;
+}
+
+/** An object that exists, with all that `load` has read. Write to it only through these two, which keep it current. */
+export type Target<S extends Subject> = S &
+  Omit<Loaded<S>, "subject"> & {
+    object: KubeObject;
+    /** Writes only if something differs. */
+    setMetadata(wanted: WantedMetadata): Promise<void>;
+    patch(patch: Patch): Promise<void>;
+  };
+
+export interface Obtained {
+  /** Allocations that the object gives up for the new ones. They are released once it shows the new ones. */
+  replaced?: readonly Allocation[];
+}
+
+/** The part of a Summary that is particular to a kind. */
+export interface Progress extends Pick<Summary, "fields" | "state" | "wakeSoon"> {
+  /** The pool that it asks. */
+  queue?: Ref;
+  /** Set once it has been refused for a cause that its pool can end. */
+  waiter?: Omit<Waiter, "queue">;
+  /** Overrides the state of a terminating object, which is otherwise unsettled exactly when it can be released. */
+  whileTerminating?: "unsettled" | "settled";
+}
+
+/** The object must wait. */
+export class Blocked extends Error {
+  constructor(
+    readonly reason: Reason,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export function releasePending(until: string): Blocked {
+  return new Blocked("ReleasePending", `it is being deleted, and keeps any address until ${until}`);
+}
+
+export function allocating<S extends Subject, Got extends Obtained, C extends Context>(
+  allocator: Allocator<S, Got, C>,
+): OwnerController<C> {
+  const { resource, finalizers, annotations, verbs } = allocator;
+  // With nothing to clean up, the object itself shows its address until it is gone, even after the release. To record
+  // that address again would contest it with its next owner.
+  const isReleased = ({ object }: S): boolean =>
+    !allocator.cleanUp && object !== undefined && isReleasable(object, finalizers);
+  const owners: OwnerKind<S, C> = {
+    ...allocator,
+    addresses: (subject, context) => (isReleased(subject) ? [] : allocator.addresses(subject, context)),
+  };
+  return {
+    ...{ resource, finalizers, annotations, owners },
+    verbs: { object: ["patch"], ...(allocator.report && { status: ["patch"] }), ...verbs },
+    summarize: (object) => summarize(object, allocator.progress(object), finalizers),
+    reconcile: async (ref, context) => reconcile(allocator, await loadAndRepair(owners, ref, context), context),
+  };
+}
+
+async function reconcile<S extends Subject, Got extends Obtained, C extends Context>(
+  allocator: Allocator<S, Got, C>,
+  loaded: Loaded<S>,
+  context: C,
+): Promise<Result> {
+  const { object } = loaded.subject;
+  if (!object) return (await allocator.whenGone?.(loaded, context)) ?? GONE;
+  const target = targetOf(allocator.resource, loaded, object, context);
+  const issuer = new Issuer(context, loaded.owner, object);
+  let result: Result;
+  try {
+    result =
+      (await allocator.prepare?.(target, context)) ??
+      (await (isTerminating(object)
+        ? release(allocator, target, context)
+        : allocate(allocator, target, issuer, context)));
+  } catch (error) {
+    if (error instanceof InputError) result = failed("InvalidObject", error.message);
+    else if (error instanceof Blocked || error instanceof Refusal)
+      result = { ...waiting(object, error.reason, error.message), space: issuer.space };
+    else throw error;
+  }
+  if (result.outcome === "ignored" || result.outcome === "released") return result;
+
+  const isNews = await allocator.report?.(target, result, context);
+  if (result.outcome === "unchanged")
+    return isNews ? tell(context, object, { ...result, outcome: "bound", reason: "Bound" }) : result;
+  if (result.outcome === "waiting" && allocator.waitingSince && !isTerminating(object))
+    result.since = allocator.waitingSince(target);
+  // Every deletion waits for its consumer for a while, which is not worth a warning on the object.
+  const isWorthEvent = result.outcome === "bound" || (isNews !== false && result.reason !== "ReleasePending");
+  return isWorthEvent ? tell(context, object, result) : result;
+}
+
+async function allocate<S extends Subject, Got extends Obtained, C extends Context>(
+  allocator: Allocator<S, Got, C>,
+  target: Target<S>,
+  issuer: Issuer,
+  context: C,
+): Promise<Result> {
+  await target.setMetadata(allocator.protect?.(target) ?? { add: allocator.finalizers[0] });
+  for (const allocation of issuer.held) await reportContest(context, target.object, allocation);
+  const got = await allocator.obtain(target, issuer, context);
+  const result = await allocator.apply(target, got, context);
+  await releaseTogether(target.owner, got.replaced ?? [], `its ${allocator.resource.kind} was edited`);
+  return result;
+}
+
+async function release<S extends Subject, Got extends Obtained, C extends Context>(
+  allocator: Allocator<S, Got, C>,
+  target: Target<S>,
+  context: C,
+): Promise<Result> {
+  const { object, owner } = target;
+  const ours = allocator.protect ? [allocator.protect(target).add] : allocator.finalizers;
+  const isProtected = object.metadata.finalizers.some((finalizer) => ours.includes(finalizer));
+  if (!isProtected && heldBy(owner, object).length === 0)
+    return ignored("NotFound", "it is being deleted, and has no address");
+  const others = othersFinalizers(object, ours);
+  if (others.length > 0) throw releasePending(`its finalizer ${others.join(", ")} goes`);
+  const { coolDownMs } = (await allocator.cleanUp?.(target, context)) ?? {};
+  const result = await releaseAll(
+    context,
+    owner,
+    object,
+    `its ${allocator.noun ?? object.kind} was deleted`,
+    coolDownMs,
+  );
+  await target.setMetadata({ remove: ours });
+  return result;
+}
+
+function targetOf<S extends Subject>(
+  resource: Resource,
+  { subject, ...rest }: Loaded<S>,
+  object: KubeObject,
+  { kube }: Context,
+): Target<S> {
+  const keep = ({ metadata }: KubeObject): void => {
+    target.object = { ...target.object, metadata };
+  };
+  const target: Target<S> = {
+    ...subject,
+    ...rest,
+    object,
+    setMetadata: (wanted) => ensureMetadata(kube, resource, target.object, wanted).then(keep),
+    patch: (patch) => kube.patch(resource, target.object, patch).then(keep),
+  };
+  return target;
+}
+
+function summarize(object: KubeObject, progress: Progress | undefined, ours: readonly string[]): Summary | undefined {
+  if (!progress) return undefined;
+  const { fields, state, queue, waiter, wakeSoon, whileTerminating } = progress;
+  const { finalizers } = object.metadata;
+  // Its address may be the one that others in its queue are waiting for.
+  const common = { wake: [refTo(object)], wakeSoon, wakeWhenGone: queue && !wakeSoon ? [queue] : undefined };
+  if (!isTerminating(object)) return { ...common, fields, state, waiter: queue && waiter && { ...waiter, queue } };
+  const canBeReleased = isReleasable(object, ours) && finalizers.some((finalizer) => ours.includes(finalizer));
+  return {
+    ...common,
+    fields: [fields, finalizers],
+    state: whileTerminating ?? (canBeReleased ? "unsettled" : "settled"),
+  };
+}

@@ -1,0 +1,96 @@
+/** Connects the objects of a cluster with their owners' documents in the ledger. */
+
+import type {
+  Context,
+  FunctionDefinition,
+  ObservedAddress,
+  OwnerKind,
+  Reader,
+  Ref,
+  Subject,
+} from "../controller/index.ts";
+import { refTo, watchesOf } from "../controller/index.ts";
+import type { KubeObject } from "../kube/index.ts";
+import type { Allocation, Owner, OwnerKey } from "../ledger/index.ts";
+import { repairOwner } from "./repair.ts";
+
+export interface Loaded<S> {
+  subject: S;
+  owner: Owner;
+  /** The object showed an address that the ledger lacked, and which has now been recorded. */
+  adopted: boolean;
+}
+
+/**
+ * The start of every reconcile of an owner. It writes only the ledger, so it also runs for paused objects.
+ *
+ * The owner's document is read before the object, and every later commit is conditional on that read. This is the fence.
+ * Suppose that this function stalls, and that the object is deleted meanwhile. When the function resumes its commit
+ * fails, because the release has changed the owner's document.
+ */
+export async function loadAndRepair<S extends Subject, C extends Context>(
+  kind: OwnerKind<S, C>,
+  ref: Ref,
+  context: C,
+): Promise<Loaded<S>> {
+  const owner = await context.owner(ref);
+  const subject = await kind.load(ref, context.kube, context, owner);
+  if (subject.isForeign) return { subject, owner, adopted: false };
+  const { homeOf, hasMany } = kind;
+  const repairs = await repairOwner(context, owner, {
+    uid: uidOf(subject),
+    addresses: kind.addresses(subject, context),
+    single: !hasMany,
+    whyGone: subject.whyGone,
+    homeOf: homeOf && ((allocation) => homeOf(allocation, context)),
+  });
+  return { subject, owner, adopted: repairs.some(({ action }) => action === "adopt") };
+}
+
+function uidOf({ object, whyGone }: Subject): string | undefined {
+  return whyGone ? undefined : object?.metadata.uid;
+}
+
+export function ownerKindOf(definition: FunctionDefinition, config: unknown, kind: string): OwnerKind | undefined {
+  return watchesOf(definition, config).find(({ resource }) => resource.kind === kind)?.owners;
+}
+
+/** Brings the ledger in line with one object of a function. */
+export async function repairRef(definition: FunctionDefinition, ref: Ref, context: Context): Promise<void> {
+  const kind = ownerKindOf(definition, context.config, ref.kind);
+  if (kind) await loadAndRepair(kind, ref, context);
+}
+
+export interface InventoryEntry extends ObservedAddress {
+  ref: Ref;
+  /** Undefined for a remnant. */
+  uid: string | undefined;
+}
+
+/** Every address that the cluster shows for a function's objects. */
+export async function inventory(
+  definition: FunctionDefinition,
+  context: Context,
+  read: Reader,
+): Promise<InventoryEntry[]> {
+  const entries: InventoryEntry[] = [];
+  for (const { resource, owners: kind } of watchesOf(definition, context.config)) {
+    if (!kind) continue;
+    for (const ref of (await read.list(resource)).map(refTo)) {
+      const subject = await kind.load(ref, read, context);
+      const uid = subject.isForeign ? undefined : uidOf(subject);
+      if (uid) entries.push(...kind.addresses(subject, context).map((address) => ({ ...address, ref, uid })));
+    }
+    for (const remnant of (await kind.remnants?.(read, context)) ?? []) entries.push({ ...remnant, uid: undefined });
+  }
+  return entries;
+}
+
+export function refOfOwner({ kind, namespace, name }: OwnerKey): Ref {
+  return { kind, namespace: namespace || undefined, name };
+}
+
+/** The allocations that this very object may use: not those of an earlier object of its name, and none in quarantine. */
+export function heldBy(owner: Owner, { metadata }: KubeObject): Allocation[] {
+  return owner.allocations.filter(({ uid, state }) => uid === metadata.uid && state === "held");
+}

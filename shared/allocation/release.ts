@@ -1,0 +1,41 @@
+import type { Context, Result } from "../controller/index.ts";
+import { released } from "../controller/results.ts";
+import type { KubeObject } from "../kube/index.ts";
+import { type Allocation, gatesOf, type Owner } from "../ledger/index.ts";
+
+/**
+ * Frees all that an object holds. The caller has seen that it withdrew its request, and has undone its outside
+ * effects. With nothing to free it still commits: a stalled reconcile that read this owner earlier then cannot allocate.
+ */
+export async function releaseAll(
+  context: Context,
+  owner: Owner,
+  object: KubeObject,
+  reason: string,
+  coolDownMs = 0,
+): Promise<Result> {
+  const own = owner.allocations.filter(({ uid }) => uid === object.metadata.uid);
+  // After a rename, an owner under the cluster's former name seems to hold nothing. A commit in a space that lists this
+  // function as a member is refused in that case, so the finalizer stays.
+  const [gate = context.cluster.space] = gatesOf(context.cluster, context.functionName);
+  if (own.length === 0) await owner.change(gate, (draft) => draft.fence());
+  await releaseTogether(owner, own, reason, coolDownMs);
+  const address = own.map(({ range }) => range).join(",");
+  const message = address ? `released ${address}: ${reason}` : `nothing to release: ${reason}`;
+  return released(message, { space: own[0]?.space, address: address || undefined });
+}
+
+/** Uses one commit for each space, so that nobody sees half of what an owner held, such as a gateway without its prefix. */
+export async function releaseTogether(
+  owner: Owner,
+  allocations: readonly Allocation[],
+  reason: string,
+  coolDownMs = 0,
+): Promise<void> {
+  for (const space of new Set(allocations.map((allocation) => allocation.space))) {
+    await owner.change(space, (draft) => {
+      for (const allocation of allocations)
+        if (allocation.space === space) draft.release(allocation, reason, coolDownMs);
+    });
+  }
+}

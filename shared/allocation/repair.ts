@@ -1,0 +1,156 @@
+/**
+ * The ways in which the ledger and a cluster can disagree about one owner, and what is done about each.
+ *
+ * | The object                       | The ledger                         | Repair                                     |
+ * |----------------------------------|------------------------------------|--------------------------------------------|
+ * | shows A                          | does not have A                    | adopt A                                    |
+ * | shows A                          | has A for another owner            | adopt A as contested; renumber nobody      |
+ * | shows A                          | has A for an earlier UID           | hand A over                                |
+ * | shows A                          | has A quarantined for a namesake   | hand A over from that cluster              |
+ * | shows A                          | has B for this UID                 | adopt A, quarantine B                      |
+ * | shows a block                    | has one address of it for this UID | adopt the block in that address's place    |
+ * | shows A in space N               | has A in another space             | copy A to N, then release it there         |
+ * | shows nothing                    | has A for this UID                 | none here: the function finishes its write |
+ * | shows nothing                    | has A for an earlier UID           | quarantine A                               |
+ * | is back, with the same UID       | has A quarantined                  | lift the quarantine                        |
+ * | is gone                          | has A                              | quarantine A                               |
+ * | is gone, but a remnant shows A   | does not have A                    | adopt A into quarantine                    |
+ *
+ * No row frees an address in the space where it is used. That takes evidence that nothing uses it, which only a
+ * finalizer or an operator has.
+ */
+import type { Context, ObservedAddress } from "../controller/index.ts";
+import { checkAllocationId } from "../fleet/behind.ts";
+import { movedTo } from "../fleet/copy.ts";
+import { contains, formatRange, parseRange } from "../ip/index.ts";
+import type { Allocation, Draft, Owner } from "../ledger/index.ts";
+import { completeHandover } from "./handover.ts";
+
+/** What the cluster shows of one owner. OwnerKind and Subject explain the fields. */
+export interface Observed {
+  /** Undefined when the object is gone. */
+  uid: string | undefined;
+  addresses: ObservedAddress[];
+  single?: boolean;
+  whyGone?: string;
+  homeOf?(allocation: Allocation): Promise<string | undefined>;
+}
+
+export type Repair =
+  | { action: "adopt"; space: string; observed: ObservedAddress }
+  | { action: "copy"; space: string; observed: ObservedAddress; allocation: Allocation }
+  | { action: "absorb"; space: string; allocation: Allocation }
+  | { action: "hand-over"; space: string; observed: ObservedAddress; allocation: Allocation }
+  | { action: "quarantine"; space: string; allocation: Allocation; note: string }
+  | { action: "revive"; space: string; allocation: Allocation };
+
+const VANISHED = "its owner vanished without releasing it";
+
+export function matches(allocation: Allocation, observed: ObservedAddress): boolean {
+  return allocation.space === observed.space && allocation.range === formatRange(observed.range);
+}
+
+/** Gives an unconfirmed address the space and size that the ledger has for it, if it has any. */
+export function confirmedBy<T extends ObservedAddress>(allocations: readonly Allocation[], observed: T): T {
+  const around = observed.isUnconfirmed
+    ? allocations.filter(({ range }) => contains(parseRange(range), observed.range))
+    : [];
+  const known = around.find(({ space }) => space === observed.space) ?? around[0];
+  return known ? { ...observed, space: known.space, range: parseRange(known.range) } : observed;
+}
+
+/** Whether two allocations of one owner are one allocation, which is on its way from one space to another. */
+export function areCopies(a: Allocation, b: Allocation): boolean {
+  return a.space !== b.space && a.range === b.range && (a.tenure === b.tenure || a.pool === b.pool);
+}
+
+function planRepairs(allocations: readonly Allocation[], { uid, single, whyGone, addresses }: Observed): Repair[] {
+  const shown = addresses.map((observed) => confirmedBy(allocations, observed));
+  const repairs: Repair[] = [];
+  for (const observed of shown.filter((each) => !allocations.some((allocation) => matches(allocation, each)))) {
+    const { space, range, pool } = observed;
+    const allocation = allocations.find(
+      (each) => each.uid === uid && each.state === "held" && each.pool === pool && each.range === formatRange(range),
+    );
+    repairs.push(allocation ? { action: "copy", space, observed, allocation } : { action: "adopt", space, observed });
+  }
+  let hasOne = allocations.some((allocation) => allocation.uid === uid && allocation.state === "held");
+  for (const allocation of allocations) {
+    const { space, state } = allocation;
+    const observed = shown.find((each) => matches(allocation, each));
+    const superseded =
+      single && shown.length > 0 && shown.every(({ range }) => formatRange(range) !== allocation.range);
+    const isInside = (each: ObservedAddress): boolean =>
+      each.space === space && contains(each.range, parseRange(allocation.range));
+    if (superseded && allocation.uid === (uid ?? "") && shown.some(isInside)) {
+      repairs.push({ action: "absorb", space, allocation });
+    } else if (uid !== undefined && allocation.uid !== uid && observed) {
+      repairs.push({ action: "hand-over", space, observed, allocation });
+    } else if (allocation.uid !== uid || superseded) {
+      const note = allocation.uid === uid ? "its owner now carries another address" : (whyGone ?? VANISHED);
+      if (state === "held") repairs.push({ action: "quarantine", space, allocation, note });
+    } else if (state === "quarantined" && (observed || !single || !hasOne)) {
+      repairs.push({ action: "revive", space, allocation });
+      hasOne = true;
+    }
+  }
+  return repairs;
+}
+
+function apply(draft: Draft, repair: Repair, uid: string | undefined): Allocation | undefined {
+  if (repair.action === "absorb")
+    return void draft.release(repair.allocation, "its owner has the whole block around it");
+  if (repair.action === "copy") return draft.copy(repair.allocation, repair.observed.nest);
+  if (repair.action === "quarantine")
+    return draft.amend(repair.allocation, { state: "quarantined", note: repair.note });
+  if (repair.action === "revive") return draft.amend(repair.allocation, { state: "held", note: undefined });
+  const { pool, nest, range } = repair.observed;
+  if (repair.action === "adopt") {
+    return draft.adopt(
+      uid ? { uid, pool, nest } : { uid: "", pool, nest, state: "quarantined", note: VANISHED },
+      range,
+    );
+  }
+  draft.release(repair.allocation, "handed over to its recreated owner");
+  return draft.adopt({ uid: uid ?? "", pool, nest, detail: repair.allocation.detail }, range, "handed-over");
+}
+
+/** Brings the ledger in line with one owner's object. */
+export async function repairOwner(context: Context, owner: Owner, seen: Observed): Promise<Repair[]> {
+  const repairs = planRepairs(owner.allocations, seen);
+  for (const repair of repairs) {
+    if (repair.action === "adopt") await checkAllocationId(context, owner, repair.observed);
+    const repaired = await owner.change(repair.space, (draft) => apply(draft, repair, seen.uid));
+    if (!repaired) continue;
+    const { space, range, state, note } = repaired;
+    const fields = { space, address: range };
+    if (state === "held")
+      context.log.write("info", `recorded ${range}`, { ...fields, outcome: "adopted", reason: "Adopted" });
+    else
+      context.log.write("warning", `quarantined ${range}: ${note}`, {
+        ...fields,
+        outcome: "quarantined",
+        reason: "Quarantined",
+      });
+  }
+  await finishMoves(owner, seen);
+  // Without labels, no selector can choose a quarantined block as its parent.
+  for (const allocation of owner.allocations.filter(({ nests, state }) => nests && state === "quarantined"))
+    await owner.change(allocation.space, (draft) => draft.relabel(allocation, {}));
+  for (const allocation of owner.allocations) {
+    if (repairs.length > 0 || allocation.state === "quarantined") await completeHandover(context, owner, allocation);
+  }
+  return repairs;
+}
+
+async function finishMoves(owner: Owner, { addresses, homeOf }: Observed): Promise<void> {
+  for (const allocation of owner.allocations) {
+    const copies = owner.allocations.filter((other) => areCopies(allocation, other));
+    if (copies.length === 0) continue;
+    const home = homeOf
+      ? await homeOf(allocation)
+      : addresses.find((observed) => copies.some((copy) => matches(copy, observed)))?.space;
+    if (home !== undefined && copies.some(({ space }) => space === home))
+      await owner.change(allocation.space, (draft) => draft.release(allocation, movedTo(home)));
+  }
+}

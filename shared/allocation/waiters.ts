@@ -1,0 +1,81 @@
+/** Serves the objects that wait for a pool: first those that ask for one particular address, and then the oldest. */
+
+import type { Clock } from "../base/clock.ts";
+import { withDeadline } from "../base/clock.ts";
+import type { AnyController, Context, Ref, Result, Waiter, Watch } from "../controller/index.ts";
+import { isAboutPool, refKey, refTo, unchanged } from "../controller/index.ts";
+import type { KubeObject, Resource } from "../kube/index.ts";
+import { oldestFirst } from "../kube/index.ts";
+import type { Turn } from "../ledger/index.ts";
+
+/** One full batch of the ledger's. */
+const LARGEST_WAVE = 200;
+/** A waiter whose reads or writes hang loses its place after this long, so that it cannot hold up those behind it. */
+const LONGEST_TURN_MS = 5000;
+
+/** Serves the waiters of the pools of one kind. Given a Resource it also watches them, and so notices a pool that grows. */
+export function queueFor<C extends Context>(watch: Watch, pools: Resource | string): AnyController<C> {
+  const reconcile = async (queue: Ref, context: C): Promise<Result> => {
+    await serveWaiters(context, watch, queue, await context.kube.list(watch.resource, { namespace: queue.namespace }));
+    return unchanged("its waiters were served");
+  };
+  if (typeof pools === "string") return { kind: pools, reconcile };
+  return {
+    resource: pools,
+    reconcile,
+    summarize: (pool) => ({ fields: pool.spec, wake: [refTo(pool)], state: "settled" }),
+  };
+}
+
+export function waitersIn(watch: Watch, queue: Ref, objects: readonly KubeObject[]): (Waiter & { ref: Ref })[] {
+  return objects
+    .flatMap((object) => {
+      const waiter = watch.summarize(object)?.waiter;
+      return waiter && refKey(waiter.queue) === refKey(queue) ? [{ ...waiter, object, ref: refTo(object) }] : [];
+    })
+    .sort((a, b) => Number(b.isExact ?? false) - Number(a.isExact ?? false) || oldestFirst(a.object, b.object));
+}
+
+/**
+ * Reconciles waiters in waves that grow, so that a full pool costs one reconcile and a crowd shares its commits. Once the
+ * pool has refused one, those behind it that want the same are reconciled only if their status names another cause.
+ */
+export async function serveWaiters(
+  context: Context,
+  watch: Watch,
+  queue: Ref,
+  objects: readonly KubeObject[],
+): Promise<void> {
+  const requestOf = ({ isExact = false, wants }: Waiter): string => `${isExact} ${wants}`;
+  const refusals = new Map<string, string>();
+  let waiters = waitersIn(watch, queue, objects);
+  for (let size = 1; waiters.length > 0 && context.clock.now() < context.deadline; size *= 4) {
+    let turnOfPrevious: Promise<unknown> = Promise.resolve();
+    const wave = waiters.splice(0, Math.min(size, LARGEST_WAVE)).map(async (waiter) => {
+      const { turn, over, end } = turnAfter(turnOfPrevious, context.clock);
+      turnOfPrevious = over;
+      const { reason, message } = await context.reconcile(waiter.ref, turn).finally(end);
+      if (isAboutPool(reason)) refusals.set(requestOf(waiter), message);
+    });
+    await Promise.all(wave);
+    waiters = waiters.filter((waiter) => {
+      const refusal = refusals.get(requestOf(waiter));
+      return refusal === undefined || (waiter.shown ?? refusal) !== refusal;
+    });
+  }
+}
+
+/** The ledger decides changes in the order in which they are submitted, so a turn ends as soon as one is submitted. */
+function turnAfter(previous: Promise<unknown>, clock: Clock): { turn: Turn; over: Promise<unknown>; end(): void } {
+  let end = (): void => {};
+  const ended = new Promise<void>((resolve) => {
+    end = resolve;
+  });
+  const turn: Turn = async (submit) => {
+    await withDeadline(clock, LONGEST_TURN_MS, previous).catch(() => {});
+    const committed = submit();
+    end();
+    return committed;
+  };
+  return { turn, over: Promise.all([previous, ended]), end };
+}

@@ -1,0 +1,46 @@
+/** What a function is given when it is called, and what it gives back. */
+
+import type { Clock } from "../base/clock.ts";
+import type { Kube, KubeObject, Notice } from "../kube/index.ts";
+import type { ClusterShape, Ledger, Owner, Turn } from "../ledger/index.ts";
+import type { Log, Outcome } from "./log.ts";
+import type { Ref } from "./message.ts";
+import type { Reason } from "./reasons.ts";
+
+export interface Result {
+  outcome: Extract<Outcome, "bound" | "moved" | "released" | "waiting" | "failed" | "unchanged" | "ignored">;
+  reason: Reason;
+  message: string;
+  space?: string;
+  address?: string;
+  /** When the wait began, for the alert on long waits. */
+  since?: string;
+}
+
+/** The context of a function that holds no addresses. It has no ledger, so it cannot issue one. */
+export interface ClusterContext<Config = unknown, Cloud = unknown> {
+  cluster: ClusterShape;
+  functionName: string;
+  config: Config;
+  cloud: Cloud;
+  kube: Kube;
+  clock: Clock;
+  log: Log;
+  inSweep: boolean;
+  /** Past this time a reconcile starts no further ones, and leaves the rest to a later message. */
+  deadline: number;
+  /** Set for a waiter that is served together with others. */
+  turn?: Turn;
+  /** Writes a Kubernetes Event. It never throws, because an Event is not worth failing for. */
+  event(object: KubeObject, notice: Notice): Promise<void>;
+  /** Reconciles another object, with its own restarts and log line. Such calls must not form a cycle. */
+  reconcile(ref: Ref, turn?: Turn): Promise<Result>;
+  /** Runs a job once for all the reconciles of this process that ask for it at the same time. */
+  shared(key: string, job: () => Promise<void>): Promise<void>;
+}
+
+export interface Context<Config = unknown, Cloud = unknown> extends ClusterContext<Config, Cloud> {
+  ledger: Ledger;
+  /** Reads an object's document in the ledger. Use `loadAndRepair`, which does so before it reads the object. */
+  owner(ref: Ref): Promise<Owner>;
+}

@@ -1,0 +1,144 @@
+/** What a function consists of. docs/architecture.md walks through adding one. */
+
+import type * as z from "zod";
+import type { IpSet } from "../ip/index.ts";
+import type { KubeObject, Resource } from "../kube/index.ts";
+import type { Scope } from "../ledger/index.ts";
+import type { ClusterContext, Context, Result } from "./context.ts";
+import type { Ref } from "./message.ts";
+import type { OwnerKind, Subject } from "./owner-kind.ts";
+import type { Reader } from "./reader.ts";
+import type { Reason } from "./reasons.ts";
+
+export type FunctionDefinition<Config = unknown, Cloud = unknown> =
+  | (Basics<Config, Cloud, ClusterContext<Config, Cloud>> & {
+      holds: "nothing";
+      controllers(config: Config): Controller<ClusterContext<Config, Cloud>>[];
+      pools?: undefined;
+    })
+  | (Basics<Config, Cloud, Context<Config, Cloud>> & {
+      /** Where its addresses live, which decides which spaces wait for its import. */
+      holds: Scope;
+      /** The first must have `owners`. Otherwise a space would open with none of the cluster's addresses imported. */
+      controllers(
+        config: Config,
+      ): [OwnerController<Context<Config, Cloud>>, ...AnyController<Context<Config, Cloud>>[]];
+      /** For `ipledger pools`, and for the sweep's report on usage. */
+      pools?(context: Context<Config, Cloud>, read: Reader): Promise<PoolView[]>;
+    });
+
+interface Basics<Config, Cloud, C> {
+  name: string;
+  config: z.ZodType<Config>;
+  sweepMinutes: number;
+  /** Matches the name or image of the controller that it replaces. With a `caveat`, finding it is only a warning. */
+  replaces: { pattern: RegExp; caveat?: string };
+  cloud?: {
+    /** Must not load an SDK until a call needs it. */
+    connect(config: Config): Cloud;
+    /** For a dry run: the same cloud, with every write kept in memory. */
+    withoutWrites(cloud: Cloud): Cloud;
+    /** For `doctor`: reads something from the cloud, and says what. */
+    probe(context: C, read: Reader): Promise<string>;
+  };
+  /** Read-only checks of its own. With `only`, it may skip costly checks of other objects. */
+  audit?(context: C, read: Reader, only?: Ref): Promise<Finding[]>;
+}
+
+/** One kind of object, as the forwarder sees it. */
+export interface Watch {
+  resource: Resource;
+  /** Undefined when the object is none of this function's business. */
+  summarize(object: KubeObject): Summary | undefined;
+  /** The function is of use in a cluster without this kind. */
+  optional?: boolean;
+}
+
+export interface Controller<C = Context> extends Watch {
+  /**
+   * Reads afresh, and does what is still to do. It may be repeated, run twice at once, or be cut short. A kind whose
+   * changes only wake other objects has none.
+   */
+  reconcile?(ref: Ref, context: C): Promise<Result>;
+  /** What it may do besides reading. The chart's roles are generated from this. */
+  verbs?: Partial<Record<"object" | "status" | "finalizers", string[]>>;
+  /** The finalizers that it puts on the kind. `detach` removes them. */
+  finalizers?: readonly string[];
+  /** Its annotations that would be out of date once another controller had served the kind. `detach` removes them. */
+  annotations?: readonly string[];
+  owners?: OwnerKind<Subject, C>;
+}
+
+export type OwnerController<C = Context> = Controller<C> & Required<Pick<Controller<C>, "owners">>;
+
+/** Handles a kind that exists only in messages, such as the queue of a pool that is set in the config. */
+export interface QueueController<C = Context> {
+  kind: string;
+  reconcile(ref: Ref, context: C): Promise<Result>;
+}
+
+export type AnyController<C = Context> = Controller<C> | QueueController<C>;
+
+export function watchesOf(definition: FunctionDefinition, config: unknown): Controller[] {
+  const controllers: AnyController[] = definition.controllers(config);
+  return controllers.filter((controller) => "resource" in controller);
+}
+
+/** The config under which a function serves the most kinds. Undefined if it needs settings, which then add no kinds. */
+export function defaultsOf({ config }: FunctionDefinition): unknown {
+  return config.safeParse({}).data;
+}
+
+/** What the forwarder and the sweep need to know of one object. */
+export interface Summary {
+  /** The fields that matter. Only a change in these is announced. */
+  fields: unknown;
+  /** What a change, or the object's deletion, should wake. */
+  wake: Ref[];
+  /**
+   * `unsettled`: there is work to do, so it is announced again on a timer. `settled`: no timer is needed. `done`: it is
+   * exactly as the function leaves it, so reaching this state is not announced, and the sweep skips it.
+   */
+  state: "unsettled" | "settled" | "done";
+  waiter?: Waiter;
+  /** Also woken when the object goes. */
+  wakeWhenGone?: Ref[];
+  /** Woken a second after any change, once for all the changes in that second. */
+  wakeSoon?: Ref[];
+}
+
+/** An object that has been refused an address. */
+export interface Waiter {
+  /** Its pool. The timer announces this in place of the object, so that all the waiters of a pool cost one message. */
+  queue: Ref;
+  /** It asks for one particular address. */
+  isExact?: boolean;
+  /** Where the waiters of one queue may ask for different things, such as IPv4 or IPv6: what this one asks for. */
+  wants?: string;
+  /** The message in its status, if its kind has one. */
+  shown?: string;
+}
+
+export interface PoolView {
+  name: string;
+  space: string;
+  addresses: IpSet;
+  /** The prefix length of what it hands out, if that is not single addresses. */
+  blockLength?: number;
+  /** For a pool in which blocks nest: the blocks that take up room in it. */
+  nested?: IpSet;
+  gateway?: string;
+  waiting: number;
+}
+
+export interface Finding {
+  /** A notice needs no action, so it does not fail a check. */
+  severity: "problem" | "notice";
+  reason: Reason;
+  message: string;
+  ref?: Ref;
+  /** The sweep shows the finding on this object as an Event. */
+  object?: KubeObject;
+  space?: string;
+  address?: string;
+}

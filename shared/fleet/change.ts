@@ -1,0 +1,132 @@
+/**
+ * Moves, renames and retires clusters. Each needs only the ledger, and may be interrupted, repeated, or run while the
+ * functions run:
+ *
+ * 1. The cluster's record notes the change. From then on no function accepts the cluster at its next check.
+ * 2. Its members get a new epoch in their spaces. From then on no commit of its functions lands, however stale they are.
+ * 3. Its owners are changed, a batch at a time. Other clusters go on issuing addresses.
+ * 4. Its old members are marked as having left, and the record gets its new shape.
+ */
+import { InputError } from "../base/errors.ts";
+import { suggestion } from "../base/schema.ts";
+import { quote } from "../base/text.ts";
+import { forEachInParallel, withRestarts } from "../controller/restart.ts";
+import {
+  type Change,
+  type ClusterRecord,
+  type ClusterRecords,
+  type Ledger,
+  type Member,
+  type Membership,
+  memberName,
+  membershipsOf,
+  type Owner,
+  type OwnerDocument,
+  recordNamed,
+  withMemberAt,
+  withRecord,
+} from "../ledger/index.ts";
+import { OWNERS_AT_ONCE } from "./copy.ts";
+import { describeMismatch, unfinishedChange } from "./mismatch.ts";
+
+/** The epochs of a change's steps, counted from its first. */
+export const STEP = { stop: 0, arrive: 1, leave: 2, done: 3 };
+
+export type Changing = ClusterRecord & { change: Change };
+type Intent = { command: "move" | "rename"; to: string } | { command: "retire"; reason: string };
+
+export function requireRecord(records: ClusterRecords, name: string): ClusterRecord {
+  const record = recordNamed(records, name);
+  if (record) return record;
+  const known = records.clusters.map((each) => each.name);
+  throw new InputError(`the ledger has no cluster ${quote(name)}${suggestion(name, known)}`);
+}
+
+/** Notes a change on the records that `choose` picks, and returns those on which it now stands. */
+export async function begin(
+  ledger: Ledger,
+  intent: Intent,
+  choose: (records: ClusterRecords) => ClusterRecord[],
+): Promise<Changing[]> {
+  let chosen: Changing[] = [];
+  await ledger.editClusters((records) => {
+    const epoch = records.epoch + 1;
+    chosen = choose(records).map((record) => ({ ...record, change: record.change ?? { ...intent, epoch } }));
+    const highest = Math.max(records.epoch, ...chosen.map(({ change }) => change.epoch + STEP.done));
+    return chosen.reduce((all, record) => withRecord(all, record), { ...records, epoch: highest });
+  });
+  for (const record of chosen) {
+    // A function that has no entry yet gets one too, or a stalled process could still add it.
+    for (const membership of membershipsOf(record))
+      await step(ledger, record, membership, "stop", (before) => before ?? { imported: false, left: true });
+  }
+  return chosen;
+}
+
+export function step(
+  ledger: Ledger,
+  { change }: Changing,
+  { gate, member }: Membership,
+  name: keyof typeof STEP,
+  next: (before?: Member) => Member,
+): Promise<void> {
+  return ledger.editSpace(gate, (space) => withMemberAt(space, member, change.epoch + STEP[name], next));
+}
+
+export function leave(ledger: Ledger, record: Changing, membership: Membership): Promise<void> {
+  return step(ledger, record, membership, "leave", (before) => ({ imported: false, ...before, left: true }));
+}
+
+export async function memberAt(ledger: Ledger, { gate, member }: Membership): Promise<Member | undefined> {
+  return (await ledger.space(gate)).members[member];
+}
+
+/** In one commit, so that clusters which move together are never in different spaces. */
+export async function end(
+  ledger: Ledger,
+  changing: Changing[],
+  reshaped: (record: ClusterRecord) => Partial<ClusterRecord>,
+): Promise<void> {
+  await ledger.editClusters((records) =>
+    changing.reduce((all, { name, change }) => {
+      const record = recordNamed(all, name);
+      if (record?.change?.epoch !== change.epoch) return all;
+      const next = { ...record, ...reshaped(record), change: undefined, epoch: change.epoch + STEP.done };
+      return withRecord(all, next, name);
+    }, records),
+  );
+}
+
+export async function ownersOfCluster(ledger: Ledger, { name, scopes }: ClusterRecord): Promise<OwnerDocument[]> {
+  return (await Promise.all(Object.keys(scopes).map((each) => ledger.ownersOf(memberName(name, each))))).flat();
+}
+
+/** The standing keeps a command that stalled from acting after a later change. */
+export async function forEachOwner(
+  ledger: Ledger,
+  record: Changing,
+  work: (owner: Owner, functionName: string) => Promise<unknown>,
+): Promise<void> {
+  await forEachInParallel(await ownersOfCluster(ledger, record), OWNERS_AT_ONCE, (document) =>
+    withRestarts(ledger.clock, async () => {
+      const seen = { epoch: record.change.epoch + STEP.leave, member: memberName(record.name, document.function) };
+      await work(await ledger.owner(document.key, document.function, seen), document.function);
+    }),
+  );
+}
+
+/** An owner with only alarms is changed in its cluster's space. */
+export function spacesOf({ allocations }: Owner, record: ClusterRecord): string[] {
+  return allocations.length > 0 ? [...new Set(allocations.map(({ space }) => space))] : [record.space];
+}
+
+/** Throws if the cluster is in the middle of another change. */
+export function requireFree(record: ClusterRecord, intent: Intent): ClusterRecord {
+  const { change, retired, name } = record;
+  const isSame =
+    change?.command === intent.command && (!("to" in change) || ("to" in intent && change.to === intent.to));
+  const obstacle = isSame ? undefined : unfinishedChange(record);
+  if (obstacle) throw new Error(describeMismatch(obstacle));
+  if (retired) throw new Error(`cluster ${name} was retired on ${retired.since.slice(0, 10)}`);
+  return record;
+}

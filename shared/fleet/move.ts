@@ -1,0 +1,123 @@
+/** `ipledger cluster move`. change.ts describes the steps. */
+
+import { InputError } from "../base/errors.ts";
+import { listSome } from "../base/text.ts";
+import type { ClusterRecord, ClusterRecords, Ledger, Member, Space } from "../ledger/index.ts";
+import { clusterOf, membershipsOf, presentMembers } from "../ledger/index.ts";
+import type { Changing } from "./change.ts";
+import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, step } from "./change.ts";
+import { copyAllocations, copyWithheld, movedTo } from "./copy.ts";
+
+/**
+ * The clusters that a move takes. Those that share the cluster's space, and that the config puts in the same new one,
+ * go with it: apart, each could be given the others' addresses.
+ */
+export function moversOf(ledger: Ledger, records: ClusterRecords, name: string, to: string): ClusterRecord[] {
+  const intent = { command: "move", to } as const;
+  const record = requireFree(requireRecord(records, name), intent);
+  if (record.change) return records.clusters.filter(({ change }) => change?.epoch === record.change?.epoch);
+  if (record.space === to || (record.isSpaceGuessed && record.allowedSpaces.includes(to))) return [];
+  if (record.isSpaceGuessed)
+    throw new Error(
+      `the ledger does not know yet which space is ${name}'s own: run "ipledger import" with the old config`,
+    );
+  const isHeaded = (each: ClusterRecord): boolean =>
+    ledger.options.configured.some((cluster) => cluster.name === each.name && cluster.space === to);
+  if (!isHeaded(record)) throw new InputError(`give cluster ${name} "space: ${to}" in the config first`);
+  return records.clusters
+    .filter((each) => each.space === record.space && !each.retired && isHeaded(each))
+    .map((each) => requireFree(each, intent));
+}
+
+/** A space and those of its functions, such as NetworkInstances', each with the name that it has after a move. */
+export async function spacesMoving(ledger: Ledger, from: string, to: string): Promise<[Space, string][]> {
+  const spaces = [await ledger.space(from), ...(await ledger.records.spacesUnder(from))];
+  return spaces.map((space) => [space, to + space.name.slice(from.length)]);
+}
+
+export async function moveCluster(ledger: Ledger, name: string, to: string): Promise<void> {
+  const [first, ...companions] = moversOf(ledger, await ledger.clusters(), name, to);
+  if (!first) return;
+  if (!first.change) await requireSameFreeze(ledger, first.space, to, [first, ...companions]);
+  const movers = await begin(ledger, { command: "move", to }, (records) => moversOf(ledger, records, name, to));
+  const from = movers[0]?.space;
+  if (from === undefined) return;
+  const paths = movers.flatMap((record) =>
+    membershipsOf({ ...record, allowedSpaces: [] }).map((old) => ({
+      record,
+      old,
+      next: { member: old.member, gate: to + old.gate.slice(from.length) },
+    })),
+  );
+  for (const { record, old, next } of paths) {
+    if ((await memberAt(ledger, old))?.left) continue;
+    await step(ledger, record, next, "arrive", (before) =>
+      before && !before.left ? before : { imported: false, joining: true },
+    );
+  }
+
+  await moveAddresses(ledger, movers, from, to);
+
+  for (const { record, old, next } of paths) {
+    const source = await memberAt(ledger, old);
+    if (!source || source.left) continue;
+    await step(ledger, record, next, "leave", (target) => arrived(source, target));
+    await leave(ledger, record, old);
+  }
+  await end(ledger, movers, ({ allowedSpaces }) => ({
+    space: to,
+    allowedSpaces: allowedSpaces.filter((space) => space !== to),
+  }));
+}
+
+/** A freeze goes along, or the move would lift it. That must not stop clusters which are not moving. */
+async function requireSameFreeze(ledger: Ledger, from: string, to: string, movers: ClusterRecord[]): Promise<void> {
+  const [source, target] = await Promise.all([ledger.space(from), ledger.space(to)]);
+  const residents = presentMembers(target)
+    .map(clusterOf)
+    .filter((cluster) => !movers.some(({ name }) => name === cluster));
+  if (source.frozen && !target.frozen && residents.length > 0) {
+    const others = listSome([...new Set(residents)]);
+    throw new Error(`space ${from} is frozen, and ${to} serves ${others}: unfreeze ${from} or freeze ${to} first`);
+  }
+}
+
+async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, to: string): Promise<void> {
+  const spaces = await spacesMoving(ledger, from, to);
+  // Whoever was the second holder of a contested address is copied second, and so stays the second.
+  const seconds = new Set(spaces.flatMap(([{ contested }]) => contested.map(({ tenure }) => tenure)));
+  for (const areSeconds of seconds.size > 0 ? [false, true] : [false]) {
+    for (const record of movers) {
+      await forEachOwner(ledger, record, async (owner) => {
+        for (const [source, target] of spaces) {
+          const allocations = owner.allocations.filter(
+            ({ space, tenure }) => space === source.name && seconds.has(tenure) === areSeconds,
+          );
+          if (allocations.length > 0) await copyAllocations(owner, allocations, target, source);
+        }
+      });
+    }
+  }
+  for (const [{ name, frozen }, target] of spaces) {
+    await copyWithheld(ledger, name, target);
+    if (frozen) await ledger.editSpace(target, (space) => (space.frozen ? space : space.with({ frozen })));
+  }
+  for (const record of movers) {
+    await forEachOwner(ledger, record, async (owner) => {
+      for (const [source, target] of spaces) {
+        const allocations = owner.allocations.filter(({ space }) => space === source.name);
+        if (allocations.length === 0) continue;
+        await owner.change(source.name, (draft) => {
+          for (const allocation of allocations) draft.release(allocation, movedTo(target));
+        });
+      }
+    });
+  }
+}
+
+/** It counts as imported if it did in its old space, unless the new one has asked for an import meanwhile. */
+function arrived(source: Member, target: Member = { imported: false }): Member {
+  const imported = source.imported && (target.imported || target.joining === true);
+  const joining = (!imported && source.joining && target.joining) || undefined;
+  return { ...target, imported, joining, completeSince: source.completeSince };
+}

@@ -1,0 +1,122 @@
+/** The one config schema of the CLI, the forwarder and the functions. docs/config.md is its reference. */
+import { dirname, resolve } from "node:path";
+import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument } from "yaml";
+import * as z from "zod";
+import { InputError } from "../base/errors.ts";
+import { readText } from "../base/files.ts";
+import { describeIssue, plainMessages, typedObject } from "../base/schema.ts";
+import type { FunctionDefinition } from "../controller/function.ts";
+
+/** What a process must know of every function, even of those whose code it does not load. */
+export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config">[];
+
+const MOST_CONFIG_BYTES = 1024 * 1024;
+
+const name = z
+  .string()
+  .regex(/^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$/, "must be up to 63 lower-case letters, digits, dots and dashes");
+const text = z.string().min(1, "is empty");
+
+const ledger = typedObject({
+  path: text.optional(),
+  firestore: typedObject({ project: text, database: text.default("(default)") }).optional(),
+  // Thirteen months: the same day of last year is still there when an audit asks for it.
+  historyDays: z.int().min(31).max(36_500).default(396),
+}).refine(({ path, firestore }) => !(path && firestore), "set path or firestore, not both");
+
+function clusterSchema(registry: Registry) {
+  // `claim-binding:` with nothing after it means the same as `claim-binding: {}`.
+  const functions = registry.map(
+    (each) => [each.name, z.preprocess((value) => value ?? {}, each.config).optional()] as const,
+  );
+  return typedObject({
+    name,
+    kubeconfig: text.optional(),
+    context: text.optional(),
+    gkeEndpoint: z
+      .string()
+      .regex(/^[-a-z0-9.]+\.gke\.goog$/, "must be a host name that ends in .gke.goog")
+      .optional(),
+    space: name.optional(),
+    allowedSpaces: z.array(name).default([]),
+    joining: z.boolean().default(false),
+    topic: z
+      .string()
+      .regex(/^projects\/[^/]+\/topics\/[^/]+$/, "must be projects/PROJECT/topics/TOPIC")
+      .optional(),
+    functions: typedObject(Object.fromEntries(functions)).refine(
+      (named) => Object.keys(named).length > 0,
+      "names no function",
+    ),
+  })
+    .refine(({ kubeconfig, gkeEndpoint }) => !(kubeconfig && gkeEndpoint), "set kubeconfig or gkeEndpoint, not both")
+    .transform((cluster) => {
+      const scopes = registry.flatMap(({ name, holds }) =>
+        name in cluster.functions && holds !== "nothing" ? [[name, holds] as const] : [],
+      );
+      return { ...cluster, space: cluster.space ?? cluster.name, scopes: Object.fromEntries(scopes) };
+    });
+}
+
+export function configSchema(registry: Registry) {
+  return typedObject({
+    ledger: z.preprocess((value) => value ?? {}, ledger),
+    logLevel: z.enum(["debug", "info", "warning", "error"]).default("info"),
+    logProject: text.optional(),
+    clusters: z.array(clusterSchema(registry)).min(1, "names no cluster"),
+  }).superRefine(({ clusters }, context) => {
+    for (const [i, cluster] of clusters.entries()) {
+      if (clusters.findIndex((other) => other.name === cluster.name) === i) continue;
+      context.addIssue({ code: "custom", path: ["clusters", i, "name"], message: `"${cluster.name}" is used twice` });
+    }
+  });
+}
+
+export type Config = z.infer<ReturnType<typeof configSchema>>;
+export type ClusterConfig = Config["clusters"][number];
+
+export function readConfig(file: string, registry: Registry): Config {
+  return parseConfig(readText(file), registry, file, dirname(resolve(file)));
+}
+
+/** Reads YAML or JSON. `source` names it in errors, and its paths are relative to `folder`. */
+export function parseConfig(source: string, registry: Registry, sourceName: string, folder: string): Config {
+  if (source.length > MOST_CONFIG_BYTES) throw new InputError(`${sourceName}: is larger than 1 MiB`);
+  const lineCounter = new LineCounter();
+  const document = parseDocument(source, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
+  const at = (offset: number): string => `${sourceName}:${lineCounter.linePos(offset).line}`;
+  const [problem] = document.errors;
+  if (problem) throw new InputError(`${at(problem.pos[0])}: ${problem.message}`);
+  const result = configSchema(registry).safeParse(plainValue(document, sourceName), plainMessages);
+  if (!result.success) {
+    throw new InputError(
+      result.error.issues.map((issue) => `${at(offsetOf(document, issue))}: ${describeIssue(issue)}`).join("\n"),
+    );
+  }
+  const config = result.data;
+  if (!config.ledger.firestore) config.ledger.path = resolve(folder, config.ledger.path ?? ".ipledger");
+  for (const cluster of config.clusters) cluster.kubeconfig &&= resolve(folder, cluster.kubeconfig);
+  return config;
+}
+
+function plainValue(document: Document, sourceName: string): unknown {
+  try {
+    return document.toJS() ?? {};
+  } catch (error) {
+    // An alias without its anchor, or so many aliases that they would exhaust memory.
+    throw error instanceof Error ? new InputError(`${sourceName}: ${error.message}`) : error;
+  }
+}
+
+/** Where the key that an issue is about stands or, if it is missing, the nearest thing around it. */
+function offsetOf(document: Document, issue: z.core.$ZodIssue): number {
+  const path = issue.code === "unrecognized_keys" ? [...issue.path, ...issue.keys.slice(0, 1)] : issue.path;
+  for (let depth = path.length; depth > 0; depth--) {
+    const parent = document.getIn(path.slice(0, depth - 1), true);
+    const node = isMap(parent)
+      ? parent.items.find(({ key }) => isScalar(key) && key.value === path[depth - 1])?.key
+      : document.getIn(path.slice(0, depth), true);
+    if (isNode(node) && node.range) return node.range[0];
+  }
+  return 0;
+}

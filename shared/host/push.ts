@@ -1,0 +1,68 @@
+/** A deployed function: Pub/Sub pushes to `/clusters/NAME/`, so the cluster comes from the subscription. */
+import { randomBytes } from "node:crypto";
+import { http } from "@google-cloud/functions-framework";
+import * as z from "zod";
+import { attempt, InputError, within } from "../base/errors.ts";
+import { parse } from "../base/schema.ts";
+import { quote } from "../base/text.ts";
+import type { FunctionDefinition } from "../controller/function.ts";
+import { decodeMessage } from "../controller/message.ts";
+import { FirestoreStore } from "../ledger/firestore-store.ts";
+import { connect, ledgerOver, workerFor } from "./assemble.ts";
+import { type Config, parseConfig, type Registry } from "./config.ts";
+import { createLog } from "./log-sinks.ts";
+
+const envelope = z.object({
+  message: z.object({ data: z.base64(), attributes: z.record(z.string(), z.string()).default({}) }),
+});
+
+/** Registers the function with functions-framework, under the target `reconcile`. */
+export function serve(
+  definition: FunctionDefinition,
+  others: readonly Pick<FunctionDefinition, "name" | "holds">[],
+): void {
+  const registry: Registry = [definition, ...others.map((other) => ({ ...other, config: z.unknown() }))];
+  const config = configFromEnvironment(registry);
+  if (!config.ledger.firestore) throw new InputError("IPLEDGER_CONFIG: ledger.firestore: a deployed function needs it");
+  const { project, database } = config.ledger.firestore;
+  const ledger = ledgerOver(new FirestoreStore(project, database), config);
+  const log = createLog(config.logLevel, project);
+  const workers = new Map(
+    config.clusters
+      .filter((cluster) => definition.name in cluster.functions)
+      .map((cluster) => [`/clusters/${cluster.name}`, workerFor(definition, cluster, connect(cluster), ledger, log)]),
+  );
+
+  http("reconcile", async (request, response) => {
+    const worker = workers.get(request.path.replace(/\/$/, ""));
+    const delivery = attempt(() => {
+      if (!worker)
+        throw new InputError(
+          `path: ${quote(request.path)} is not /clusters/NAME for a cluster that this function serves`,
+        );
+      const { data, attributes } = parse(envelope, request.body).message;
+      return { attributes, ref: within("message.data", () => decodeMessage(Buffer.from(data, "base64").toString())) };
+    });
+    let verdict = "ack";
+    if (delivery instanceof InputError) {
+      // Acknowledged: it would be no better the next time, and a nack slows every other message.
+      const fields = {
+        cluster: worker?.parts.cluster.name,
+        function: definition.name,
+        outcome: "failed",
+        reason: "MalformedMessage",
+      } as const;
+      log.write("error", `malformed push: ${delivery.message}`, fields);
+    } else if (worker && (delivery.attributes.function ?? definition.name) === definition.name) {
+      const trace = /^[0-9a-f]{32}$/.exec(delivery.attributes.trace ?? "")?.[0] ?? randomBytes(16).toString("hex");
+      verdict = await worker.handle(delivery.ref, trace);
+    }
+    response.status(verdict === "ack" ? 204 : 503).end();
+  });
+}
+
+function configFromEnvironment(registry: Registry): Config {
+  const source = process.env.IPLEDGER_CONFIG;
+  if (!source) throw new InputError("IPLEDGER_CONFIG is not set: it holds the config, as YAML or JSON");
+  return parseConfig(source, registry, "IPLEDGER_CONFIG", process.cwd());
+}

@@ -1,0 +1,121 @@
+/** The safety net: it finds all that needs a reconcile from the cluster and the ledger alone, without the forwarder. */
+import { compareWithLedger } from "../allocation/audit.ts";
+import { usageOf } from "../allocation/index.ts";
+import { overlapsAmong } from "../allocation/usage.ts";
+import { messageOf } from "../base/errors.ts";
+import { compare } from "../base/text.ts";
+import type { Finding, FunctionDefinition } from "../controller/function.ts";
+import type { Context, Reader, Reason, Result } from "../controller/index.ts";
+import { reconcileAll, snapshotOf, watchesOf } from "../controller/index.ts";
+import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
+import type { KubeObject, Resource } from "../kube/index.ts";
+import { memberName } from "../ledger/index.ts";
+import { reasonOf } from "./errors.ts";
+
+const AT_ONCE = 50;
+/** What the comparison also finds for an object whose allocation or release is under way. */
+const MAY_BE_UNDER_WAY: Reason[] = ["Leaked", "Unrecorded", "Incomplete"];
+
+export async function sweep(definition: FunctionDefinition, context: Context): Promise<void> {
+  const unreadable = new Map<Resource, Finding>();
+  let read = snapshot(definition, context, unreadable);
+  let findings = await compareWithLedger(definition, context, read);
+  const refs = [...(await unfinished(definition, context, read)), ...refsOf(findings)];
+  const results = await reconcileFromCursor(definition, context, distinctRefs(refs));
+
+  // Only what the reconciles could not repair is worth an alert.
+  const compareAgain = async (): Promise<void> => {
+    const before = new Set(findings.map(keyOf));
+    read = snapshot(definition, context, unreadable);
+    const found = await compareWithLedger(definition, context, read);
+    findings = found.filter((each) => !MAY_BE_UNDER_WAY.includes(each.reason) || before.has(keyOf(each)));
+  };
+  if (findings.length > 0 || results.some(({ outcome }) => outcome === "bound" || outcome === "moved"))
+    await compareAgain();
+  // The first comparison may have met an object's allocation, and the second its release.
+  const doubtful = refsOf(findings.filter(({ reason }) => MAY_BE_UNDER_WAY.includes(reason)));
+  if (doubtful.length > 0 && context.clock.now() < context.deadline) {
+    await reconcileAll(context, doubtful, AT_ONCE);
+    await compareAgain();
+  }
+
+  const pools = (await definition.pools?.(context, read)) ?? [];
+  for (const pool of pools) {
+    const { size, free, usedPercent } = usageOf(pool, await context.ledger.space(pool.space), context.clock.now());
+    const fields = { outcome: "usage", reason: "Usage", pool: pool.name, space: pool.space, usedPercent } as const;
+    context.log.write("info", `${pool.name} has ${free} of ${size} free`, fields);
+  }
+  // The function's own checks must not take a kind that could not be listed for objects that are missing.
+  const own = await (unreadable.size === 0
+    ? definition.audit?.(context, read)
+    : definition.audit?.(context, snapshotOf(context.kube)).catch(() => []));
+  findings.push(...unreadable.values(), ...overlapsAmong(pools), ...(own ?? []));
+  for (const finding of findings) await report(context, finding);
+  context.log.write("info", `visited ${results.length}, found ${findings.length}`, {
+    outcome: "swept",
+    reason: "Swept",
+  });
+}
+
+/** An optional kind that cannot be listed counts as empty, and is noted in `unreadable`, so that the rest is swept. */
+function snapshot(
+  definition: FunctionDefinition,
+  { kube, config }: Context,
+  unreadable: Map<Resource, Finding>,
+): Reader {
+  const optional = watchesOf(definition, config).flatMap((watch) => (watch.optional ? [watch.resource] : []));
+  const list = (resource: Resource): Promise<KubeObject[]> =>
+    kube.list(resource).catch((error: unknown) => {
+      if (!optional.includes(resource)) throw error;
+      const message = `${resource.plural} were left out of this sweep: ${messageOf(error)}`;
+      unreadable.set(resource, { severity: "problem", reason: reasonOf(error), message });
+      return [];
+    });
+  return snapshotOf({ list });
+}
+
+function refsOf(findings: readonly Finding[]): Ref[] {
+  return distinctRefs(findings.flatMap(({ ref }) => ref ?? []));
+}
+
+function keyOf({ reason, ref, address }: Finding): string {
+  return `${reason} ${ref && refKey(ref)} ${address}`;
+}
+
+async function unfinished(definition: FunctionDefinition, context: Context, read: Reader): Promise<Ref[]> {
+  const refs: Ref[] = [];
+  for (const { resource, summarize } of watchesOf(definition, context.config)) {
+    for (const object of await read.list(resource)) {
+      const summary = summarize(object);
+      // A waiter is left to its queue, which keeps the order.
+      if (summary && summary.state !== "done") refs.push(...(summary.waiter ? [summary.waiter.queue] : summary.wake));
+    }
+  }
+  return refs;
+}
+
+/** A sweep that runs out of time leaves a cursor, so that the next one begins with what this one did not reach. */
+async function reconcileFromCursor({ holds }: FunctionDefinition, context: Context, refs: Ref[]): Promise<Result[]> {
+  // A function that holds nothing has no access to the ledger, so it keeps no cursor.
+  const ledger = holds === "nothing" ? undefined : context.ledger;
+  const cursorName = `sweep/${memberName(context.cluster.name, context.functionName)}`;
+  const cursor = (await ledger?.meta(cursorName)) ?? "";
+  const sorted = refs.toSorted((a, b) => compare(refKey(a), refKey(b)));
+  const queue = [...sorted.filter((ref) => refKey(ref) >= cursor), ...sorted.filter((ref) => refKey(ref) < cursor)];
+  const results: Result[] = [];
+  // At least one wave, however long the lists took, so that the cursor always moves.
+  do results.push(...(await Promise.all(queue.splice(0, AT_ONCE).map((ref) => context.reconcile(ref)))));
+  while (queue.length > 0 && context.clock.now() < context.deadline);
+  const next = queue[0] ? refKey(queue[0]) : "";
+  if (next !== cursor) await ledger?.editMeta(cursorName, () => next);
+  return results;
+}
+
+async function report(
+  context: Context,
+  { severity, reason, message, ref, object, space, address }: Finding,
+): Promise<void> {
+  const fields = { outcome: "finding", reason, object: ref && refKey(ref), space, address } as const;
+  context.log.write(severity === "problem" ? "warning" : "info", message, fields);
+  if (object) await context.event(object, { type: "Warning", reason, message });
+}

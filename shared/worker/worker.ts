@@ -1,0 +1,202 @@
+import pLimit from "p-limit";
+import type { Clock } from "../base/clock.ts";
+import { Coalescer } from "../base/coalesce.ts";
+import { messageOf } from "../base/errors.ts";
+import type { FunctionDefinition } from "../controller/function.ts";
+import type { AnyController, Context, Controller, Result } from "../controller/index.ts";
+import type { Log, Severity } from "../controller/log.ts";
+import { groupOf, type Ref, refKey, SWEEP } from "../controller/message.ts";
+import { withRestarts } from "../controller/restart.ts";
+import { failed, ignored, tell, unknownKind } from "../controller/results.ts";
+import { LedgerMismatch } from "../fleet/mismatch.ts";
+import { EventRecorder, type Kube } from "../kube/index.ts";
+import { type ClusterShape, gatesOf, type Ledger, MembershipChanged, memberName, type Owner } from "../ledger/index.ts";
+import { reasonOf } from "./errors.ts";
+import { Preflight } from "./preflight.ts";
+import { sweep } from "./sweep.ts";
+
+/** With a last wave of reconciles on top, this stays inside the deployed function's timeout of 120 s. */
+const FAN_OUT_BUDGET_MS = 45_000;
+/** Often enough that a closed space soon opens, and seldom enough that a crowd of waiters costs the neighbours little. */
+const NEIGHBOURS_WOKEN_EVERY_MS = 5000;
+/** One full batch of the ledger's. It leaves a share of an instance's 250 requests to other clusters. */
+export const MOST_IN_FLIGHT = 200;
+
+export interface WorkerParts {
+  definition: FunctionDefinition;
+  config: unknown;
+  cloud: unknown;
+  cluster: ClusterShape;
+  kube: Kube;
+  ledger: Ledger;
+  clock: Clock;
+  log: Log;
+  /** For a dry run, which answers at once where the function would wait. */
+  isImpatient?: boolean;
+}
+
+/** One function at work for one cluster. The push handler, `ipledger run` and the simulation all drive this. */
+export class Worker {
+  private readonly limit = pLimit(MOST_IN_FLIGHT);
+  private readonly reconciles = new Coalescer<Result>();
+  private readonly jobs = new Coalescer<void>();
+  private readonly events: EventRecorder;
+  private readonly controllers: Map<string, AnyController>;
+  readonly watches: Controller[];
+  private readonly kube: Kube;
+  readonly preflight: Preflight;
+  private neighbours: Worker[] = [];
+  private neighboursCompared?: Promise<unknown>;
+  private neighboursWokenAt = Number.NEGATIVE_INFINITY;
+
+  constructor(readonly parts: WorkerParts) {
+    const { definition, config, kube, clock, isImpatient } = parts;
+    this.events = new EventRecorder(kube, clock);
+    const controllers: AnyController[] = definition.controllers(config);
+    this.controllers = new Map(controllers.map((each) => ["resource" in each ? each.resource.kind : each.kind, each]));
+    this.watches = controllers.filter((each) => "resource" in each);
+    this.preflight = new Preflight(definition, clock, () => ({ ...this.context(), kube }), isImpatient);
+    this.kube = kube.checkingWrites(() => this.preflight.confirm());
+  }
+
+  /**
+   * For a process that serves whole clusters. Its ledger may have been put back from a copy while it was stopped, so
+   * no worker issues anything until all that could close its spaces have compared their cluster, or failed to reach it.
+   */
+  static startTogether(workers: readonly Worker[]): void {
+    const gates = new Map(workers.map((each) => [each, gatesOf(each.parts.cluster)]));
+    for (const worker of workers) {
+      const own = gatesOf(worker.parts.cluster, worker.parts.definition.name);
+      worker.preflight.compareNextTime();
+      worker.neighbours = workers.filter(
+        (other) => other !== worker && gates.get(other)?.some((gate) => own.includes(gate)),
+      );
+    }
+  }
+
+  /**
+   * Waiting is never a nack, because a nack stalls the whole subscription. Only a ledger or a cluster that cannot be
+   * reached is: then no other message could be served either.
+   */
+  handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
+    return this.limit(async () => {
+      const context = this.context(trace, ref.kind === SWEEP.kind);
+      try {
+        await context.reconcile(ref);
+        return "ack";
+      } catch {
+        return "nack";
+      }
+    });
+  }
+
+  context(trace?: string, inSweep = false): Context {
+    const { definition, cluster, ledger, clock, config, cloud } = this.parts;
+    const log = this.parts.log.with({ cluster: cluster.name, function: definition.name, trace });
+    const context: Context = {
+      ...{ cluster, config, cloud, kube: this.kube, ledger, clock, log, inSweep },
+      functionName: definition.name,
+      deadline: clock.now() + FAN_OUT_BUDGET_MS,
+      owner: (ref) => this.owner(ref),
+      event: (object, notice) =>
+        this.events
+          .record(object, notice)
+          .catch((error: unknown) => log.write("debug", `no Event written: ${messageOf(error)}`)),
+      // This process reconciles an object once at a time. That only saves work: the fence is what stops other processes.
+      reconcile: (ref, turn) =>
+        this.reconciles.run(refKey(ref), () =>
+          this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),
+        ),
+      shared: (key, job) => this.jobs.run(key, job),
+    };
+    return context;
+  }
+
+  private owner({ kind, namespace = "", name }: Ref): Promise<Owner> {
+    const { definition, cluster, ledger } = this.parts;
+    const { epoch } = this.preflight;
+    if (!this.watches.some(({ resource, owners }) => resource.kind === kind && owners))
+      throw new Error(`${kind} may hold no address: its controller has no owners, so an import would miss them`);
+    const key = { cluster: cluster.name, group: groupOf(kind, this.watches) ?? "", kind, namespace, name };
+    const seen = epoch === undefined ? undefined : { epoch, member: memberName(cluster.name, definition.name) };
+    return ledger.owner(key, definition.name, seen);
+  }
+
+  private async reconcileAndLog(ref: Ref, context: Context): Promise<Result> {
+    const { clock } = this.parts;
+    const started = clock.now();
+    const write = (severity: Severity, { message, since, ...fields }: Result, stack?: string): void => {
+      const waitedSeconds = since === undefined ? undefined : Math.round((clock.now() - Date.parse(since)) / 1000);
+      context.log.write(severity, message, {
+        ...fields,
+        durationMs: clock.now() - started,
+        waitedSeconds,
+        stack_trace: stack,
+      });
+    };
+    try {
+      const result = await withRestarts(clock, () => this.serve(ref, context), [MembershipChanged]);
+      if (result.reason === "ImportPending") this.hastenImports();
+      if (ref.kind !== SWEEP.kind) write(SEVERITY_OF[result.outcome], result);
+      return result;
+    } catch (error) {
+      const result = failed(reasonOf(error), messageOf(error));
+      write("error", result, result.reason === "InternalError" && error instanceof Error ? error.stack : undefined);
+      if (result.reason === "LedgerUnavailable" || result.reason === "ClusterUnreachable") throw error;
+      if (!(error instanceof LedgerMismatch)) await this.showOnObject(ref, context, result);
+      return result;
+    }
+  }
+
+  private async serve(ref: Ref, context: Context): Promise<Result> {
+    const { definition, clock } = this.parts;
+    if (ref.group !== undefined && ref.group !== groupOf(ref.kind, this.watches)) return unknownKind(ref);
+    const reconcile = async (): Promise<Result> =>
+      this.controllers.get(ref.kind)?.reconcile?.(ref, context) ?? unknownKind(ref);
+    // A function that gets no other messages learns here that its space waits for it to be imported again.
+    if (ref.kind === SWEEP.kind) this.preflight.expire();
+    try {
+      await this.preflight.ensure();
+      this.neighboursCompared ??= this.wakeNeighbours();
+      await this.neighboursCompared;
+      if (ref.kind !== SWEEP.kind) return await withRestarts(clock, reconcile);
+      await sweep(definition, context);
+      await this.preflight.noteComparison();
+      return ignored("Swept", "swept");
+    } catch (error) {
+      if (error instanceof MembershipChanged) this.preflight.expire();
+      throw error;
+    }
+  }
+
+  /** A neighbour that fails here reports that itself, at its own next message. */
+  private wakeNeighbours(): Promise<unknown> {
+    return Promise.allSettled(this.neighbours.map(({ preflight }) => preflight.ensure()));
+  }
+
+  /** The space may be waiting for this very member, or for a neighbour that would otherwise idle until its sweep. */
+  private hastenImports(): void {
+    this.preflight.expire();
+    const now = this.parts.clock.now();
+    if (now - this.neighboursWokenAt < NEIGHBOURS_WOKEN_EVERY_MS) return;
+    this.neighboursWokenAt = now;
+    for (const { preflight } of this.neighbours) preflight.expire();
+    void this.wakeNeighbours();
+  }
+
+  private async showOnObject(ref: Ref, context: Context, result: Result): Promise<void> {
+    const watch = this.watches.find(({ resource }) => resource.kind === ref.kind);
+    const object = watch && (await context.kube.get(watch.resource, ref).catch(() => undefined));
+    if (object) await tell(context, object, result);
+  }
+}
+
+const SEVERITY_OF: Record<Result["outcome"], Severity> = {
+  bound: "info",
+  moved: "info",
+  released: "info",
+  waiting: "warning",
+  failed: "error",
+  unchanged: "debug",
+  ignored: "debug",
+};
