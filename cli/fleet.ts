@@ -25,7 +25,7 @@ export interface FleetOptions {
   cluster?: string;
 }
 
-/** The two that need no settings. */
+/** Without a config these run, since they need no settings. */
 const DEFAULT_FUNCTIONS = ["claim-binding", "prefix-allocation"];
 
 export function fleetCommand(root: Command, name: string, description: string, examples: string[]): Command {
@@ -197,7 +197,7 @@ export async function forEachCluster<T>(
   return results;
 }
 
-/** What such a ledger lacks is not free, only unknown. Returns whether it warned. It asks no cluster. */
+/** Before an import, an address that the ledger lacks may still be in use. Returns whether it warned. */
 export async function warnIfNotImported({ config, served }: Fleet): Promise<boolean> {
   const pending = await Promise.all(
     served.map(async ({ cluster, workers }) => {
@@ -219,7 +219,7 @@ export function withNextStep(error: unknown): string {
   return messageOf(error) + (isAboutAccess ? '. "ipledger doctor" checks the way there' : "");
 }
 
-/** A command has no request that would time out. */
+/** A context without a deadline, since a command has no request that would time out. */
 export function patientContext(worker: Worker): Context {
   return { ...worker.context(), deadline: Number.POSITIVE_INFINITY };
 }

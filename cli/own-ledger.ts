@@ -9,7 +9,7 @@ import type { ClusterConfig } from "../shared/host/config.ts";
 import { outerSpaceOf } from "../shared/ledger/index.ts";
 import { describeLedger, type Fleet, serverOf } from "./fleet.ts";
 
-/** One answer is enough, and a fleet's clusters may each need a sign-in. */
+/** One cluster's answer is enough, so only a few are asked: each may need a sign-in. */
 const MOST_ASKED = 5;
 
 /**

@@ -16,7 +16,7 @@ export interface Route {
   function: string;
   watches: Watch[];
   publish: Publish;
-  /** Where no scheduler sends sweeps. */
+  /** Set where no Cloud Scheduler job sends the sweeps. */
   sweepEveryMs?: number;
 }
 
@@ -65,7 +65,7 @@ export class Forwarder {
           }),
         );
       }
-      // For all that happened while no forwarder was running.
+      // A first sweep catches up with all that happened while no forwarder was running.
       outbox.add(SWEEP);
       if (route.sweepEveryMs) this.every(route.sweepEveryMs, () => outbox.add(SWEEP));
     }

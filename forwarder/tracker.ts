@@ -17,7 +17,7 @@ interface Entry {
   reminders: Ref[] | undefined;
 }
 
-/** The change filter of one watch: decides which events are worth a message. */
+/** Decides which events of one watch are worth a message, and puts those into the outbox, which publishes them. */
 export class Tracker implements Sink {
   private readonly entries = new Map<string, Entry>();
   private unlisted = new Set<string>();
@@ -36,7 +36,8 @@ export class Tracker implements Sink {
   listed(objects: readonly KubeObject[]): void {
     for (const object of objects) {
       this.unlisted.delete(nameOf(object.metadata));
-      // The sweep at start-up checks what looks done. On a later list, a change may be anyone's.
+      // On the first list, objects that are done are left to the sweep at start-up. On a later list, one that has
+      // changed is announced even if it is done, because somebody else may have changed it while the watch was down.
       this.see(object, () => this.hasListed);
     }
   }
@@ -48,7 +49,8 @@ export class Tracker implements Sink {
   }
 
   changed(object: KubeObject): void {
-    // An object that arrives done is either our own creation, whose owner is still being reminded, or a restored copy.
+    // A new object that is already done was created by us, and then its owner still has a reminder. Or it was restored
+    // from a backup, and must be announced so that its address is recorded.
     this.see(object, (ref, isNew) => isNew && !this.reminders.has(ref));
   }
 

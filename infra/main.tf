@@ -1,12 +1,6 @@
 locals {
-  # Must agree with functions/registry.ts. Those that allocate run as few instances, so that requests share commits.
-  functions = {
-    claim-binding     = { sweep = "*/5 * * * *", ledger = true }
-    machine-ip        = { sweep = "*/5 * * * *", ledger = true }
-    node-pod-cidr     = { sweep = "*/5 * * * *", ledger = false }
-    prefix-allocation = { sweep = "*/5 * * * *", ledger = true }
-    egress-ip         = { sweep = "* * * * *", ledger = true }
-  }
+  # Each function's sweep schedule, and whether it uses the ledger. The file is generated from functions/registry.ts.
+  functions = jsondecode(file("${path.module}/functions.json"))
 
   clusters = {
     for name, cluster in var.clusters : name => merge(cluster, {

@@ -64,10 +64,10 @@ export function check(root: Command): void {
     });
 }
 
-/** What only one of two looks finds was a write under way. */
-async function lasting(look: () => Promise<Row[]>): Promise<Row[]> {
-  const first = new Set((await look()).map((row) => JSON.stringify(row)));
-  return first.size === 0 ? [] : (await look()).filter((row) => first.has(JSON.stringify(row)));
+/** Checks twice, and keeps what both checks found. Anything else was a write under way. */
+async function lasting(check: () => Promise<Row[]>): Promise<Row[]> {
+  const first = new Set((await check()).map((row) => JSON.stringify(row)));
+  return first.size === 0 ? [] : (await check()).filter((row) => first.has(JSON.stringify(row)));
 }
 
 async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger }: Fleet): Promise<Row[]> {

@@ -51,7 +51,7 @@ export function detach(root: Command): void {
       );
       if (!options.dryRun) {
         await forEachInParallel(steps, 16, (step) => withRestarts(systemClock, () => strip(kube, step)));
-        // Without it the cluster can be taken over again, by any ledger, and is imported afresh.
+        // Without its registration the cluster can join any ledger, which then imports it afresh.
         await deleteRegistration(kube);
       }
       const rows = steps.map(({ object, finalizers, annotations }) => ({

@@ -93,15 +93,15 @@ async function examineFleet(fleet: Fleet, results: Result[], only: string | unde
 async function examineCluster({ cluster, kube, workers }: ServedCluster): Promise<Result[]> {
   const reach = await examine(cluster.name, "API server", async () => {
     const server = await serverOf(cluster);
-    // Open to every account that is signed in, and to no other.
+    // Every account that is signed in may read this path, and no other may, so it tests the credentials.
     await kube.send({ method: "GET", path: "/api" });
     return ["ok", server];
   });
   if (reach.status !== "ok") return [reach];
   const read = snapshotOf(kube);
   const checks: [string, () => Promise<Verdict>][] = [];
-  const holder = workers.find(({ parts }) => parts.definition.holds !== "nothing");
-  if (holder) checks.push(["binding", () => registration(holder)]);
+  const allocating = workers.find(({ parts }) => parts.definition.holds !== "nothing");
+  if (allocating) checks.push(["binding", () => registration(allocating)]);
   for (const worker of workers) {
     const { name, cloud } = worker.parts.definition;
     checks.push(

@@ -27,7 +27,7 @@ export function exportCommand(root: Command): void {
     });
 }
 
-/** It names its cluster, which is how `import` knows that it is no whole ledger. */
+/** One cluster's part of an export. It names its cluster, so that `import` can refuse it as incomplete. */
 function partOf({ format, owners, history }: Export, cluster: ClusterNames): Export {
   return {
     format,

@@ -46,7 +46,7 @@ export function importCommand(root: Command): void {
     ),
   )
     .argument("[export]", "a JSON file written by `ipledger export`")
-    .option("--rebind", "bind the clusters to this ledger, although they or it are bound to another")
+    .option("--rebind", "register the clusters with this ledger, although they belong to another")
     .option(
       "--forget <cluster>",
       "stop waiting for the import of a cluster, or a CLUSTER/FUNCTION, that the config no longer has",
@@ -135,7 +135,7 @@ async function importCluster(served: ServedCluster, { dryRun }: Options): Promis
     if (!dryRun) await requestImport(context);
     work.push({ worker, context, unrecorded });
   }
-  // Only once all are closed: one function's addresses may lie in another's pool.
+  // The imports begin only once all have been requested, because one function's addresses may lie in another's pool.
   for (const { worker, context } of dryRun ? [] : work) {
     const importOnce = async (): Promise<void> => {
       await worker.preflight.lookBack();

@@ -110,7 +110,7 @@ function summaryOf(pool: Pool, { space, allocations }: SpaceState): Summary {
         allocation.state === state ? [parseRange(allocation.range)] : [],
       ),
     );
-  // An address with two holders is counted once, under the first of held, quarantined and reserved.
+  // An address with two owners is counted once, under the first of held, quarantined and reserved.
   const [held, quarantinedSet] = [inState("held"), inState("quarantined")];
   const touched = (set: IpSet): bigint => size - countIn(pool, pool.addresses.subtract(set));
   const quarantined = touched(held.union(quarantinedSet)) - touched(held);

@@ -109,7 +109,7 @@ async function allocationsInside(
   return allocations.filter(({ allocation }) => contains(range, parseRange(allocation.range)));
 }
 
-/** The ledger may be behind, so the cluster is asked whether the holder lives. */
+/** The ledger may be behind, so the cluster is asked whether the owner still exists. */
 async function obstacleTo(
   { owner, allocation, function: functionName }: OwnedAllocation,
   fleet: Fleet,

@@ -96,7 +96,7 @@ async function knownSince(
   const imports = spaces.flatMap(({ name, members }) =>
     ledger.expectedMembers(name).map(({ member }) => members[member]?.completeSince ?? new Date(now).toISOString()),
   );
-  // An adopted holder had the address before we knew of it, for who knows how long.
+  // An imported owner had the address before the import, and the ledger cannot know since when.
   const next = rows.findLast(({ since }) => Date.parse(since) > from);
   const time = [...imports, ...(next?.origin === "adopted" ? [next.since] : [])].sort().at(-1);
   const oldestKept = new Date(now - ledger.options.historyDays * 86_400_000).toISOString();

@@ -1,5 +1,5 @@
 /** What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order. */
-import type { Issuer, Obtained } from "../../shared/allocation/index.ts";
+import type { Issuer } from "../../shared/allocation/index.ts";
 import { allocating, Blocked, releasePending } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
@@ -32,7 +32,7 @@ import { REASON } from "./reasons.ts";
 import { checkAnnotations } from "./typos.ts";
 import { progressOfClaim } from "./watches.ts";
 
-interface Got extends Obtained {
+interface Got {
   allocation: Allocation;
   /** Set when the IPAddress is still to be created, from this pool. */
   pool?: Pool;

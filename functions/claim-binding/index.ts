@@ -51,5 +51,5 @@ async function wakeClaimsOf(cluster: Ref, context: ClaimContext): Promise<Result
     return isItsOwn && (isTerminating(claim) || !readyOf(claim));
   });
   await reconcileAll(context, unfinished.map(refTo), 50);
-  return unchanged(`${unfinished.length} of its claims were looked at`);
+  return unchanged(`${unfinished.length} of its claims were reconciled`);
 }

@@ -37,7 +37,7 @@ export async function setAlarms(
   }
 }
 
-/** Throttling and outages pass by themselves, and change nothing. Missing permissions need a person. */
+/** Only a missing permission raises an alarm, because it needs a person. Throttling and outages end by themselves. */
 export async function alarmIfDenied<T>(
   { context, owner, namespace }: Pick<Reconcile, "context" | "owner" | "namespace">,
   work: () => Promise<T>,

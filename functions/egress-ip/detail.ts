@@ -1,4 +1,4 @@
-/** Where an address is, or is going: our notes in its holding. They are committed before each EC2 write. */
+/** Where an address is, or is going: our notes in its allocation. They are committed before each EC2 write. */
 import * as z from "zod";
 import { parse } from "../../shared/base/schema.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
@@ -13,12 +13,12 @@ const placement = z.object({
   epoch: z.coerce.number().default(0),
   host: z.string().default(""),
   interface: z.string().default(""),
-  /** Earlier targets of an unfinished move. A frozen pass may still be about to write to one of them. */
+  /** Earlier targets of an unfinished move. A stalled reconcile may still be about to write to one of them. */
   formerHosts: names,
   formerInterfaces: names,
   /** It has been in effect, so it may be in somebody's firewall rule. */
   wasLive: z.stringbool().default(false),
-  /** We have seen its namespace opted in, so an opt-out is news and not how we found it. */
+  /** We have seen its Namespace opted in. Only then does an opt-out release the address: see `requestOf`. */
   wasAskedFor: z.stringbool().default(false),
 });
 export type Placement = z.infer<typeof placement>;

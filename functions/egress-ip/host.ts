@@ -30,10 +30,10 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<R
   const isLeaving =
     !host || isTerminating(host) || stateOfNode(node, clock.now(), config.notReadyGraceSeconds) === "lost";
 
-  // A sweep visits every Namespace anyway.
+  // A sweep reconciles every Namespace anyway.
   if (isLeaving || !context.inSweep) {
     const concerned = (await ownersOf(context)).filter((owner) => concerns(owner, ref.name, host, isLeaving));
-    // Few at once: they take turns, and all that have begun must finish within the function's timeout.
+    // Only a few run at once, because they take turns, and all that have begun must finish within the function's timeout.
     await reconcileAll(
       context,
       concerned.map(({ key }) => ({ kind: NAMESPACE.kind, name: key.name })),
@@ -41,7 +41,7 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<R
     );
   }
   if (!host) return GONE;
-  return isTerminating(host) ? letGo(ref, context) : unchanged("its namespaces were looked at");
+  return isTerminating(host) ? letGo(ref, context) : unchanged("its namespaces were reconciled");
 }
 
 function ownersOf({ ledger, cluster, functionName }: EgressContext): Promise<OwnerDocument[]> {
@@ -78,7 +78,7 @@ function concerns(
     const { phase, host: target } = placementOf(allocation);
     const isAtRest =
       !isLeaving && phase === "placed" && target === name && egressIpsOf(host).includes(allocation.range);
-    // A move towards this host is its own doing, and is what changed the HostSubnet.
+    // A move to this host is what changed the HostSubnet, and the reconcile that began the move will finish it.
     const isArriving = !isLeaving && phase === "moving" && target === name;
     return isTiedTo(allocation, name, host) && !isAtRest && !isArriving;
   });

@@ -6,11 +6,11 @@ import { publications } from "./publish.ts";
 import { requestOf } from "./request.ts";
 import { heldIn, type Reconcile } from "./state.ts";
 
-/** Pure. True when a pass would write nothing: to the ledger, to EC2 or to the cluster. */
+/** Pure. True when a reconcile would write nothing: to the ledger, to EC2 or to the cluster. */
 export function isInOrder(reconcile: Reconcile): boolean {
   const [request, allocations] = [requestOf(reconcile), heldIn(reconcile)];
   const held = allocations.map(({ range }) => range);
-  const isGranted =
+  const isMet =
     request.mode === "these" ? sameMembers(request.addresses, held) : request.mode === "as-is" && !request.problem;
   const occupied = new Set<string>();
   const isInPlace = (allocation: Allocation): boolean => {
@@ -24,7 +24,7 @@ export function isInOrder(reconcile: Reconcile): boolean {
       allocations.every((each) => placementOf(each).wasAskedFor));
   const kept = request.mode === "these" ? request.addresses : held;
   return (
-    isGranted &&
+    isMet &&
     isGuarded &&
     reconcile.owner.alarms.length === 0 &&
     allocations.every(isInPlace) &&

@@ -1,8 +1,9 @@
 /**
- * Moving an address: record, EC2, off the old HostSubnets, onto the new one, confirm. Any pass can finish another's.
+ * Moving an address: record, EC2, off the old HostSubnets, onto the new one, confirm. Any reconcile can finish
+ * a move that another began.
  *
- * Two HostSubnets never list one address, because a pass commits after it has read the hosts, writes to them on the
- * versions that it read, and changes every earlier target before it lists the address on a new one.
+ * Two HostSubnets never list one address, because a reconcile commits after it has read the hosts, writes to them on
+ * the versions that it read, and changes every earlier target before it lists the address on a new one.
  * A late EC2 call cannot be prevented. It shows as a mismatch, and is repaired.
  */
 import { backoff, pause } from "../../shared/base/clock.ts";
@@ -95,13 +96,13 @@ async function assignInEc2(
   const holder = holderOf(address, layout);
   if (!context.config.ec2Writes || holder?.id === target) return "assigned";
   try {
-    // `judge` has found the holder to be ours, and the commit has recorded it.
+    // Reassignment is safe, because `judge` has found that the interface which has the address is ours.
     await context.cloud.ec2.assign(target, address, holder !== undefined);
   } catch (error) {
     if (error instanceof CloudError && error.code === "PrivateIpAddressLimitExceeded") return "full";
     if (!(error instanceof CloudError && error.code === "InvalidParameterValue")) throw error;
-    // Held after all. If that is by the target, the read was late, or a retry of our own call got there first.
-    // Only a few reads, since other placements wait for this turn.
+    // Some interface has the address after all. If that is the target, our read was late, or the SDK's retry of this
+    // very call got there first. We read only a few times, since other placements are waiting for this one.
     const found = await untilEc2Shows(reconcile, address, subnetOf(address, layout)?.id ?? "", Boolean, 4);
     if (!found) {
       raise(
@@ -115,7 +116,7 @@ async function assignInEc2(
     if (found.id !== target) throw error;
   }
   await owner.confirm().catch(async (error: unknown) => {
-    // This pass was frozen, and the address has been released meanwhile: nobody else would take it off again.
+    // This reconcile stalled. If the address was released meanwhile, nobody else would take it off the interface again.
     if ((await context.ledger.allocationsAt(parseRange(address), space)).length === 0)
       await unassign(reconcile, target, address);
     throw error;
@@ -184,14 +185,14 @@ export async function confirmMove(reconcile: Reconcile, allocation: Allocation):
 /** Takes an address off its HostSubnet and its interface. It stays in the ledger. */
 export async function beginRelease(reconcile: Reconcile, before: Allocation): Promise<Allocation> {
   const { layout, context } = reconcile;
-  // It is the other holder's still.
+  // Another Namespace has this address too. It stays on its host and interface, or that Namespace would lose its egress.
   if (reconcile.space.isContested(parseRange(before.range))) return before;
   const holder = holderOf(before.range, layout);
   const ours = holder && isOurs(holder, before.range, placementOf(before), layout) ? holder.id : undefined;
   const placement = retarget(placementOf(before), { phase: "releasing", host: "", interface: "" }, ours);
   const allocation = await commitPlacement(reconcile, before, placement);
   await listOnlyOn(reconcile, allocation);
-  // Also where the read does not show it: the read may be late.
+  // EC2's reads may be late, so it is unassigned even from interfaces on which the read did not show it.
   for (const id of context.config.ec2Writes ? placement.formerInterfaces : [])
     await unassign(reconcile, id, allocation.range);
   return allocation;

@@ -25,7 +25,7 @@ export async function reconcileNamespace(ref: Ref, context: EgressContext): Prom
     const { reason, message } = releasePending(`its finalizer ${others.join(", ")} goes`);
     return waiting(first.namespace, reason, message);
   }
-  // Nothing is done on the strength of one read of EC2: a second one must find the trouble too.
+  // EC2's reads may be late, so everything is read again, and we act only on what the second read shows too.
   const begun = await context.cloud.inTurn(async () => {
     const reconcile = await read(ref, context);
     return "outcome" in reconcile ? reconcile : alarmIfDenied(reconcile, () => begin(reconcile));
@@ -41,7 +41,7 @@ async function read(ref: Ref, context: EgressContext): Promise<Reconcile | Resul
   const hasOurMarks = isMarked(net) || namespace?.metadata.finalizers.includes(FINALIZERS.namespace);
   if (!namespace || (holdsNothing && !isWanted && !hasOurMarks)) {
     await setAlarms(context, owner, namespace, []);
-    // With its Namespace gone, nothing else would ever let it go.
+    // Its Namespace is gone, so nothing else would ever remove our finalizer from this NetNamespace.
     if (net && isTerminating(net)) await ensureMetadata(context.kube, NET_NAMESPACE, net, { remove: [FINALIZERS.net] });
     return namespace ? ignored("NotOurs", "it has not opted in") : GONE;
   }

@@ -19,7 +19,7 @@ export interface Layout extends Network {
   hosts: Host[];
 }
 
-/** `absent` is no reason to move: the SDN master deletes the HostSubnet of a deleted Node, and that is. */
+/** An `absent` Node does not move its addresses. The SDN master soon deletes its HostSubnet, and that moves them. */
 export type NodeState = "ready" | "wavering" | "lost" | "absent";
 
 export function stateOfNode(node: KubeObject | undefined, now: number, graceSeconds: number): NodeState {

@@ -32,7 +32,7 @@ export function publications(reconcile: Reconcile, request: Request, kept: reado
   };
 
   if (request.mode === "any" || request.mode === "these") {
-    // Once written, the list is the request. So it waits for an address that may yet have to be chosen anew.
+    // Once the annotation is written, it is the request. So it is not written while an address may still be chosen anew.
     const isFinal =
       list &&
       kept.every(

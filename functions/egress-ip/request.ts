@@ -13,7 +13,7 @@ import { canReceive, couldPlace, holderOf, isOurs, subnetOf } from "./placement.
 import { REASON } from "./reasons.ts";
 import { heldIn, type Reconcile, raise } from "./state.ts";
 
-/** Longer than any function can live, so a late EC2 call for the old holder cannot hit a new one. */
+/** Longer than any function can live, so a late EC2 call for the old owner cannot hit a new one. */
 export const COOL_DOWN_MS = 15 * 60_000;
 
 export type Request =
@@ -28,7 +28,7 @@ export function requestOf(reconcile: Reconcile): Request {
   const { namespace } = reconcile;
   if (isReleasable(namespace, [FINALIZERS.namespace])) return { mode: "none" };
   if (!isOptedIn(namespace)) {
-    // The original released nothing on opt-out, so a namespace that we found this way may well rely on its addresses.
+    // The original released nothing on opt-out, so a Namespace that was imported this way may well rely on its addresses.
     const allocations = heldIn(reconcile);
     const wasFoundSo =
       ADDRESSES in namespace.metadata.annotations &&
@@ -101,7 +101,7 @@ async function obtainSpecified(reconcile: Reconcile, address: string): Promise<v
     raise(reconcile, address, result.reason, await namingOwners(context, result, space, range));
 }
 
-/** All subnets in one commit, so that a pass that is cut short leaves all of the addresses or none. */
+/** Allocates in all subnets in one commit, so that a reconcile that is cut short leaves all of the addresses or none. */
 async function obtainAny(reconcile: Reconcile): Promise<void> {
   const { context, owner, layout } = reconcile;
   const allocations = heldIn(reconcile);

@@ -1,4 +1,4 @@
-import type { Obtained, Progress } from "../../shared/allocation/index.ts";
+import type { Progress } from "../../shared/allocation/index.ts";
 import { allocating } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import type { Ref, Subject } from "../../shared/controller/index.ts";
@@ -17,7 +17,7 @@ export const NETWORKS: Ref = { kind: "Networks", name: "all" };
 
 const REASON = defineReasons({ NetworkRemoved: "Put its network back into the config, or delete the Machine." });
 
-export const machines = allocating<Subject, { allocation: Allocation } & Obtained, MachineContext>({
+export const machines = allocating<Subject, Allocation, MachineContext>({
   resource: MACHINE,
   finalizers: [FINALIZER],
   progress,
@@ -50,10 +50,10 @@ export const machines = allocating<Subject, { allocation: Allocation } & Obtaine
     }));
     // The message begins with the original controller's words, which people have alerts on.
     const whenFull = `cidr exhausted: ${networks.map(({ cidr }) => formatCidr(cidr)).join(", ")}`;
-    return { allocation: await issuer.any(cluster.space, sources, whenFull) };
+    return issuer.any(cluster.space, sources, whenFull);
   },
 
-  async apply({ object, patch, setMetadata }, { allocation: { range, space, pool } }, { config }) {
+  async apply({ object, patch, setMetadata }, { range, space, pool }, { config }) {
     const about = { space, address: range };
     if (addressOf(object) !== undefined) {
       await setMetadata({ annotations: { ...withoutOurEntry(object), [BYPASS]: null } });

@@ -1,6 +1,6 @@
 /** What an IPPrefix and an IPAllocation have in common: everything but the choice of what they hold. */
 
-import type { Issuer, Obtained, Progress, Target } from "../../shared/allocation/index.ts";
+import type { Issuer, Progress, Target } from "../../shared/allocation/index.ts";
 import { allocating, Blocked, heldBy } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import type { OwnerController, Result, Waiter } from "../../shared/controller/index.ts";
@@ -68,7 +68,7 @@ export interface Kind<Spec extends { instance: string }> {
   answer(request: PrefixRequest<Spec>): Promise<Answer>;
 }
 
-type Got = Answer & Obtained & { space: string };
+type Got = Answer & { space: string; replaced: Allocation[] };
 
 export function problemWith(instance: KubeObject | undefined): string | undefined {
   return !instance ? "network-instance not found" : isTerminating(instance) ? "network-instance not ready" : undefined;
@@ -94,6 +94,7 @@ export function controllerFor<Spec extends { instance: string }>(kind: Kind<Spec
     }),
     obtain: (target, issuer, context) => obtain(kind, target, issuer, context),
     apply,
+    replaced: ({ replaced }) => replaced,
     report,
     waitingSince({ object }) {
       const ready = readyOf(object);

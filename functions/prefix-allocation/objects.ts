@@ -142,7 +142,7 @@ export function formatGranted({ instance, prefix }: Granted): string {
   return `${instance} ${formatAddress(prefix.address)}/${prefix.length}`;
 }
 
-/** What an object was given, by us or by the original. One without a status has been given nothing: it may be a copy. */
+/** What an object was given, by us or by the original. One without a status has nothing: it may be a pasted copy. */
 export function grantedTo(object: KubeObject): Granted | undefined {
   const [{ spec, status }, ready] = [fieldsOf(object), readyOf(object)];
   if (!ready || spec.kind !== undefined) return undefined;

@@ -81,7 +81,7 @@ function checkEntry(entry: InventoryEntry, allocations: readonly Allocation[]): 
   return [{ ...about, reason: "Unrecorded", message }];
 }
 
-/** All that is amiss for one cluster and function. It writes nothing. */
+/** Returns every finding for one cluster and function. It writes nothing. */
 export async function fullAudit(definition: FunctionDefinition, context: Context): Promise<Finding[]> {
   const read = snapshotOf(context.kube);
   return [

@@ -1,4 +1,7 @@
-/** Passes an address from an owner to its namesake: one of the same kind, namespace and name, in this cluster or another. */
+/**
+ * Hands a quarantined address over to a namesake of its owner: an object of the same kind, namespace and name, in this
+ * cluster or another. That is how an address survives a restore from backup, or `clusterctl move`.
+ */
 import type { Context } from "../controller/index.ts";
 import type { Range } from "../ip/index.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
@@ -15,7 +18,7 @@ async function namesakes(context: Context, key: OwnerKey, space: string, range: 
   );
 }
 
-/** Where one of two namesakes that share an address is quarantined and the other lives, the quarantine ends. */
+/** If two namesakes share an address, and it is quarantined for only one of them, this ends that quarantine. */
 export async function completeHandover(context: Context, owner: Owner, allocation: Allocation): Promise<void> {
   const range = parseRange(allocation.range);
   if (!allocation.nests && !(await context.ledger.space(allocation.space)).isContested(range)) return;

@@ -29,7 +29,7 @@ export async function isImported(context: Context): Promise<boolean> {
   return (await readGates(context)).every((gate) => isImportedIn(gate, memberOf(context)));
 }
 
-/** Closes the member's spaces, also to processes whose config does not name it. A joining member goes on joining. */
+/** Makes the spaces wait for a new import of this member. That stops every process, whatever its config says. */
 export async function requestImport(context: Context): Promise<void> {
   const { cluster, functionName, ledger, clock } = context;
   const member = memberOf(context);
@@ -39,7 +39,7 @@ export async function requestImport(context: Context): Promise<void> {
     );
 }
 
-/** Records what the cluster has and the ledger lacks, and counts the owners. One that ran out of time can be resumed. */
+/** Records the addresses that the ledger lacks, and counts their owners. If time runs out, the next call goes on. */
 export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
   const refs = distinctRefs((await findUnrecorded(definition, context)).flatMap(({ ref }) => ref ?? []));
   await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each));

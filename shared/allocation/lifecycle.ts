@@ -10,7 +10,7 @@
  * Assumes: each hook can be repeated, and writes to the cluster only on the version of an object that it has read.
  */
 
-import { InputError } from "../base/errors.ts";
+import { attempt, InputError, ifValid } from "../base/errors.ts";
 import type {
   Context,
   Controller,
@@ -34,7 +34,7 @@ import type { Loaded } from "./owners.ts";
 import { heldBy, loadAndRepair } from "./owners.ts";
 import { releaseAll, releaseTogether } from "./release.ts";
 
-export interface Allocator<S extends Subject, Got extends Obtained, C extends Context>
+export interface Allocator<S extends Subject, Got, C extends Context>
   extends OwnerKind<S, C>,
     Pick<Controller, "resource" | "annotations" | "verbs"> {
   /** An object gets the first, unless `protect` names another. */
@@ -54,6 +54,8 @@ export interface Allocator<S extends Subject, Got extends Obtained, C extends Co
   obtain(target: Target<S>, issuer: Issuer, context: C): Promise<Got>;
   /** Writes the addresses into the cluster, unless they are there. */
   apply(target: Target<S>, got: Got, context: C): Promise<Result>;
+  /** Allocations that the object gives up for the new ones. They are released once it shows the new ones. */
+  replaced?(got: Got): readonly Allocation[];
   /** Shows a result in the object's status, and returns whether that was news. */
   report?(target: Target<S>, result: Result, context: C): Promise<boolean>;
   /** When the object began to wait, if that may be later than its creation. */
@@ -70,11 +72,6 @@ export type Target<S extends Subject> = S &
     setMetadata(wanted: WantedMetadata): Promise<void>;
     patch(patch: Patch): Promise<void>;
   };
-
-export interface Obtained {
-  /** Allocations that the object gives up for the new ones. They are released once it shows the new ones. */
-  replaced?: readonly Allocation[];
-}
 
 /** The part of a Summary that is particular to a kind. */
 export interface Progress extends Pick<Summary, "fields" | "state" | "wakeSoon"> {
@@ -100,7 +97,7 @@ export function releasePending(until: string): Blocked {
   return new Blocked("ReleasePending", `it is being deleted, and keeps any address until ${until}`);
 }
 
-export function allocating<S extends Subject, Got extends Obtained, C extends Context>(
+export function allocating<S extends Subject, Got, C extends Context>(
   allocator: Allocator<S, Got, C>,
 ): OwnerController<C> {
   const { resource, finalizers, annotations, verbs } = allocator;
@@ -110,17 +107,23 @@ export function allocating<S extends Subject, Got extends Obtained, C extends Co
     !allocator.cleanUp && object !== undefined && isReleasable(object, finalizers);
   const owners: OwnerKind<S, C> = {
     ...allocator,
-    addresses: (subject, context) => (isReleased(subject) ? [] : allocator.addresses(subject, context)),
+    addresses: (subject, context) =>
+      isReleased(subject) ? [] : (ifValid(() => allocator.addresses(subject, context)) ?? []),
   };
   return {
     ...{ resource, finalizers, annotations, owners },
     verbs: { object: ["patch"], ...(allocator.report && { status: ["patch"] }), ...verbs },
-    summarize: (object) => summarize(object, allocator.progress(object), finalizers),
+    summarize: (object) =>
+      summarize(
+        object,
+        attempt(() => allocator.progress(object)),
+        finalizers,
+      ),
     reconcile: async (ref, context) => reconcile(allocator, await loadAndRepair(owners, ref, context), context),
   };
 }
 
-async function reconcile<S extends Subject, Got extends Obtained, C extends Context>(
+async function reconcile<S extends Subject, Got, C extends Context>(
   allocator: Allocator<S, Got, C>,
   loaded: Loaded<S>,
   context: C,
@@ -154,7 +157,7 @@ async function reconcile<S extends Subject, Got extends Obtained, C extends Cont
   return isWorthEvent ? tell(context, object, result) : result;
 }
 
-async function allocate<S extends Subject, Got extends Obtained, C extends Context>(
+async function allocate<S extends Subject, Got, C extends Context>(
   allocator: Allocator<S, Got, C>,
   target: Target<S>,
   issuer: Issuer,
@@ -164,11 +167,11 @@ async function allocate<S extends Subject, Got extends Obtained, C extends Conte
   for (const allocation of issuer.held) await reportContest(context, target.object, allocation);
   const got = await allocator.obtain(target, issuer, context);
   const result = await allocator.apply(target, got, context);
-  await releaseTogether(target.owner, got.replaced ?? [], `its ${allocator.resource.kind} was edited`);
+  await releaseTogether(target.owner, allocator.replaced?.(got) ?? [], `its ${allocator.resource.kind} was edited`);
   return result;
 }
 
-async function release<S extends Subject, Got extends Obtained, C extends Context>(
+async function release<S extends Subject, Got, C extends Context>(
   allocator: Allocator<S, Got, C>,
   target: Target<S>,
   context: C,
@@ -211,8 +214,14 @@ function targetOf<S extends Subject>(
   return target;
 }
 
-function summarize(object: KubeObject, progress: Progress | undefined, ours: readonly string[]): Summary | undefined {
+function summarize(
+  object: KubeObject,
+  progress: Progress | InputError | undefined,
+  ours: readonly string[],
+): Summary | undefined {
   if (!progress) return undefined;
+  // An object that cannot be parsed must not end the watch. Its reconcile reports it.
+  if (progress instanceof InputError) return summarize(object, { fields: progress.message, state: "settled" }, ours);
   const { fields, state, queue, waiter, wakeSoon, whileTerminating } = progress;
   const { finalizers } = object.metadata;
   // Its address may be the one that others in its queue are waiting for.

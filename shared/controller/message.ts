@@ -3,7 +3,7 @@ import { InputError } from "../base/errors.ts";
 import { parseJson } from "../base/schema.ts";
 import { type KubeObject, nameOf, type Resource } from "../kube/index.ts";
 
-/** What a function is asked to look at: never the object itself, whose copy is stale and may hold credentials. */
+/** What a function is asked to reconcile: never the object itself, whose copy is stale and may hold credentials. */
 export interface Ref {
   /** The kind's API group. Where it is left out, it is that of the kind which the function watches by this name. */
   group?: string;

@@ -26,7 +26,7 @@ const DOCTOR = '"ipledger doctor" checks the connection and the permissions.';
 const SWEPT = 'The next sweep repairs it. If it stays, run "ipledger explain" on the object.';
 
 const ADVICE = {
-  AddressHeld: '"ipledger whois ADDRESS" shows the holder. Ask for another address, or free that one.',
+  AddressHeld: '"ipledger whois ADDRESS" shows the owner. Ask for another address, or free that one.',
   Alarm: 'Run "ipledger explain" on the object.',
   ApiError: DOCTOR,
   ApiNotServed: "Install the CRD that the message names.",
@@ -34,7 +34,7 @@ const ADVICE = {
   CloudRefused: CORRECT,
   CloudUnavailable: RETRIED,
   ClusterUnreachable: DOCTOR,
-  Contested: 'Its address has another holder: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
+  Contested: 'Its address has another owner: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
   ImportPending: 'Run "ipledger import". It needs to reach every cluster that shares the space.',
   Incomplete: SWEPT,
   InstanceNotFound: "Check that the VM exists, and that spec.providerID names it.",
@@ -69,7 +69,7 @@ const ADVICE = {
 declare const declared: unique symbol;
 export type Reason = Informative | keyof typeof ADVICE | (string & { [declared]: true });
 
-const adviceByReason = new Map<string, string>(Object.entries(ADVICE));
+export const adviceByReason = new Map<string, string>(Object.entries(ADVICE));
 
 /** Declares a function's own reasons, each with what an operator should do about it. */
 export function defineReasons<Name extends string>(advice: Record<Name, string>): Record<Name, Reason> {

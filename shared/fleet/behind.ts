@@ -3,8 +3,8 @@
  * away, and each closes the spaces concerned until all their members have been imported again:
  *
  * - It is opened at another location than the one that it has recorded (see register.ts).
- * - A cluster carries a mark that is newer than the ledger's.
- * - An object names a tenure that the ledger has never seen.
+ * - A cluster's mark, which is the time of its last comparison with the ledger, is newer than the ledger's.
+ * - An object names an allocation that the ledger has never seen.
  */
 import * as z from "zod";
 import { parseJson } from "../base/schema.ts";
@@ -25,7 +25,7 @@ import { readRegistration, writeRegistration } from "./registration.ts";
 
 type Parties = Pick<Context, "cluster" | "ledger" | "clock" | "log">;
 
-/** A joining cluster is waited for too, since it may have been imported after the copy was taken. */
+/** Makes spaces wait for a new import. A joining cluster is waited for too, since it may have been imported after the copy was taken. */
 export async function closeSpaces({ ledger, clock, log }: Parties, gates: string[], sign: string): Promise<void> {
   for (const gate of gates) {
     const expected = ledger.expectedMembers(gate).map(({ member }) => member);
@@ -39,7 +39,7 @@ export async function closeSpaces({ ledger, clock, log }: Parties, gates: string
 const comparisons = z.object({ mark: z.number().default(0), byFunction: z.record(z.string(), z.number()).default({}) });
 export type Comparisons = z.infer<typeof comparisons>;
 
-/** By UID, so that they outlast a rename. */
+/** Comparisons are stored under the cluster's UID, so that they outlast a rename. */
 function nameFor(uid: string): string {
   return `compared/${uid}`;
 }
@@ -55,7 +55,7 @@ function advance({ ledger }: Parties, uid: string, mark: number, byFunction = {}
   });
 }
 
-/** `mark` is the cluster's, read before `stored`. */
+/** Read the cluster's `mark` before `stored`. In the other order, a sweep in between would look like a restored ledger. */
 export async function checkMark(parties: Parties, uid: string, mark: number, stored: Comparisons): Promise<void> {
   if (mark <= stored.mark) return;
   const { cluster } = parties;
@@ -63,7 +63,7 @@ export async function checkMark(parties: Parties, uid: string, mark: number, sto
   await advance(parties, uid, mark);
 }
 
-/** The ledger first, then the cluster: so the cluster's mark is the newer one only if the ledger has lost writes. */
+/** Writes the ledger before the cluster, so the cluster's mark is the newer one only if the ledger has lost writes. */
 export async function noteComparison(context: Context, uid: string, generation: number | undefined): Promise<void> {
   const { kube, clock, functionName } = context;
   const mark = clock.now();
@@ -76,7 +76,7 @@ export async function noteComparison(context: Context, uid: string, generation: 
   });
 }
 
-/** For an address that the ledger lacks for this owner. Throws MembershipChanged once it has closed the spaces. */
+/** If an object names an allocation that the ledger has never had, closes the spaces and throws MembershipChanged. */
 export async function checkAllocationId(
   context: Context,
   owner: Owner,
@@ -84,9 +84,9 @@ export async function checkAllocationId(
 ): Promise<void> {
   const { ledger, cluster } = context;
   if (!allocationId || owner.allocations.some(({ tenure }) => tenure === allocationId)) return;
-  // A cluster that is being imported may well come from another ledger, whose tenures it then carries.
+  // A cluster that is being imported may well come from another ledger, and then shows that ledger's allocation ids.
   if (!isImportedIn(await ledger.space(gateOf(space)), memberName(cluster.name, context.functionName))) return;
-  // Holders before history, so that a tenure which ends meanwhile is found in one of them.
+  // Owners are read before history, so that an allocation which ends meanwhile is found in one of the two.
   if ((await ledger.allocationsAt(range)).some(({ allocation }) => allocation.tenure === allocationId)) return;
   if (await ledger.hasEnded(allocationId)) return;
   const sign = `it does not know the allocation of ${formatRange(range)} in cluster ${cluster.name}`;

@@ -42,7 +42,7 @@ export function requireRecord(records: ClusterRecords, name: string): ClusterRec
   throw new InputError(`the ledger has no cluster ${quote(name)}${suggestion(name, known)}`);
 }
 
-/** Notes a change on the records that `choose` picks, and returns those on which it now stands. */
+/** Steps 1 and 2, for the records that `choose` picks. Returns them with the change noted. */
 export async function begin(
   ledger: Ledger,
   intent: Intent,
@@ -81,7 +81,7 @@ export async function memberAt(ledger: Ledger, { gate, member }: Membership): Pr
   return (await ledger.space(gate)).members[member];
 }
 
-/** In one commit, so that clusters which move together are never in different spaces. */
+/** Ends a change in one commit, so that clusters which move together are never in different spaces. */
 export async function end(
   ledger: Ledger,
   changing: Changing[],
@@ -101,7 +101,7 @@ export async function ownersOfCluster(ledger: Ledger, { name, scopes }: ClusterR
   return (await Promise.all(Object.keys(scopes).map((each) => ledger.ownersOf(memberName(name, each))))).flat();
 }
 
-/** The standing keeps a command that stalled from acting after a later change. */
+/** Each owner is read with this change's epoch, so a command that stalls cannot commit once a later change has begun. */
 export async function forEachOwner(
   ledger: Ledger,
   record: Changing,

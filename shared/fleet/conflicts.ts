@@ -13,7 +13,7 @@ export async function planMove(
   ledger: Ledger,
   movers: readonly ClusterRecord[],
   to: string,
-  declaresOnly: (tenure: OwnedAllocation) => boolean,
+  declaresOnly: (owned: OwnedAllocation) => boolean,
 ): Promise<MovePlan> {
   const plan: MovePlan = { moving: [], conflicts: [] };
   const isMoving = ({ cluster }: OwnerKey): boolean => cluster === "" || movers.some(({ name }) => name === cluster);
@@ -26,7 +26,7 @@ export async function planMove(
   };
   for (const [source, target] of movers[0] ? await spacesMoving(ledger, movers[0].space, to) : []) {
     const moving = (await ledger.allocationsIn(source.name)).filter(({ owner }) => isMoving(owner));
-    // Copies that an interrupted move has made are no rivals.
+    // An interrupted move may have copied some allocations already, and those do not conflict with their originals.
     const allocations = new Set(moving.map(({ allocation }) => allocation.tenure));
     const residents = (await ledger.allocationsIn(target)).filter(
       ({ allocation }) => !allocations.has(allocation.tenure),

@@ -1,6 +1,6 @@
 /**
- * Carries addresses from one space to another, for a cluster or a pool that changes its space. A holding is copied first
- * and released in its old space afterwards, so wherever this is cut short the address is taken in at least one of them.
+ * Moves addresses from one space to another, for a cluster or a pool that changes its space. An allocation is copied
+ * first, and released in its old space afterwards, so wherever this is cut short the address is taken in at least one of them.
  */
 
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
@@ -14,7 +14,7 @@ export function hasCopyIn(space: string, allocation: Allocation, allocations: re
   return allocations.some((each) => each.space === space && each.range === allocation.range);
 }
 
-/** Copies holdings into space `to`. It changes the owner's document even with none to copy, which fences that owner. */
+/** Copies allocations into space `to`. It changes the owner's document even with none to copy, which fences that owner. */
 export function copyAllocations(
   owner: Owner,
   allocations: readonly Allocation[],

@@ -48,7 +48,7 @@ export function unfinishedChange({ name, change }: ClusterRecord): Mismatch | un
   );
 }
 
-/** What the ledger alone can hold against a config's entry. */
+/** Compares a config's entry with the cluster records. It needs no access to the cluster. */
 export function contradictionOf(cluster: ClusterShape, records: ClusterRecords): Mismatch | undefined {
   const arriving = records.clusters.find(({ change }) => change?.command === "rename" && change.to === cluster.name);
   const record = arriving ?? recordNamed(records, cluster.name);
@@ -91,7 +91,7 @@ function ledgerMismatch({ registered, ledgerId, records, location }: Sides): Mis
 function identityMismatch(name: string, { uid, registered, records }: Sides): Mismatch | undefined {
   const own = records.clusters.filter((record) => record.uid === uid);
   const living = own.filter(({ retired }) => !retired);
-  // Format 1 let one cluster gather several names. The one that the cluster itself carries is the one that counts.
+  // Format 1 let one cluster gather several names. The name in the cluster's own registration counts.
   const known = [registered?.cluster, name].map((each) => living.find((record) => record.name === each)).find(Boolean);
   const record = known ?? living[0];
   if (record?.name === name) return undefined;

@@ -3,9 +3,9 @@
 import { InputError } from "../base/errors.ts";
 import { listSome } from "../base/text.ts";
 import type { ClusterRecord, ClusterRecords, Ledger, Member, Space } from "../ledger/index.ts";
-import { clusterOf, membershipsOf, presentMembers } from "../ledger/index.ts";
+import { clusterOf, isOutdated, membershipsOf, presentMembers } from "../ledger/index.ts";
 import type { Changing } from "./change.ts";
-import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, step } from "./change.ts";
+import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, step } from "./change.ts";
 import { copyAllocations, copyWithheld, movedTo } from "./copy.ts";
 
 /**
@@ -70,7 +70,7 @@ export async function moveCluster(ledger: Ledger, name: string, to: string): Pro
   }));
 }
 
-/** A freeze goes along, or the move would lift it. That must not stop clusters which are not moving. */
+/** A move copies a freeze, which it would otherwise lift. It is refused if that would stop clusters that are not moving. */
 async function requireSameFreeze(ledger: Ledger, from: string, to: string, movers: ClusterRecord[]): Promise<void> {
   const [source, target] = await Promise.all([ledger.space(from), ledger.space(to)]);
   const residents = presentMembers(target)
@@ -84,7 +84,7 @@ async function requireSameFreeze(ledger: Ledger, from: string, to: string, mover
 
 async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, to: string): Promise<void> {
   const spaces = await spacesMoving(ledger, from, to);
-  // Whoever was the second holder of a contested address is copied second, and so stays the second.
+  // Whoever was the second owner of a contested address is copied second, and so stays the second.
   const seconds = new Set(spaces.flatMap(([{ contested }]) => contested.map(({ tenure }) => tenure)));
   for (const areSeconds of seconds.size > 0 ? [false, true] : [false]) {
     for (const record of movers) {
@@ -98,9 +98,17 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
       });
     }
   }
+  // If this command stalled while another run of it ended the move, an operator may have lifted the freeze since.
+  const hasEnded = (space: Space): boolean =>
+    movers.some((record) =>
+      membershipsOf(record).some(({ member }) =>
+        isOutdated(space, { epoch: record.change.epoch + STEP.arrive, member }),
+      ),
+    );
   for (const [{ name, frozen }, target] of spaces) {
     await copyWithheld(ledger, name, target);
-    if (frozen) await ledger.editSpace(target, (space) => (space.frozen ? space : space.with({ frozen })));
+    if (frozen)
+      await ledger.editSpace(target, (space) => (space.frozen || hasEnded(space) ? space : space.with({ frozen })));
   }
   for (const record of movers) {
     await forEachOwner(ledger, record, async (owner) => {
@@ -115,7 +123,7 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
   }
 }
 
-/** It counts as imported if it did in its old space, unless the new one has asked for an import meanwhile. */
+/** A member that was imported in its old space is imported in the new one, unless that has asked for an import meanwhile. */
 function arrived(source: Member, target: Member = { imported: false }): Member {
   const imported = source.imported && (target.imported || target.joining === true);
   const joining = (!imported && source.joining && target.joining) || undefined;

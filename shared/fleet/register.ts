@@ -25,7 +25,7 @@ import { type Registration, readRegistration, USUAL_PLACE, writeRegistration } f
 
 /** A function writes to a cluster only if it has read there, within this time, that the cluster is its ledger's. */
 export const REGISTRATION_TRUSTED_MS = 10_000;
-/** So a ledger that takes a cluster from another waits that long, and 20 s more for a write that was already sent. */
+/** A ledger that takes a cluster from another waits for those 10 s, and 20 s more for a write that was already sent. */
 export const HANDOVER_MS = 30_000;
 
 export type Parties = Pick<Context, "cluster" | "kube" | "ledger" | "clock" | "log">;

@@ -77,7 +77,7 @@ export function commandFor(name: string, change: Change): string {
 
 export type ClusterNames = Pick<ClusterRecord, "name" | "formerNames">;
 
-/** History keeps the name that a cluster had when a tenure ended. `time` is undefined for one that has not. */
+/** History keeps the name that a cluster had when an allocation ended. `time` is undefined for one that has not. */
 export function wasNamed(cluster: ClusterNames, name: string, time: string | undefined): boolean {
   const former = time === undefined ? undefined : cluster.formerNames.find(({ until }) => time <= until);
   return name === (former ?? cluster).name;

@@ -3,7 +3,7 @@
  *
  * Guarantees: a change lands only if its space is as it was when the change was decided, and each of its owners is as
  * it was when the caller read it (the fence). A process whose cluster has been moved, renamed or retired since it last
- * looked can change nothing. Changes that arrive while a commit is in flight share the next one.
+ * checked can change nothing. Changes that arrive while a commit is in flight share the next one.
  * Assumes: the store's commit is atomic, and its reads are strongly consistent.
  */
 import { backoff, type Clock, pause } from "../base/clock.ts";

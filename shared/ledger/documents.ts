@@ -25,7 +25,7 @@ function impliedGroup(kind: string): string {
 }
 
 const DAY_MS = 86_400_000;
-/** Far longer than any function can stay frozen, which is how long the fence has to stand. */
+/** Far longer than any function can stall, which is how long the fence has to stand. */
 const EMPTY_OWNER_KEPT_MS = 30 * DAY_MS;
 
 /** Format 2 only adds to format 1, so one schema reads both. Whatever is written back is format 2. */
@@ -52,6 +52,7 @@ const ownerKey = z
 export type OwnerKey = z.infer<typeof ownerKey>;
 
 const allocation = z.object({
+  /** The allocation's id. */
   tenure: z.string(),
   space: z.string(),
   range: z.string(),
@@ -78,6 +79,7 @@ export const ownerDocument = z.object({
   function: z.string(),
   revision: z.int(),
   updated: time,
+  /** Its allocations. */
   holdings: z.array(allocation),
   alarms: z.array(alarm),
 });
@@ -111,7 +113,7 @@ export const spaceDocument = z.object({
   name: z.string(),
   revision: z.int(),
   taken: z.string(),
-  /** Each entry is one more holder of a range that `taken` already counts once. */
+  /** Each entry is one more owner of a range that `taken` already counts once. */
   contested: z.array(z.object({ range: z.string(), tenure: z.string(), owner: ownerKey })),
   packedCooling: z.array(packedCoolDown).optional(),
   packedBlocks: z.string().optional(),

@@ -13,7 +13,7 @@ const MOST_SPACE_BYTES = 900 * 1024;
 /** Past this even an adoption is refused: the document would soon be too large to write, and so to release from. */
 const MOST_STORABLE_BYTES = 1000 * 1024;
 
-/** What a new holding records about its holder. */
+/** What a new allocation records about its owner. */
 export interface AllocationDetails extends Pick<Allocation, "uid" | "pool" | "detail" | "note"> {
   state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
@@ -69,7 +69,7 @@ export class Draft {
     return this.space.unavailable(now).union(this.space.keptForWaiters(now));
   }
 
-  /** Any address: the one that `choose` picks outside what is unavailable. */
+  /** Issues the address that `choose` picks outside what is unavailable. */
   allocate(details: AllocationDetails, choose: (unavailable: IpSet) => Range | undefined): Allocation {
     this.requireOpen();
     const range = choose(this.unavailable);
@@ -77,9 +77,9 @@ export class Draft {
     return this.issue(details, range, "allocated");
   }
 
-  /** This address, unless it is held. */
+  /** Issues this address, unless it is held. */
   assign(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "assigned"): Allocation {
-    // A reservation puts no address into use, so it may be made ahead of takeover and during a freeze.
+    // A reservation puts no address into use, so it may be made before the import and during a freeze.
     if (details.state !== "reserved" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
     return this.issue(details, range, origin);
   }
@@ -91,12 +91,12 @@ export class Draft {
     return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true }, nest);
   }
 
-  /** The first half of a move: records here, under the same tenure, what the owner holds in another space. */
+  /** The first half of a move: records here, under the same id, what the owner holds in another space. */
   copy(allocation: Allocation, labels: Record<string, string> = {}): Allocation {
     return this.record({ ...allocation, space: this.space.name }, allocation.nests && labels);
   }
 
-  /** Ends a tenure, and frees what no other holder covers. */
+  /** Ends an allocation, and frees the part of it that no other owner has. */
   release(allocation: Allocation, reason: string, coolDownMs = 0): void {
     if (allocation.space !== this.space.name) throw new Error(`${allocation.range} is not in space ${this.space.name}`);
     const { clock } = this.workspace;
@@ -110,7 +110,7 @@ export class Draft {
       ]);
     this.workspace.space = this.space.withHeadStart(range, clock.now() + coolDownMs);
     this.allocations = this.allocations.filter((each) => !isSameAllocation(each, allocation));
-    // History under a tenure's id proves that it has ended, and one that goes on in another space has not.
+    // History under an allocation's id proves that it has ended. One that goes on in another space gets another id there.
     const goesOn = this.allocations.some(({ tenure }) => tenure === allocation.tenure);
     const ended = goesOn ? { ...allocation, tenure: clock.uniqueId() } : allocation;
     this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason });

@@ -28,7 +28,7 @@ import { Records, spaceFrom } from "./records.ts";
 import { gateOf, type Space } from "./space.ts";
 import type { Store, Write } from "./store.ts";
 
-/** A holding, with whose it is. */
+/** An allocation together with its owner. */
 export interface OwnedAllocation {
   owner: OwnerKey;
   function: string;
@@ -161,14 +161,14 @@ export class Ledger {
       .filter(({ holding }) => touches(holding, range, space));
   }
 
-  /** False also for a tenure that this ledger never knew: that proves nothing. */
-  async hasEnded(tenure: string): Promise<boolean> {
-    if (!/^[\w-]{1,64}$/.test(tenure) || tenure.startsWith("_")) return false;
-    return (await this.records.get({ collection: "history", id: documentId(tenure) })) !== undefined;
+  /** Whether the history has this allocation. An id that the ledger never knew has not ended. */
+  async hasEnded(id: string): Promise<boolean> {
+    if (!/^[\w-]{1,64}$/.test(id) || id.startsWith("_")) return false;
+    return (await this.records.get({ collection: "history", id: documentId(id) })) !== undefined;
   }
 
   /**
-   * Changes anything in a space but its holdings. Returning the space itself writes nothing.
+   * Changes anything in a space but its allocations. Returning the space itself writes nothing.
    *
    * A commit in a space that a gate governs is not conditional on the gate, which would cost every allocation a third
    * write. So each such space is rewritten here: a commit that read the gate earlier then loses, and reads it again.
@@ -245,7 +245,7 @@ export class Ledger {
   }
 }
 
-/** A holding is tagged with its blocks, so one that covers a range has a tag among the blocks around that range. */
+/** An allocation is tagged with its blocks, so one that covers a range has a tag among the blocks around that range. */
 function enclosingTags(range: Range): string[] {
   const around = cidrsOf(range).flatMap(({ first, length }) =>
     Array.from({ length: length + 1 }, (_, shorter) => tags.block(blockAround(first, shorter))),

@@ -1,11 +1,13 @@
 /**
  * A member of a space is one function of one cluster. The members are listed in the space's own document, on which every
- * commit there is conditional, so they bind every process whatever its config says.
+ * commit there is conditional, so they hold for every process whatever its config says.
+ *
+ * An epoch is a counter that rises with each change to the cluster records. A member keeps the epoch of its last change.
  */
 import { clusterOf, type Member, memberName } from "./documents.ts";
 import type { Space } from "./space.ts";
 
-/** Where a function's addresses live: in its cluster's spaces, or in spaces of its own such as one a NetworkInstance. */
+/** Where a function's addresses live: in its cluster's spaces, or in spaces of its own such as one for each NetworkInstance. */
 export const SCOPES = ["in-cluster-space", "in-own-spaces"] as const;
 export type Scope = (typeof SCOPES)[number];
 

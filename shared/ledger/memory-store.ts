@@ -1,6 +1,6 @@
 import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
 
-/** A store in memory. Over a `base` it reads through to that and keeps every write to itself, for rehearsals. */
+/** A store in memory. Over a `base` it reads through to that and keeps every write to itself, for dry runs. */
 export class MemoryStore implements Store {
   readonly written = new Map<string, Write & Stored>();
   private commits = 0;

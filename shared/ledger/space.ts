@@ -18,7 +18,7 @@ interface Contents extends Omit<SpaceDocument, "taken" | "cooling" | "packedCool
 }
 
 /**
- * A space's document as an immutable value. An address has one holder for being in `taken`, and one more for each
+ * A space's document as an immutable value. An address has one owner for being in `taken`, and one more for each
  * `contested` entry that covers it. That count is how a release knows whether it is the last, without reading owners.
  */
 export class Space {
@@ -150,20 +150,20 @@ export class Space {
     return this.changed({ members: { ...this.members, [name]: member } });
   }
 
-  /** Adds one holder of `range`. Whatever part of it is taken already becomes contested. */
+  /** Adds one owner of `range`. Whatever part of it is taken already becomes contested. */
   take(range: Range, tenure: string, owner: OwnerKey): Space {
     const shared = IpSet.of([range]).intersect(this.taken).ranges;
     const contested = [...this.contested, ...shared.map((part) => ({ range: formatRange(part), tenure, owner }))];
     return this.changed({ taken: this.taken.add(range), contested }, MOST_BYTES_A_RANGE);
   }
 
-  /** Removes one holder of `range`, and frees only what no other holder covers. */
+  /** Removes one owner of `range`, and frees only the part that no other owner has. */
   giveBack(range: Range, tenure: string): Space {
     const own = this.contested.filter((entry) => entry.tenure === tenure).map((entry) => parseRange(entry.range));
     let freed = IpSet.of([range]).subtract(IpSet.of(own));
     const contested = this.contested.flatMap((entry) => {
       if (entry.tenure === tenure) return [];
-      // Where another holder remains, it becomes the one that `taken` counts.
+      // Where another owner remains, it becomes the one that `taken` counts.
       const covered = IpSet.of([parseRange(entry.range)]);
       const stillShared = covered.subtract(freed);
       freed = freed.subtract(covered);
@@ -208,8 +208,8 @@ function headStartEnd(freeAt: number): string {
 }
 
 /**
- * The space whose members and freeze flag also govern this one. A function with spaces of its own names them
- * `SPACE/FUNCTION/…` and imports them all at once, under `SPACE/FUNCTION`.
+ * A space's gate is the space whose members and freeze decide whether it may issue. An ordinary space is its own gate.
+ * A function with spaces of its own names them `SPACE/FUNCTION/…`, and their gate is `SPACE/FUNCTION`.
  */
 export function gateOf(space: string): string {
   return space.split("/").slice(0, 2).join("/");

@@ -50,7 +50,7 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
     (await ledger.clusters()).clusters.map(({ epoch, change }) => `${epoch} ${change?.epoch}`).join();
   for (;;) {
     const before = await shapes();
-    // History before owners: a tenure that ends meanwhile is then in neither, and never in both.
+    // History is read before owners, so an allocation that ends meanwhile is in neither, and never in both.
     const history = await all("history", historyDocument);
     const owners = await all("owners", ownerDocument);
     const meta = await all("meta", metaDocument);
@@ -60,7 +60,7 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
   }
 }
 
-/** Programs read exports, so cool-downs and blocks are lists there, and each block names its tenure. */
+/** Programs read exports, so cool-downs and blocks are lists there, and each block names its allocation. */
 function unpacked(space: Space, owners: readonly OwnerDocument[], now: number): SpaceDocument {
   const { packedCooling: _, packedBlocks: __, ...document } = space.toDocument(now);
   const cooling = space.coolDowns
@@ -93,7 +93,7 @@ export function parseExport(text: string): Export {
 }
 
 /**
- * An export of a ledger in use is no snapshot, so each space is rebuilt from its owners' holdings. And it may be old, so
+ * An export of a ledger in use is no snapshot, so each space is rebuilt from its owners' allocations. And it may be old, so
  * each space stays closed until its members have been imported again.
  */
 function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
@@ -106,7 +106,7 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
       blocks.map((block) => [`${name} ${ownerId(block.owner)} ${block.range}`, block.labels] as const),
     ),
   );
-  // Whoever was the second holder of a contested address stays the second.
+  // Whoever was the second owner of a contested address stays the second.
   const seconds = new Set(spaces.flatMap(({ contested }) => contested.map(({ tenure }) => tenure)));
   const allocations = allocationsOf(owners).sort(
     (a, b) => Number(seconds.has(a.allocation.tenure)) - Number(seconds.has(b.allocation.tenure)),
@@ -129,7 +129,7 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   });
 }
 
-/** The loaded ledger is no copy that was opened by mistake. It takes its location and a new generation at first use. */
+/** With the old location, the loaded ledger would count as a copy. It records its own location at first use. */
 function withoutLocation(document: MetaDocument): MetaDocument {
   if (document.name !== CLUSTERS) return document;
   return { ...document, value: JSON.stringify({ ...parseClusters(document.value), location: undefined }) };

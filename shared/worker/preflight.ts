@@ -10,7 +10,7 @@ import { REGISTRATION_TRUSTED_MS, type Registered, register } from "../fleet/reg
 import { readRegistration } from "../fleet/registration.ts";
 import { MembershipChanged, Refusal } from "../ledger/index.ts";
 
-/** A change of the cluster records or of a member needs no such timer: every commit checks for those. */
+/** How long a successful check is trusted. A move, rename or retirement is noticed sooner, by the next commit. */
 const PASSED_FOR_MS = 60_000;
 /** One or two sweeps may fail or be late. After three, the function was most likely switched off. */
 const MOST_MISSED_SWEEPS = 3;
@@ -22,8 +22,8 @@ export class Preflight {
   private mustCompare = false;
 
   /**
-   * `newContext` gives a context with a fresh deadline, whose writes to the cluster do not pass `confirm`. One that
-   * `isImpatient` refuses during a handover, where it would otherwise wait for the end.
+   * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster is
+   * being taken from another ledger a preflight waits, unless it `isImpatient`: then it throws a Refusal.
    */
   constructor(
     private readonly definition: FunctionDefinition,
@@ -57,7 +57,7 @@ export class Preflight {
     return done;
   }
 
-  /** Makes the next `pass` check afresh, unless a check is under way. */
+  /** Makes the next `ensure` check afresh, unless a check is under way. */
   expire(): void {
     if (Number.isFinite(this.latest?.until)) this.latest = undefined;
   }
@@ -80,7 +80,7 @@ export class Preflight {
     }
   }
 
-  /** Registers the cluster, and looks for the mark of a ledger that is behind. Returns when it was last compared. */
+  /** Registers the cluster, and checks that the ledger is not behind it. Returns the time of their last comparison. */
   async lookBack(): Promise<number> {
     const { uid, mark = 0 } = await this.register();
     const context = this.newContext();
@@ -107,7 +107,7 @@ export class Preflight {
     registered.readAt = readAt;
   }
 
-  /** Notes that the cluster has just been compared with the ledger, unless a note from this sweep period stands. */
+  /** Notes that the cluster has just been compared with the ledger, unless this sweep period has such a note. */
   async noteComparison(): Promise<void> {
     if (!this.registered) return;
     const [{ uid, generation }, context] = [this.registered, this.newContext()];

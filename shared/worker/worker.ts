@@ -60,8 +60,9 @@ export class Worker {
   }
 
   /**
-   * For a process that serves whole clusters. Its ledger may have been put back from a copy while it was stopped, so
-   * no worker issues anything until all that could close its spaces have compared their cluster, or failed to reach it.
+   * The ledger of `ipledger run` may have been restored from a backup while it was stopped, and any one cluster may be
+   * the one that shows it. So a worker issues nothing until its neighbours, the workers of clusters that share a space
+   * with it, have compared their clusters with the ledger or failed to reach them.
    */
   static startTogether(workers: readonly Worker[]): void {
     const gates = new Map(workers.map((each) => [each, gatesOf(each.parts.cluster)]));

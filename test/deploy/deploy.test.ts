@@ -1,15 +1,18 @@
 import { execFile } from "node:child_process";
+import { Console } from "node:console";
 import { once } from "node:events";
-import { cpSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { promisify } from "node:util";
+import { build } from "esbuild";
 import { unzipSync } from "fflate";
 import { beforeAll, expect, it } from "vitest";
 import { cloudLoggingSink } from "../../cli/cloud-logging.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { buildFunction, packFunction } from "../../scripts/artefact.ts";
-import { chartAccess } from "../../scripts/rbac.ts";
+import { BUNDLING } from "../../scripts/bundling.ts";
+import { chartAccess, moduleFunctions } from "../../scripts/generated.ts";
 import { decodeMessage, SWEEP } from "../../shared/controller/message.ts";
 import { parseConfig } from "../../shared/host/config.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
@@ -27,15 +30,19 @@ import { logLines, startFunction } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 import { INSTALL_TOOLS, toolPath } from "../support/tools.ts";
 
+// The plugin that writes the bill of libraries needs this class, which Vitest's console lacks.
+console.Console = Console;
+
 const read = (...parts) => readFileSync(packagePath(...parts), "utf8");
 const manifest = JSON.parse(read("dist", "functions", "manifest.json"));
 const unzip = (name) => unzipSync(readFileSync(packagePath("dist", "functions", manifest[name])));
 
-it("keeps the chart's roles in step with what the functions declare", async () => {
+it("keeps the chart's roles and the module's functions in step with what the functions declare", async () => {
   const byLine = JSON.stringify(chartAccess(), null, 2).replace(/\{\s+"apiGroups"[^}]*\}/g, (rule) =>
     JSON.stringify(JSON.parse(rule)),
   );
   await expect(`${byLine}\n`).toMatchFileSnapshot("../../infra/chart/access.json");
+  await expect(`${JSON.stringify(moduleFunctions(), null, 2)}\n`).toMatchFileSnapshot("../../infra/functions.json");
 });
 
 it("builds the same artefact again, with no other function's code or cloud", async () => {
@@ -57,6 +64,36 @@ it("builds the same artefact again, with no other function's code or cloud", asy
       Object.keys(marks).map((mark) => [mark, code.flatMap(([name, bytes]) => (bytes.includes(mark) ? [name] : []))]),
     ),
   ).toEqual(marks);
+});
+
+it("fails the build when Compute Engine's definitions are no longer where it prunes them", async () => {
+  const library = join(scratch(), "node_modules", "@google-cloud", "compute");
+  mkdirSync(library, { recursive: true });
+  writeFileSync(join(library, "index.js"), "console.log(1)");
+  const options = { ...BUNDLING, entryPoints: [join(library, "index.js")], outdir: scratch(), logLevel: "silent" };
+  await expect(build(options)).rejects.toThrow("no longer has its definitions");
+});
+
+it("lists the libraries that are bundled in each artefact, at their installed versions", () => {
+  const librariesIn = (text) => {
+    const { bomFormat, components } = JSON.parse(text);
+    expect(bomFormat).toBe("CycloneDX");
+    return components.map(({ purl }) => decodeURIComponent(purl).replace(/\?.*/, ""));
+  };
+  const ofFunction = (name) => librariesIn(Buffer.from(unzip(name)["bom.cdx.json"]).toString());
+  const [firestore, ec2, pubsub] = ["@google-cloud/firestore", "@aws-sdk/client-ec2", "@google-cloud/pubsub"].map(
+    (name) => `pkg:npm/${name}@${JSON.parse(read("node_modules", name, "package.json")).version}`,
+  );
+  const bills = [
+    ofFunction("claim-binding"),
+    ofFunction("egress-ip"),
+    librariesIn(read("dist", "cli", "bom.cdx.json")),
+  ];
+  expect(bills.map((bill) => [firestore, ec2, pubsub].filter((each) => bill.includes(each)))).toEqual([
+    [firestore],
+    [firestore, ec2],
+    [firestore, ec2, pubsub],
+  ]);
 });
 
 it("sends a pod's lines to Cloud Logging in batches, under the fields that a function's have", async () => {
@@ -183,7 +220,6 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
     expect(deployed.sort()).toEqual(
       FUNCTIONS.map(({ name, sweepMinutes, holds }) => [name, sweepMinutes, holds !== "nothing"]).sort(),
     );
-    expect(read("infra", "main.tf").match(/\bsweep = /g)).toHaveLength(FUNCTIONS.length);
     expect(
       resources("google_firestore_field")
         .filter(({ name }) => name === "body")
@@ -202,7 +238,7 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
     const fields = [
       "app",
       "message",
-      ...read("shared", "runtime", "log.ts")
+      ...read("shared", "controller", "log.ts")
         .match(/interface LogFields \{([^}]*)\}/)[1]
         .match(/\w+(?=\?:)/g),
     ];
@@ -311,7 +347,7 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
       await cluster.create({ kind: "Node", metadata: { name: "n" }, spec: { providerID: "gce://p/z/n" } });
       const served = [];
       for (const { name } of FUNCTIONS) served.push(await start(name));
-      // Twice, since the space that three of them share opens only when all three have taken over.
+      // Twice, since the space that three of them share opens only when all three have been imported.
       for (const each of [...served, ...served]) expect(await each.push("site", SWEEP)).toBe(204);
 
       expect(

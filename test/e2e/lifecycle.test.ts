@@ -135,7 +135,7 @@ it.each(["clusters", "inclusterippools"])("sweeps all else when listing %s fails
   await serve(rig, ipPool("10.0.0.0/29"), claim("vanishing"));
   await cluster.create(claim("new"));
   await cluster.vanish(CLAIM, "vanishing");
-  rig.intercept = ({ path }, send) => (path.includes(`/${plural}?`) ? { status: 500, body: "" } : send());
+  rig.intercept = async ({ path }, send) => (path.includes(`/${plural}?`) ? { status: 500, body: "" } : send());
   await rig.sweep();
   expect([await bindings(cluster), await rig.allocations()]).toEqual([
     { new: "10.0.0.2" },

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { chartAccess } from "../../scripts/rbac.ts";
+import { chartAccess } from "../../scripts/generated.ts";
 import { packagePath, parseManifests } from "../../testkit/manifests.ts";
 import { toolPath } from "./tools.ts";
 

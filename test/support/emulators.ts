@@ -21,7 +21,9 @@ export async function startEmulators() {
 
   const start = async (...args) => {
     const port = await freePort();
-    const daemon = new Daemon(java, ["-Duser.language=en", ...args, "--host=127.0.0.1", `--port=${port}`]);
+    // The JVM keeps its statistics in a mapped file, and stops whole while heavy disk writes block that file.
+    const flags = ["-XX:-UsePerfData", "-Duser.language=en"];
+    const daemon = new Daemon(java, [...flags, ...args, "--host=127.0.0.1", `--port=${port}`]);
     await daemon.ready(() => fetch(`http://127.0.0.1:${port}/`));
     return { daemon, host: `127.0.0.1:${port}` };
   };

@@ -14,7 +14,9 @@ export function blocksOf(page, heading) {
   const section = readFileSync(packagePath("docs", page), "utf8")
     .split(/^## /m)
     .find((each) => each.startsWith(heading));
-  return [...section.matchAll(/```sh\n([^`]*)```/g)].map(([, block]) => block);
+  return [...section.matchAll(/^( *)```sh\n([^`]*)```/gm)].map(([, indent, block]) =>
+    block.replaceAll(new RegExp(`^${indent}`, "gm"), ""),
+  );
 }
 
 export function shellIn(cluster, configFile, variables = {}) {
@@ -35,6 +37,7 @@ export function shellIn(cluster, configFile, variables = {}) {
     return result.stdout;
   };
   return Object.assign(run, {
+    cwd,
     start: (block) => stopAfterTest(new Daemon("bash", ["-c", `exec ${block}`], { cwd, env, keepBytes: 1e6 })),
   });
 }

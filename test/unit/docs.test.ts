@@ -4,6 +4,7 @@ import { expect, it } from "vitest";
 import { parse, stringify } from "yaml";
 import { parseReservations } from "../../cli/reservations-csv.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { adviceByReason } from "../../shared/controller/reasons.ts";
 import { parseConfig } from "../../shared/host/config.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 
@@ -34,4 +35,27 @@ it("links only to files that exist, and from the README to every page", () => {
   expect(links.flatMap(([path, target]) => (path === "README.md" ? [target] : []))).toEqual(
     expect.arrayContaining(pages.slice(1).map(([path]) => path)),
   );
+});
+
+it("links only to headings that exist", () => {
+  const anchorsOf = (text) =>
+    [...text.matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
+      heading
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-"),
+    );
+  const anchors = pages.flatMap(([path, text]) => anchorsOf(text).map((anchor) => `${path}#${anchor}`));
+  const links = pages.flatMap(([path, text]) =>
+    [...text.matchAll(/\]\(([^):#]*)#([^)]+)/g)].map(
+      ([, target, anchor]) => `${target ? join(dirname(path), target) : path}#${anchor}`,
+    ),
+  );
+  expect([links.length > 20, links.filter((link) => !anchors.includes(link))]).toEqual([true, []]);
+});
+
+it("explains every reason that asks for action, and no other", () => {
+  const page = readFileSync(packagePath("docs", "reasons.md"), "utf8");
+  const explained = new Set([...page.matchAll(/`([A-Z]\w+)`/g)].map(([, reason]) => reason));
+  expect(explained).toEqual(new Set(adviceByReason.keys()));
 });

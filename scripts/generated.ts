@@ -1,3 +1,4 @@
+/** What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files. */
 import { FUNCTIONS } from "../functions/registry.ts";
 import type { FunctionDefinition } from "../shared/controller/index.ts";
 import { defaultsOf, watchesOf } from "../shared/controller/index.ts";
@@ -33,7 +34,17 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
   };
 }
 
-/** The chart's `access.json`, which `npm test -- deploy --update` rewrites. A function's defaults ask for the most. */
+/** The chart's `access.json`. A function's default config is the one that needs the most permissions. */
 export function chartAccess(): Record<string, Access> {
   return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each, defaultsOf(each))]));
+}
+
+/** The module's `functions.json`. */
+export function moduleFunctions(): Record<string, { sweep: string; ledger: boolean }> {
+  return Object.fromEntries(
+    FUNCTIONS.map(({ name, sweepMinutes, holds }) => [
+      name,
+      { sweep: `${sweepMinutes === 1 ? "*" : `*/${sweepMinutes}`} * * * *`, ledger: holds !== "nothing" },
+    ]),
+  );
 }
