@@ -54,6 +54,7 @@ export function claims(config: ClaimConfig): OwnerController<ClaimContext> {
     apply,
     report,
     cleanUp,
+    coolDownMs: ({ pool }) => pool && ifValid(() => coolDownOf(pool)),
   });
 }
 
@@ -171,17 +172,12 @@ function conditionReason(reason: Reason): string {
   return isAboutPool(reason) ? "PoolNotReady" : "AllocationFailed";
 }
 
-async function cleanUp(
-  { kind, object: claim, pool, address }: ClaimTarget,
-  context: ClaimContext,
-): Promise<{ coolDownMs?: number }> {
-  if (address) {
-    const graceSeconds = (pool && !isTerminating(pool) && ifValid(() => kind.offer(pool).graceSeconds)) || 0;
-    const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
-    if (graceSeconds > 0 && context.clock.now() < graceEnds) throw releasePending(timestamp(graceEnds));
-    await deleteAddress(kind, address, context);
-    const others = othersFinalizers(address, [kind.finalizers.address]);
-    if (others.length > 0) throw releasePending(`its IPAddress's finalizer ${others.join(", ")} goes`);
-  }
-  return { coolDownMs: pool && ifValid(() => coolDownOf(pool)) };
+async function cleanUp({ kind, object: claim, pool, address }: ClaimTarget, context: ClaimContext): Promise<void> {
+  if (!address) return;
+  const graceSeconds = (pool && !isTerminating(pool) && ifValid(() => kind.offer(pool).graceSeconds)) || 0;
+  const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
+  if (graceSeconds > 0 && context.clock.now() < graceEnds) throw releasePending(timestamp(graceEnds));
+  await deleteAddress(kind, address, context);
+  const others = othersFinalizers(address, [kind.finalizers.address]);
+  if (others.length > 0) throw releasePending(`its IPAddress's finalizer ${others.join(", ")} goes`);
 }

@@ -61,7 +61,9 @@ export interface Allocator<S extends Subject, Got, C extends Context>
   /** When the object began to wait, if that may be later than its creation. */
   waitingSince?(target: Target<S>): string | undefined;
   /** Removes what else shows the address, before it is freed. Throws `releasePending` while that cannot be done. */
-  cleanUp?(target: Target<S>, context: C): Promise<{ coolDownMs?: number }>;
+  cleanUp?(target: Target<S>, context: C): Promise<void>;
+  /** How long the address rests after its release. */
+  coolDownMs?(target: Target<S>): number | undefined;
 }
 
 /** An object that exists, with all that `load` has read. Write to it only through these two, which keep it current. */
@@ -183,14 +185,9 @@ async function release<S extends Subject, Got, C extends Context>(
     return ignored("NotFound", "it is being deleted, and has no address");
   const others = othersFinalizers(object, ours);
   if (others.length > 0) throw releasePending(`its finalizer ${others.join(", ")} goes`);
-  const { coolDownMs } = (await allocator.cleanUp?.(target, context)) ?? {};
-  const result = await releaseAll(
-    context,
-    owner,
-    object,
-    `its ${allocator.noun ?? object.kind} was deleted`,
-    coolDownMs,
-  );
+  await allocator.cleanUp?.(target, context);
+  const reason = `its ${allocator.noun ?? object.kind} was deleted`;
+  const result = await releaseAll(context, owner, object, reason, allocator.coolDownMs?.(target));
   await target.setMetadata({ remove: ours });
   return result;
 }
