@@ -1,8 +1,7 @@
 /** What can be amiss with the fleet as a whole, which no single function sees. `check` and `doctor` share it. */
 
 import { compare, listSome } from "../shared/base/text.ts";
-import type { Finding, PoolView } from "../shared/controller/index.ts";
-import { snapshotOf } from "../shared/controller/index.ts";
+import { type Finding, type PoolView, snapshotOf } from "../shared/controller/index.ts";
 import { comparisonsOf } from "../shared/fleet/behind.ts";
 import { describeMismatch } from "../shared/fleet/mismatch.ts";
 import { type Inspection, isCopy } from "../shared/fleet/register.ts";

@@ -1,7 +1,6 @@
 /** What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files. */
 import { FUNCTIONS } from "../functions/registry.ts";
-import type { FunctionDefinition } from "../shared/controller/index.ts";
-import { defaultsOf, watchesOf } from "../shared/controller/index.ts";
+import { defaultsOf, type FunctionDefinition, watchesOf } from "../shared/controller/index.ts";
 import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";
 import { permissionsOf } from "../shared/host/assemble.ts";
 import type { Permission } from "../shared/kube/index.ts";

@@ -3,13 +3,11 @@ import * as z from "zod";
 import { messageOf } from "../../shared/base/errors.ts";
 import { parseJson } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
-import type { Reader } from "../../shared/controller/index.ts";
-import { snapshotOf, watchesOf } from "../../shared/controller/index.ts";
+import { type Reader, snapshotOf, watchesOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import { REGISTRATION_PERMISSIONS } from "../../shared/fleet/registration.ts";
 import { permissionsOf } from "../../shared/host/assemble.ts";
-import type { Permission } from "../../shared/kube/index.ts";
-import { type Kube, KubeError, type Resource } from "../../shared/kube/index.ts";
+import { type Kube, KubeError, type Permission, type Resource } from "../../shared/kube/index.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import {
   describeLedger,

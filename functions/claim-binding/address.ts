@@ -3,8 +3,7 @@
 import { loadAndRepair } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { quote } from "../../shared/base/text.ts";
-import type { Ref, Result } from "../../shared/controller/index.ts";
-import { failed, GONE, ignored, tell, unchanged } from "../../shared/controller/index.ts";
+import { failed, GONE, ignored, type Ref, type Result, tell, unchanged } from "../../shared/controller/index.ts";
 import { familyOf, formatAddress, lengthOf, parseRange } from "../../shared/ip/index.ts";
 import {
   ensureMetadata,
@@ -14,10 +13,8 @@ import {
   type OwnerReference,
 } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
-import type { ClaimContext } from "./config.ts";
-import { servedKinds } from "./config.ts";
-import type { ClaimSubject, ClaimTarget } from "./load.ts";
-import { ADDRESS_OWNERS, claimOf } from "./load.ts";
+import { type ClaimContext, servedKinds } from "./config.ts";
+import { ADDRESS_OWNERS, type ClaimSubject, type ClaimTarget, claimOf } from "./load.ts";
 import { ADDRESS, ALLOCATION_ID_ANNOTATION, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { type Pool, RECORDED_ANNOTATION } from "./pools.ts";

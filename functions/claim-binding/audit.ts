@@ -1,6 +1,5 @@
 import { InputError } from "../../shared/base/errors.ts";
-import type { Finding, PoolView, Reader, Reason } from "../../shared/controller/index.ts";
-import { refKey, refTo } from "../../shared/controller/index.ts";
+import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } from "../../shared/controller/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, isBound } from "./objects.ts";

@@ -1,19 +1,15 @@
 /** What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order. */
-import type { Issuer } from "../../shared/allocation/index.ts";
-import { allocating, Blocked, releasePending } from "../../shared/allocation/index.ts";
+import { allocating, Blocked, type Issuer, releasePending } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
 import { ignored, isAboutPool, isObjectName, refKey, unchanged, waiting } from "../../shared/controller/index.ts";
-import type { Range } from "../../shared/ip/index.ts";
-import { blockAround, formatRange, parseRange, sameRange } from "../../shared/ip/index.ts";
+import { blockAround, formatRange, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
 import { isTerminating, othersFinalizers, withCondition } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { createAddress, deleteAddress, repairAddress, tidyUp } from "./address.ts";
-import type { ClaimConfig, ClaimContext } from "./config.ts";
-import { FILTERED, finalizersOf, passesFilter } from "./config.ts";
-import type { ClaimSubject, ClaimTarget } from "./load.ts";
-import { CLAIM_OWNERS } from "./load.ts";
+import { type ClaimConfig, type ClaimContext, FILTERED, finalizersOf, passesFilter } from "./config.ts";
+import { CLAIM_OWNERS, type ClaimSubject, type ClaimTarget } from "./load.ts";
 import type { Claim } from "./objects.ts";
 import {
   ADDRESS_ANNOTATION,
@@ -25,8 +21,7 @@ import {
   isMovedAway,
   isPaused,
 } from "./objects.ts";
-import type { Pool } from "./pools.ts";
-import { coolDownOf, poolRefOf, readPool } from "./pools.ts";
+import { coolDownOf, type Pool, poolRefOf, readPool } from "./pools.ts";
 import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { checkAnnotations } from "./typos.ts";

@@ -1,7 +1,6 @@
 import * as z from "zod";
 import { typedObject } from "../../shared/base/schema.ts";
-import type { Context } from "../../shared/controller/index.ts";
-import { ignored } from "../../shared/controller/index.ts";
+import { type Context, ignored } from "../../shared/controller/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import { type PoolRef, WATCH_FILTER_LABEL } from "./objects.ts";
 import { POOL_KINDS, type PoolKind } from "./pool-kinds.ts";

@@ -1,17 +1,13 @@
 /** Reads a claim with its pool and its IPAddress, and says which address they show. */
 
-import type { Target } from "../../shared/allocation/index.ts";
-import { heldBy } from "../../shared/allocation/index.ts";
+import { heldBy, type Target } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
 import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
 import { isObjectName, refKey } from "../../shared/controller/index.ts";
-import type { Range } from "../../shared/ip/index.ts";
-import { formatRange, parseAddress, parseRange, single } from "../../shared/ip/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { isTerminating } from "../../shared/kube/index.ts";
+import { formatRange, parseAddress, parseRange, type Range, single } from "../../shared/ip/index.ts";
+import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
-import type { ClaimConfig, ClaimContext } from "./config.ts";
-import { kindOf, servedKinds } from "./config.ts";
+import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import {
   ADDRESS,

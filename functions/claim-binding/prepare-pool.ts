@@ -1,7 +1,6 @@
 import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
-import type { Ref } from "../../shared/controller/index.ts";
-import { isObjectName, refKey, refTo } from "../../shared/controller/index.ts";
+import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyWithheld } from "../../shared/fleet/copy.ts";
 import type { IpSet } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";

@@ -1,6 +1,5 @@
 import { CloudError } from "../../shared/base/errors.ts";
-import type { Finding, Reader } from "../../shared/controller/index.ts";
-import { refTo } from "../../shared/controller/index.ts";
+import { type Finding, type Reader, refTo } from "../../shared/controller/index.ts";
 import { NAMESPACE } from "../../shared/kube/index.ts";
 import { allocationsOf, memberName } from "../../shared/ledger/index.ts";
 import type { EgressContext } from "./cloud.ts";

@@ -3,8 +3,7 @@
 import { queueFor, waitersIn } from "../../shared/allocation/index.ts";
 import type { FunctionDefinition, PoolView, Reader } from "../../shared/controller/index.ts";
 import { formatAddress } from "../../shared/ip/index.ts";
-import type { MachineConfig, MachineContext } from "./config.ts";
-import { machineConfig } from "./config.ts";
+import { type MachineConfig, type MachineContext, machineConfig } from "./config.ts";
 import { machines, NETWORKS } from "./machine.ts";
 import { networksFor } from "./networks.ts";
 import { MACHINE } from "./objects.ts";

@@ -1,12 +1,10 @@
-import type { Progress } from "../../shared/allocation/index.ts";
-import { allocating } from "../../shared/allocation/index.ts";
+import { allocating, type Progress } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import type { Ref, Subject } from "../../shared/controller/index.ts";
 import { bound, defineReasons, failed, ignored, unchanged } from "../../shared/controller/index.ts";
 import type { Family, IpSet } from "../../shared/ip/index.ts";
 import { contains, formatAddress, formatCidr, parseRange, single } from "../../shared/ip/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { isTerminating } from "../../shared/kube/index.ts";
+import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import type { MachineContext } from "./config.ts";
 import { lowestFree, networksFor } from "./networks.ts";

@@ -13,8 +13,7 @@ import {
   waiting,
 } from "../../shared/controller/index.ts";
 import { formatCidr } from "../../shared/ip/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { isTerminating, NODE } from "../../shared/kube/index.ts";
+import { isTerminating, type KubeObject, NODE } from "../../shared/kube/index.ts";
 import type { NodeContext } from "./clouds.ts";
 import { specOf } from "./objects.ts";
 import { parseProviderId } from "./provider-id.ts";

@@ -1,5 +1,4 @@
-import type { Finding, PoolView, Reader } from "../../shared/controller/index.ts";
-import { refKey, refTo } from "../../shared/controller/index.ts";
+import { type Finding, type PoolView, type Reader, refKey, refTo } from "../../shared/controller/index.ts";
 import { formatCidr, IpSet, overlaps, sameRange } from "../../shared/ip/index.ts";
 import { describeOwner } from "../../shared/ledger/index.ts";
 import { ipAllocations } from "./ip-allocation.ts";

@@ -1,12 +1,10 @@
 /** What an IPPrefix and an IPAllocation have in common: everything but the choice of what they hold. */
 
-import type { Issuer, Progress, Target } from "../../shared/allocation/index.ts";
-import { allocating, Blocked, heldBy } from "../../shared/allocation/index.ts";
+import { allocating, Blocked, heldBy, type Issuer, type Progress, type Target } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import type { OwnerController, Result, Waiter } from "../../shared/controller/index.ts";
 import { bound, defineReasons, failed, refKey, unchanged, waiting } from "../../shared/controller/index.ts";
-import type { KubeObject, Resource } from "../../shared/kube/index.ts";
-import { isTerminating, metadataPatch } from "../../shared/kube/index.ts";
+import { isTerminating, type KubeObject, metadataPatch, type Resource } from "../../shared/kube/index.ts";
 import type { Allocation, OwnerKey, Refusal } from "../../shared/ledger/index.ts";
 import type { PrefixContext } from "./objects.ts";
 import {
@@ -22,8 +20,7 @@ import {
   readyOf,
   spaceOf,
 } from "./objects.ts";
-import type { PrefixSubject } from "./observed.ts";
-import { load, withoutObjects } from "./observed.ts";
+import { load, type PrefixSubject, withoutObjects } from "./observed.ts";
 import { setStatus } from "./status.ts";
 
 const REASON = defineReasons({

@@ -1,8 +1,6 @@
 import { bitsOf, formatCidr, formatRange, lengthOf, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
-import type { AllocationDetails } from "../../shared/ledger/index.ts";
-import { type Allocation, type Draft, orRefusal, Refusal } from "../../shared/ledger/index.ts";
-import type { Answer, PrefixRequest } from "./controller.ts";
-import { controllerFor } from "./controller.ts";
+import { type Allocation, type AllocationDetails, type Draft, orRefusal, Refusal } from "../../shared/ledger/index.ts";
+import { type Answer, controllerFor, type PrefixRequest } from "./controller.ts";
 import {
   fieldsOf,
   formatGranted,

@@ -1,8 +1,6 @@
 import { formatCidr, formatRange } from "../../shared/ip/index.ts";
-import type { Answer, PrefixRequest } from "./controller.ts";
-import { controllerFor } from "./controller.ts";
-import type { IpPrefixSpec } from "./objects.ts";
-import { formatGranted, IP_PREFIX, readIpPrefix } from "./objects.ts";
+import { type Answer, controllerFor, type PrefixRequest } from "./controller.ts";
+import { formatGranted, IP_PREFIX, type IpPrefixSpec, readIpPrefix } from "./objects.ts";
 import { checkPrefix } from "./rules.ts";
 import { entriesOfPrefix, tableOf } from "./table.ts";
 

@@ -1,12 +1,10 @@
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
-import type { Context, Reader, Reason } from "../controller/index.ts";
-import { snapshotOf } from "../controller/index.ts";
+import { type Context, type Reader, type Reason, snapshotOf } from "../controller/index.ts";
 import { refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import { type Allocation, describeOwner, memberName, type OwnerDocument, type Space } from "../ledger/index.ts";
 import { describeContest } from "./contested.ts";
-import type { InventoryEntry } from "./owners.ts";
-import { inventory, refOfOwner } from "./owners.ts";
+import { type InventoryEntry, inventory, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
 

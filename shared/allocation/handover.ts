@@ -3,8 +3,7 @@
  * cluster or another. That is how an address survives a restore from backup, or `clusterctl move`.
  */
 import type { Context } from "../controller/index.ts";
-import type { Range } from "../ip/index.ts";
-import { formatRange, parseRange } from "../ip/index.ts";
+import { formatRange, parseRange, type Range } from "../ip/index.ts";
 import type { Allocation, Draft, OwnedAllocation, Owner, OwnerKey } from "../ledger/index.ts";
 import { describeOwner, isSameOwner, orRefusal, Refusal } from "../ledger/index.ts";
 

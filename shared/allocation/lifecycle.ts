@@ -26,12 +26,10 @@ import type {
 import { failed, GONE, ignored, refTo, tell, waiting } from "../controller/index.ts";
 import type { KubeObject, Patch, Resource, WantedMetadata } from "../kube/index.ts";
 import { ensureMetadata, isReleasable, isTerminating, othersFinalizers } from "../kube/index.ts";
-import type { Allocation } from "../ledger/index.ts";
-import { Refusal } from "../ledger/index.ts";
+import { type Allocation, Refusal } from "../ledger/index.ts";
 import { reportContest } from "./contested.ts";
 import { Issuer } from "./issuer.ts";
-import type { Loaded } from "./owners.ts";
-import { heldBy, loadAndRepair } from "./owners.ts";
+import { heldBy, type Loaded, loadAndRepair } from "./owners.ts";
 import { releaseAll, releaseTogether } from "./release.ts";
 
 export interface Allocator<S extends Subject, Got, C extends Context>

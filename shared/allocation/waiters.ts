@@ -1,11 +1,9 @@
 /** Serves the objects that wait for a pool: first those that ask for one particular address, and then the oldest. */
 
-import type { Clock } from "../base/clock.ts";
-import { withDeadline } from "../base/clock.ts";
+import { type Clock, withDeadline } from "../base/clock.ts";
 import type { AnyController, Context, Ref, Result, Waiter, Watch } from "../controller/index.ts";
 import { isAboutPool, refKey, refTo, unchanged } from "../controller/index.ts";
-import type { KubeObject, Resource } from "../kube/index.ts";
-import { oldestFirst } from "../kube/index.ts";
+import { type KubeObject, oldestFirst, type Resource } from "../kube/index.ts";
 import type { Turn } from "../ledger/index.ts";
 
 /** One full batch of the ledger's. */

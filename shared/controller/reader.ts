@@ -1,6 +1,5 @@
 /** Reads a cluster: either the API server itself, or a snapshot of it. */
-import type { Kube, KubeObject, Resource } from "../kube/index.ts";
-import { nameOf } from "../kube/index.ts";
+import { type Kube, type KubeObject, nameOf, type Resource } from "../kube/index.ts";
 
 export interface Reader extends Pick<Kube, "get" | "getIfServed"> {
   list(resource: Resource, options?: { namespace?: string }): Promise<KubeObject[]>;

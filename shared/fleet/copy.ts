@@ -10,7 +10,7 @@ import { type Allocation, type Ledger, type Owner, reservationKey, type Space } 
 /** One full batch of the ledger's, so that the owners share commits. */
 export const OWNERS_AT_ONCE = 200;
 
-export function hasCopyIn(space: string, allocation: Allocation, allocations: readonly Allocation[]): boolean {
+function hasCopyIn(space: string, allocation: Allocation, allocations: readonly Allocation[]): boolean {
   return allocations.some((each) => each.space === space && each.range === allocation.range);
 }
 

@@ -4,8 +4,7 @@
  */
 import * as z from "zod";
 import { parse } from "../base/schema.ts";
-import type { Permission } from "../kube/index.ts";
-import { CONFIG_MAP, type Kube, KubeError, type KubeObject } from "../kube/index.ts";
+import { CONFIG_MAP, type Kube, KubeError, type KubeObject, type Permission } from "../kube/index.ts";
 
 export const USUAL_PLACE = { namespace: "kube-system", name: "ipledger" };
 /** Under another name, because `default/ipledger` may well be somebody's config file. */

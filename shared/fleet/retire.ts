@@ -1,6 +1,5 @@
 /** `ipledger cluster retire`. change.ts describes the steps. */
-import type { ClusterRecord, ClusterRecords, Ledger } from "../ledger/index.ts";
-import { membershipsOf } from "../ledger/index.ts";
+import { type ClusterRecord, type ClusterRecords, type Ledger, membershipsOf } from "../ledger/index.ts";
 import { begin, end, forEachOwner, leave, requireFree, requireRecord, spacesOf } from "./change.ts";
 
 /** The record to retire, or undefined if that is done already. */

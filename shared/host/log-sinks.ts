@@ -1,8 +1,7 @@
 /** Where log lines go: to Cloud Logging as JSON, or to a terminal as text. */
 import pino from "pino";
 import { printable } from "../base/text.ts";
-import type { Log, LogSink, Severity } from "../controller/log.ts";
-import { logTo } from "../controller/log.ts";
+import { type Log, type LogSink, logTo, type Severity } from "../controller/log.ts";
 
 const SEVERITIES: Severity[] = ["debug", "info", "warning", "error"];
 
