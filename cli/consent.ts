@@ -16,10 +16,14 @@ export async function confirm(question: string, { dryRun, yes }: Consent): Promi
   if (dryRun || yes) return;
   if (!process.stdin.isTTY)
     throw new InputError(`there is no terminal at which to ask "${question}": add --yes, or --dry-run`);
+  if (!(await ask(question))) throw new Error("nothing was changed");
+}
+
+export async function ask(question: string): Promise<boolean> {
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await terminal
     .question(`${printable(question)} [y/N] `)
     .catch(() => "")
     .finally(() => terminal.close());
-  if (!/^y(es)?$/i.test(answer.trim())) throw new Error("nothing was changed");
+  return /^y(es)?$/i.test(answer.trim());
 }

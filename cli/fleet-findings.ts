@@ -1,22 +1,37 @@
 /** What can be amiss with the fleet as a whole, which no single function sees. `check` and `doctor` share it. */
 
 import { compare, listSome } from "../shared/base/text.ts";
-import { type Finding, type PoolView, snapshotOf } from "../shared/controller/index.ts";
+import { type Finding, type PoolView, snapshotFor } from "../shared/controller/index.ts";
 import { comparisonsOf } from "../shared/fleet/behind.ts";
 import { describeMismatch } from "../shared/fleet/mismatch.ts";
 import { type Inspection, isCopy } from "../shared/fleet/register.ts";
 import { formatRange, type IpSet } from "../shared/ip/index.ts";
-import { clusterOf, commandFor, gatesOf, type Ledger, outerSpaceOf, presentMembers } from "../shared/ledger/index.ts";
+import {
+  clusterOf,
+  commandFor,
+  gatesOf,
+  isPoolSpace,
+  type Ledger,
+  outerSpaceOf,
+  presentMembers,
+} from "../shared/ledger/index.ts";
 import { type Fleet, patientContext, type ServedCluster } from "./fleet.ts";
+import { printWarning } from "./output.ts";
 
 export type FleetFinding = Omit<Finding, "ref" | "object"> & { cluster?: string };
 
 export type Pool = PoolView & { cluster: string };
 
-export async function poolsOf({ cluster, kube, workers }: ServedCluster): Promise<Pool[]> {
-  const read = snapshotOf(kube);
+export async function poolsOf({ cluster, workers }: ServedCluster): Promise<Pool[]> {
   const views = await Promise.all(
-    workers.map((worker) => worker.parts.definition.pools?.(patientContext(worker), read) ?? []),
+    workers.map(async (worker) => {
+      const [{ definition }, context] = [worker.parts, patientContext(worker)];
+      const read = snapshotFor(definition, context);
+      const pools = (await definition.pools?.(context, read)) ?? [];
+      for (const [{ plural }, { message }] of read.unreadable)
+        printWarning(`cannot list ${plural} in ${cluster.name}: ${message}`);
+      return pools;
+    }),
   );
   return views.flat().map((view) => ({ ...view, cluster: cluster.name }));
 }
@@ -69,7 +84,7 @@ export async function overlapsBetweenSpaces(pools: readonly Pool[], ledger: Ledg
     space,
     message,
   });
-  const findings = sameNetworks(pools.filter(({ nested }) => !nested)).map((group) => {
+  const findings = sameNetworks(pools.filter(({ nested, space }) => !nested && !isPoolSpace(space))).map((group) => {
     const spaces = [...new Set(group.map(({ space }) => space))];
     const names = listSome(group.map(({ name, cluster }) => `${name} in cluster ${cluster}`));
     const gateway = group[0]?.gateway ? `gateway ${group[0].gateway}` : "no gateway";

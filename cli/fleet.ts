@@ -13,6 +13,7 @@ import { type Log, logTo } from "../shared/controller/log.ts";
 import { connect, enabledIn, ledgerOver, workerFor } from "../shared/host/assemble.ts";
 import { type ClusterConfig, type Config, parseConfig, readConfig } from "../shared/host/config.ts";
 import { type Kube, KubeError } from "../shared/kube/index.ts";
+import { loadKubeconfig } from "../shared/kube/kubeconfig/load.ts";
 import { type ClusterNames, type Ledger, LedgerUnavailable, recordNamed, type Store } from "../shared/ledger/index.ts";
 import { MemoryStore } from "../shared/ledger/memory-store.ts";
 import type { Worker } from "../shared/worker/worker.ts";
@@ -50,8 +51,7 @@ export interface Selection {
 }
 
 export async function select(options: FleetOptions): Promise<Selection> {
-  const config =
-    options.config === undefined ? await configFromKubectl(options) : readConfig(options.config, FUNCTIONS);
+  const config = options.config === undefined ? configFromKubectl(options) : readConfig(options.config, FUNCTIONS);
   const clusters = config.clusters.filter(({ name }) => options.cluster === undefined || name === options.cluster);
   const [only, ...more] = clusters;
   if (!only) {
@@ -70,10 +70,9 @@ export async function select(options: FleetOptions): Promise<Selection> {
   return { config, clusters };
 }
 
-async function configFromKubectl(options: FleetOptions): Promise<Config> {
-  const { loadKubeconfig } = await import("../shared/kube/kubeconfig.ts");
+function configFromKubectl(options: FleetOptions): Config {
   const kubeconfig = loadKubeconfig(options);
-  const derived = (kubeconfig.getCurrentCluster()?.name ?? "")
+  const derived = kubeconfig.clusterName
     .toLowerCase()
     .replace(/[^a-z0-9]+/g, "-")
     .slice(-63)
@@ -82,15 +81,16 @@ async function configFromKubectl(options: FleetOptions): Promise<Config> {
     FUNCTIONS.filter(({ name }) => DEFAULT_FUNCTIONS.includes(name)).map(({ name }) => [name, {}]),
   );
   // Pinned, or `kubectl config use-context` in another terminal would turn a running process to another cluster.
-  const clusters = [{ name: options.cluster ?? (derived || "default"), context: kubeconfig.currentContext, functions }];
+  const clusters = [{ name: options.cluster ?? (derived || "default"), context: kubeconfig.context, functions }];
   return parseConfig(JSON.stringify({ clusters }), FUNCTIONS, "the command line", process.cwd());
 }
 
 /** Where a cluster's API server is. Fails now, with the cause, if its kubeconfig cannot be used. */
 export async function serverOf(cluster: ClusterConfig): Promise<string> {
   if (cluster.gkeEndpoint) return `https://${cluster.gkeEndpoint}`;
-  const { loadKubeconfig } = await import("../shared/kube/kubeconfig.ts");
-  return loadKubeconfig(cluster).getCurrentCluster()?.server ?? "";
+  return loadKubeconfig(cluster)
+    .server.href.replace(/\/$/, "")
+    .replace(/\/\/.*@/, "//");
 }
 
 export function describeLedger({ ledger }: Config): string {

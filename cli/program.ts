@@ -14,6 +14,7 @@ import { pools } from "./commands/pools.ts";
 import { release } from "./commands/release.ts";
 import { reserve } from "./commands/reserve.ts";
 import { run } from "./commands/run.ts";
+import { validate } from "./commands/validate.ts";
 import { whois } from "./commands/whois.ts";
 
 const COMMANDS = [
@@ -21,6 +22,7 @@ const COMMANDS = [
   run,
   forward,
   doctor,
+  validate,
   pools,
   whois,
   explain,

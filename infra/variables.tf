@@ -36,8 +36,9 @@ variable "clusters" {
 
     functions = object({
       claim-binding = optional(object({
-        poolKinds   = optional(list(string))
-        watchFilter = optional(string)
+        poolKinds        = optional(list(string))
+        watchFilter      = optional(string)
+        independentPools = optional(bool)
       }))
       machine-ip = optional(object({
         networks         = list(object({ cidr = string, gateway = string, dnsServers = optional(list(string), []) }))

@@ -5,7 +5,7 @@ import { stringify } from "yaml";
 import { systemClock } from "../shared/base/clock.ts";
 import { HttpsTransport } from "../shared/kube/https-transport.ts";
 import { Kube, NAMESPACE } from "../shared/kube/index.ts";
-import { kubeconfigEndpoint } from "../shared/kube/kubeconfig.ts";
+import { kubeconfigEndpoints } from "../shared/kube/kubeconfig/endpoint.ts";
 import { Daemon, freePort } from "./processes.ts";
 import type { Servers } from "./servers.ts";
 
@@ -27,7 +27,7 @@ export class ControlPlane {
     writeFileSync(join(folder, "accounts.key"), privateKey.export({ type: "sec1", format: "pem" }));
     this.kubeconfig = this.writeKubeconfig("admin", token);
     this.admin = new Kube(
-      new HttpsTransport(() => kubeconfigEndpoint({ kubeconfig: this.kubeconfig }), systemClock),
+      new HttpsTransport(kubeconfigEndpoints({ kubeconfig: this.kubeconfig }), systemClock),
       systemClock,
     );
   }
@@ -37,7 +37,7 @@ export class ControlPlane {
   }
 
   /** Also after `stop`, on the same data and ports. */
-  async start(): Promise<void> {
+  async start(moreFlags: Record<string, string> = {}): Promise<void> {
     const [client, peer] = [`http://127.0.0.1:${this.ports.etcd}`, `http://127.0.0.1:${this.ports.peer}`];
     const file = (name: string): string => join(this.folder, name);
     await this.launch(this.servers.etcd, async () => (await fetch(`${client}/health`)).ok, {
@@ -69,6 +69,7 @@ export class ControlPlane {
       // As on OpenShift, where setting `blockOwnerDeletion` takes a permission of its own.
       "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
       "disable-admission-plugins": "ServiceAccount",
+      ...moreFlags,
     });
   }
 

@@ -66,8 +66,10 @@ export function check(root: Command): void {
 
 /** Checks twice, and keeps what both checks found. Anything else was a write under way. */
 async function lasting(check: () => Promise<Row[]>): Promise<Row[]> {
-  const first = new Set((await check()).map((row) => JSON.stringify(row)));
-  return first.size === 0 ? [] : (await check()).filter((row) => first.has(JSON.stringify(row)));
+  // The message is left out, since that of an error may differ each time.
+  const keyOf = ({ message: _, ...row }: Row): string => JSON.stringify(row);
+  const first = new Set((await check()).map(keyOf));
+  return first.size === 0 ? [] : (await check()).filter((row) => first.has(keyOf(row)));
 }
 
 async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger }: Fleet): Promise<Row[]> {

@@ -3,10 +3,11 @@ import * as z from "zod";
 import { messageOf } from "../../shared/base/errors.ts";
 import { parseJson } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
-import { type Reader, snapshotOf, watchesOf } from "../../shared/controller/index.ts";
+import { type Reader, snapshotFor, snapshotOf, watchesOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import { REGISTRATION_PERMISSIONS } from "../../shared/fleet/registration.ts";
 import { permissionsOf } from "../../shared/host/assemble.ts";
+import type { ClusterConfig } from "../../shared/host/config.ts";
 import { type Kube, KubeError, type Permission, type Resource } from "../../shared/kube/index.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import {
@@ -21,17 +22,20 @@ import {
   serverOf,
 } from "../fleet.ts";
 import { overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
+import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
+import { kubectlFor, type Step, script, stepsToStop } from "../original/steps.ts";
 import { type OutputOptions, outputOption, print, table, withProgress } from "../output.ts";
-import { remainsOf } from "../predecessor.ts";
 
 type Status = "ok" | "warning" | "problem";
-type Verdict = [Status, string];
+type Verdict = [Status, detail: string, next?: Step[]];
 
 interface Result {
   status: Status;
   cluster: string;
   check: string;
   detail: string;
+  /** The commands that cure it, in order. */
+  next?: Step[];
 }
 
 const COLOURS = { ok: undefined, warning: "yellow", problem: "red" } as const;
@@ -40,8 +44,9 @@ export function doctor(root: Command): void {
   fleetCommand(root, "doctor", "check that ipledger can do its work here; it changes nothing", [
     "doctor --context lab",
     "doctor --config ipledger.yaml",
+    "doctor -o sh > stop-originals.sh",
   ])
-    .addOption(outputOption())
+    .addOption(outputOption(["table", "json", "sh"]))
     .action(async (options: FleetOptions & OutputOptions) => {
       const fleet = await openFleet(options, "or-empty");
       const { config, ledger, served } = fleet;
@@ -58,19 +63,24 @@ export function doctor(root: Command): void {
       ];
       results.push(...(await examineFleet(fleet, results, options.cluster)));
       if (results.some(({ status }) => status === "problem")) process.exitCode = 1;
+      const commands = script(results.flatMap(({ next = [] }) => next));
+      const rows = results.map(({ status, cluster, check, detail }) => [status, cluster, check, detail]);
+      const listing = table(
+        ["STATUS", "CLUSTER", "CHECK", "DETAIL"],
+        rows,
+        (row) => COLOURS[results[row]?.status ?? "ok"],
+      );
       print(options, results, () =>
-        table(
-          ["STATUS", "CLUSTER", "CHECK", "DETAIL"],
-          results.map(Object.values),
-          (row) => COLOURS[results[row]?.status ?? "ok"],
-        ),
+        options.output === "sh"
+          ? `set -e\n\n${commands}`
+          : listing + (commands && `\n\nNext, run these in order:\n\n${commands}`),
       );
     });
 }
 
 async function examine(cluster: string, check: string, look: () => Promise<Verdict>): Promise<Result> {
-  const [status, detail] = await look().catch((error: unknown): Verdict => ["problem", messageOf(error)]);
-  return { status, cluster, check, detail };
+  const [status, detail, next] = await look().catch((error: unknown): Verdict => ["problem", messageOf(error)]);
+  return { status, cluster, check, detail, next };
 }
 
 /** Only warnings, since none of these keeps ipledger from its work. What has failed above is not tried again. */
@@ -105,7 +115,7 @@ async function examineCluster({ cluster, kube, workers }: ServedCluster): Promis
     checks.push(
       [`${name}: APIs`, () => apis(worker)],
       [`${name}: RBAC`, () => rbac(worker)],
-      [`${name}: old controller`, () => predecessor(worker, read)],
+      [`${name}: old controller`, () => original(worker, cluster, read)],
     );
     if (cloud) checks.push([`${name}: cloud`, async () => ["ok", await cloud.probe(patientContext(worker), read)]]);
   }
@@ -119,7 +129,8 @@ async function registration(worker: Worker): Promise<Verdict> {
   return ["ok", found.registered ? "bound to this ledger" : "not bound to a ledger yet"];
 }
 
-async function apis({ parts: { definition, config, kube } }: Worker): Promise<Verdict> {
+async function apis(worker: Worker): Promise<Verdict> {
+  const { definition, config, kube } = worker.parts;
   const custom = watchesOf(definition, config).flatMap(({ resource }) => (resource.group ? [resource] : []));
   const served: string[] = [];
   const missing: Resource[] = [];
@@ -130,6 +141,12 @@ async function apis({ parts: { definition, config, kube } }: Worker): Promise<Ve
   const needed = missing.filter(
     (resource) => !watchesOf(definition, config).some((watch) => watch.resource === resource && watch.optional),
   );
+  const read = snapshotFor(definition, worker.context());
+  // One object that cannot be converted fails the list of its whole kind, which nothing but a list shows.
+  for (const { resource } of watchesOf(definition, config).filter(({ optional }) => optional))
+    await read.list(resource);
+  for (const [{ plural }, { code, message }] of read.unreadable)
+    if (code !== 403) return ["problem", `${plural} cannot be listed: ${message}`];
   if (needed.length === 0) return ["ok", served.join(", ") || "built in"];
   // It is picked up when it is installed, so a function that finds none of its kinds merely idles.
   return [
@@ -172,11 +189,16 @@ async function rbac({ parts: { definition, config, kube } }: Worker): Promise<Ve
     : ["ok", "this account has all that it needs"];
 }
 
-async function predecessor({ parts: { definition } }: Worker, read: Reader): Promise<Verdict> {
+async function original(
+  { parts: { definition, kube } }: Worker,
+  cluster: ClusterConfig,
+  read: Reader,
+): Promise<Verdict> {
   try {
-    const remains = await remainsOf(definition, read);
-    if (!remains) return ["ok", "none was found in this cluster"];
-    return [definition.replaces.caveat ? "warning" : "problem", remains];
+    const [leftovers, { caveat }] = [await leftoversOf(definition, kube, read), definition.replaces];
+    const found = describeLeftovers(leftovers, caveat).join("; ");
+    if (!found) return ["ok", "none is running in this cluster"];
+    return caveat ? ["warning", found] : ["problem", found, stepsToStop(leftovers, kubectlFor(cluster))];
   } catch (error) {
     if (error instanceof KubeError && error.code === 403)
       return ["warning", "this account may not list workloads and webhooks, so make sure yourself that it is stopped"];

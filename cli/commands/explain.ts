@@ -1,14 +1,13 @@
 import type { Command } from "commander";
 import * as z from "zod";
-import { ownerKindOf } from "../../shared/allocation/index.ts";
+import { conflictOf, ownerKindOf } from "../../shared/allocation/index.ts";
+import { overlapsAmong } from "../../shared/allocation/usage.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { printable, quote } from "../../shared/base/text.ts";
 import type { Finding } from "../../shared/controller/index.ts";
-import { adviceFor, isObjectName, type Result, refKey, refTo, snapshotOf } from "../../shared/controller/index.ts";
-import { parseRange } from "../../shared/ip/index.ts";
+import { adviceFor, isObjectName, type Result, refKey, refTo, snapshotFor } from "../../shared/controller/index.ts";
 import { EVENT, EVENT_SOURCE, type KubeObject, nameOf, type Resource } from "../../shared/kube/index.ts";
-import type { Allocation } from "../../shared/ledger/index.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import { dryRunOf } from "../dry-run.ts";
 import {
@@ -102,15 +101,25 @@ async function explainIn(
 
 /** Runs the function itself as a dry run, so the answer is current even while the functions are down. */
 async function explainObject(worker: Worker, resource: Resource, object: KubeObject): Promise<Explanation> {
-  const [{ definition, config, cluster, kube }, context] = [worker.parts, patientContext(worker)];
-  const [ref = refTo(object)] =
-    worker.watches.find((watch) => watch.resource === resource)?.summarize(object)?.wake ?? [];
+  const [{ definition, config, cluster }, context] = [worker.parts, patientContext(worker)];
+  const summary = worker.watches.find((watch) => watch.resource === resource)?.summarize(object);
+  const [ref = refTo(object)] = summary?.wake ?? [];
   const allocations = ownerKindOf(definition, config, ref.kind) ? (await context.owner(ref)).allocations : [];
   const result = await dryRunOf(worker).context().reconcile(ref);
-  const findings = ((await definition.audit?.(context, snapshotOf(kube), ref)) ?? []).filter(
+  const read = snapshotFor(definition, context);
+  const findings = ((await definition.audit?.(context, read, ref)) ?? []).filter(
     (finding) => finding.severity === "problem" && finding.ref && refKey(finding.ref) === refKey(ref),
   );
-  const state = stateOf(result, await isContested(worker, allocations), findings);
+  for (const allocation of allocations) {
+    const conflict = await conflictOf(context, allocation, await context.ledger.space(allocation.space));
+    if (conflict) findings.push({ severity: "problem", ...conflict });
+  }
+  const state = stateOf(result, findings);
+  // The cure may be to separate its pool from another, and not to grow the pool or delete an owner.
+  const queue = summary?.waiter?.queue ?? summary?.wakeWhenGone?.[0];
+  const pool = allocations[0]?.pool ?? (queue && refKey(queue));
+  if (pool && [result, ...findings].some(({ reason }) => reason === "Contested" || reason === "PoolExhausted"))
+    findings.push(...overlapsAmong((await definition.pools?.(context, read)) ?? [], pool));
   const { reason, message } = (state === "problem" && findings[0]) || result;
   return {
     ...{ cluster: cluster.name, function: definition.name, object: refKey(refTo(object)), state, reason },
@@ -122,18 +131,12 @@ async function explainObject(worker: Worker, resource: Resource, object: KubeObj
   };
 }
 
-function stateOf({ outcome, reason }: Result, isShared: boolean, findings: readonly Finding[]): Explanation["state"] {
+function stateOf({ outcome, reason }: Result, findings: readonly Finding[]): Explanation["state"] {
   if (outcome === "waiting" || outcome === "failed" || reason === "Paused") return "waiting";
   if (outcome === "ignored") return "left alone";
   if (outcome !== "unchanged") return "pending";
-  if (isShared || findings.some((finding) => finding.reason === "Contested")) return "contested";
+  if (findings.some((finding) => finding.reason === "Contested")) return "contested";
   return findings.length > 0 ? "problem" : "fine";
-}
-
-async function isContested({ parts: { ledger } }: Worker, allocations: readonly Allocation[]): Promise<boolean> {
-  for (const { space, range, nests } of allocations)
-    if (!nests && (await ledger.space(space)).isContested(parseRange(range))) return true;
-  return false;
 }
 
 const event = z.object({

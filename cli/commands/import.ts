@@ -1,17 +1,19 @@
 import type { Command } from "commander";
 import { findUnrecorded } from "../../shared/allocation/audit.ts";
 import { importAddresses, isImported, requestImport } from "../../shared/allocation/import.ts";
+import { overlapsAmong } from "../../shared/allocation/usage.ts";
 import { InputError, within } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { refKey } from "../../shared/controller/message.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
 import { isCuredByRebind, refusalOf } from "../../shared/fleet/mismatch.ts";
-import { inspect, register } from "../../shared/fleet/register.ts";
+import { inspect, register, wasDetached } from "../../shared/fleet/register.ts";
 import { clusterOf, MembershipChanged, presentMembers } from "../../shared/ledger/index.ts";
 import { loadExport, parseExport } from "../../shared/ledger/transfer.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import { type Consent, confirm, withConsent } from "../consent.ts";
+import { offerToRelease } from "../ended.ts";
 import {
   type Fleet,
   type FleetOptions,
@@ -22,13 +24,14 @@ import {
   type ServedCluster,
   withRealLedger,
 } from "../fleet.ts";
-import { unconfigured } from "../fleet-findings.ts";
+import { poolsOf, unconfigured } from "../fleet-findings.ts";
 import { counted, type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 
 interface Options extends FleetOptions, OutputOptions, Consent {
   rebind?: boolean;
   forget?: string;
+  releaseEnded?: boolean;
 }
 
 export function importCommand(root: Command): void {
@@ -51,6 +54,7 @@ export function importCommand(root: Command): void {
       "--forget <cluster>",
       "stop waiting for the import of a cluster, or a CLUSTER/FUNCTION, that the config no longer has",
     )
+    .option("--release-ended", "free the addresses whose owners were deleted while the cluster was detached")
     .addOption(outputOption())
     .action(async (file: string | undefined, options: Options) => {
       const exported =
@@ -73,7 +77,6 @@ export function importCommand(root: Command): void {
         const rows = await importClusters(options.dryRun ? fleet : await withRealLedger(fleet, options), options);
         const lines = rows.map(({ cluster, object, space, address }) => [cluster, object, space, address]);
         const summary = `${options.dryRun ? "Would record" : "Recorded"} ${counted(rows.length, "address", "addresses")}.`;
-        warnOfDuplicates(rows.map(({ space, address }) => `${address} in ${space}`));
         print(options, rows, () =>
           rows.length > 0
             ? `${table(["CLUSTER", "OBJECT", "SPACE", "ADDRESS"], lines)}\n\n${summary}`
@@ -83,10 +86,12 @@ export function importCommand(root: Command): void {
     });
 }
 
-function warnOfDuplicates(addresses: string[]): void {
+async function warnOfDuplicates(rows: Row[], clusters: ServedCluster[]): Promise<void> {
+  const addresses = rows.map(({ space, address }) => `${address} in ${space}`);
   const twice = new Set(addresses.toSorted().filter((each, i, sorted) => each === sorted[i - 1]));
-  if (twice.size > 0)
-    printWarning(`more than one object has ${listSome([...twice])}: each keeps it until you delete one`);
+  if (twice.size === 0) return;
+  printWarning(`more than one object has ${listSome([...twice])}: each keeps it until you delete one`);
+  for (const served of clusters) for (const { message } of overlapsAmong(await poolsOf(served))) printWarning(message);
 }
 
 type Row = Record<"cluster" | "object" | "space" | "address", string>;
@@ -107,12 +112,18 @@ async function importClusters(fleet: Fleet, options: Options): Promise<Row[]> {
     forEachCluster(fleet, lookBack, registered),
   );
   const rows = (await forEachCluster(fleet, (served) => importCluster(served, options), ready)).flat();
+  await warnOfDuplicates(rows, ready);
   for (const { message } of options.cluster === undefined ? await unconfigured(fleet) : []) printWarning(message);
   return rows;
 }
 
 async function registerCluster(served: ServedCluster, { ledger }: Fleet, options: Options): Promise<ServedCluster> {
-  const { mismatches } = await inspect({ ...served, ledger });
+  const found = await inspect({ ...served, ledger });
+  const { mismatches } = found;
+  if (wasDetached(served.cluster, found))
+    printWarning(
+      `cluster ${served.cluster.name} was detached from this ledger. What has changed since is compared now`,
+    );
   const obstacle = mismatches.find((each) => !options.rebind || !isCuredByRebind(each));
   if (obstacle) throw refusalOf(served.cluster.name, obstacle);
   for (const { cause } of mismatches.slice(0, 1)) {
@@ -126,7 +137,8 @@ async function registerCluster(served: ServedCluster, { ledger }: Fleet, options
   return served;
 }
 
-async function importCluster(served: ServedCluster, { dryRun }: Options): Promise<Row[]> {
+async function importCluster(served: ServedCluster, options: Options): Promise<Row[]> {
+  const { dryRun } = options;
   const work = [];
   for (const worker of allocatingWorkers(served)) {
     const context = patientContext(worker);
@@ -144,14 +156,19 @@ async function importCluster(served: ServedCluster, { dryRun }: Options): Promis
     await withRestarts(context.clock, importOnce, [MembershipChanged]);
     await worker.preflight.noteComparison();
   }
-  return work
-    .flatMap(({ unrecorded }) => unrecorded)
-    .map(({ ref, space = "", address = "" }) => ({
-      cluster: served.cluster.name,
-      object: ref ? refKey(ref) : "",
-      space,
-      address,
-    }));
+  await offerToRelease(allocatingWorkers(served), served.cluster.name, options);
+  const rows: Row[] = [];
+  for (const { worker, context, unrecorded } of work) {
+    // An IPAddress whose allocation has ended is unrecorded too, but is deleted by the next sweep and never recorded.
+    const left = dryRun ? [] : await findUnrecorded(worker.parts.definition, context);
+    const stillLacking = new Set(left.map((finding) => JSON.stringify(finding)));
+    for (const finding of unrecorded) {
+      const { reason, ref, space = "", address = "" } = finding;
+      if (reason === "Unrecorded" && !stillLacking.has(JSON.stringify(finding)))
+        rows.push({ cluster: served.cluster.name, object: ref ? refKey(ref) : "", space, address });
+    }
+  }
+  return rows;
 }
 
 async function forget(fleet: Fleet, name: string, options: Options): Promise<void> {

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { usageOf } from "../../shared/allocation/index.ts";
-import { countIn } from "../../shared/allocation/usage.ts";
+import { isWithheld, usageOf } from "../../shared/allocation/index.ts";
+import { countIn, type Usage } from "../../shared/allocation/usage.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { compare, quote } from "../../shared/base/text.ts";
@@ -17,14 +17,15 @@ import {
 import { describeOwner, type Ledger, type OwnedAllocation, type Space } from "../../shared/ledger/index.ts";
 import { type FleetOptions, fleetCommand, forEachCluster, openFleet, warnIfNotImported } from "../fleet.ts";
 import { type Pool, poolsOf } from "../fleet-findings.ts";
-import { type OutputOptions, outputOption, print, table } from "../output.ts";
+import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
 
 interface SpaceState {
   space: Space;
   allocations: OwnedAllocation[];
+  withheld: IpSet;
 }
 
-const SYMBOLS = { held: "#", reserved: "R", quarantined: "Q", cooling: "~", free: "." };
+const SYMBOLS = { held: "#", reserved: "R", quarantined: "Q", withheld: "W", cooling: "~", free: "." };
 /** Sixteen rows of the grid. */
 const MOST_CELLS = 1024n;
 
@@ -40,12 +41,20 @@ export function pools(root: Command): void {
       const fleet = await openFleet(options);
       const all = (await forEachCluster(fleet, poolsOf)).flat();
       await warnIfNotImported(fleet);
-      const shown = name === undefined ? all : [findPool(all, name)];
+      const chosen = name === undefined ? all : [findPool(all, name)];
+      for (const { name: pool, cluster, problem } of chosen.filter(({ problem }) => problem)) {
+        const message = `${pool} in cluster ${cluster} is malformed: ${problem}`;
+        if (name !== undefined) throw new Error(message);
+        printWarning(message);
+      }
+      const shown = chosen.filter(({ problem }) => !problem);
       const states = await readSpaces(fleet.ledger, shown);
-      const entries = shown.flatMap((pool) => {
-        const state = states.get(pool.space);
-        return state ? [{ pool, state, summary: summaryOf(pool, state) }] : [];
-      });
+      const entries = await Promise.all(
+        shown.map(async (pool) => {
+          const state = states.get(pool.space) as SpaceState;
+          return { pool, state, summary: summaryOf(pool, state, await usageOf(pool, fleet.ledger, state.space)) };
+        }),
+      );
       const summaries = entries.map(({ summary }) => summary);
       const [only] = entries;
       if (name === undefined || !only)
@@ -85,25 +94,22 @@ function findPool(all: Pool[], text: string): Pool {
 
 async function readSpaces(ledger: Ledger, shown: Pool[]): Promise<Map<string, SpaceState>> {
   const names = [...new Set(shown.map(({ space }) => space))];
-  return new Map(
-    await Promise.all(
-      names.map(
-        async (name) =>
-          [name, { space: await ledger.space(name), allocations: await ledger.allocationsIn(name) }] as const,
-      ),
-    ),
-  );
+  const read = async (name: string): Promise<[string, SpaceState]> => {
+    const space = await ledger.space(name);
+    return [name, { space, allocations: await ledger.allocationsIn(name), withheld: await ledger.withheldFrom(space) }];
+  };
+  return new Map(await Promise.all(names.map(read)));
 }
 
 type Summary = Record<"cluster" | "pool" | "space", string> &
-  Record<"size" | "used" | "free" | "cooling" | "reserved" | "quarantined", bigint> & {
+  Record<"size" | "used" | "free" | "cooling" | "reserved" | "quarantined" | "withheld", bigint> & {
     waiting: number;
     usedPercent: number;
     frozen: boolean;
   };
 
-function summaryOf(pool: Pool, { space, allocations }: SpaceState): Summary {
-  const { size, free, cooling, usedPercent } = usageOf(pool, space, Date.now());
+function summaryOf(pool: Pool, { space, allocations }: SpaceState, usage: Usage): Summary {
+  const { size, free, cooling, withheld, usedPercent } = usage;
   const inState = (state: string): IpSet =>
     IpSet.of(
       within(pool, allocations).flatMap(({ allocation }) =>
@@ -115,7 +121,15 @@ function summaryOf(pool: Pool, { space, allocations }: SpaceState): Summary {
   const touched = (set: IpSet): bigint => size - countIn(pool, pool.addresses.subtract(set));
   const quarantined = touched(held.union(quarantinedSet)) - touched(held);
   const reserved = touched(held.union(quarantinedSet).union(inState("reserved"))) - touched(held) - quarantined;
-  const counts = { size, used: size - free - cooling - reserved - quarantined, free, cooling, reserved, quarantined };
+  const counts = {
+    size,
+    used: size - free - cooling - reserved - quarantined - withheld,
+    free,
+    cooling,
+    reserved,
+    quarantined,
+    withheld,
+  };
   return {
     cluster: pool.cluster,
     pool: pool.name,
@@ -131,7 +145,10 @@ function summaryOf(pool: Pool, { space, allocations }: SpaceState): Summary {
 function within({ addresses }: Pool, allocations: OwnedAllocation[]): OwnedAllocation[] {
   return allocations.filter(({ allocation }) => {
     const range = parseRange(allocation.range);
-    return addresses.overlaps(range) && !(allocation.nests && addresses.ranges.some((own) => contains(range, own)));
+    return (
+      addresses.overlaps(range) &&
+      !(allocation.nests && !isWithheld(allocation) && addresses.ranges.some((own) => contains(range, own)))
+    );
   });
 }
 
@@ -139,7 +156,9 @@ function summaryTable(summaries: Summary[]): string {
   const count = (value: bigint): string => (value < 10n ** 10n ? `${value}` : Number(value).toExponential(1));
   const rows = summaries.map((each) => {
     const bar = "#".repeat(each.free === 0n ? 10 : Math.min(9, Math.ceil(each.usedPercent / 10))).padEnd(10, ".");
-    const counts = [each.size, each.used, each.free, each.cooling, each.reserved, each.quarantined].map(count);
+    const counts = [each.size, each.used, each.free, each.cooling, each.reserved, each.quarantined, each.withheld].map(
+      count,
+    );
     return [
       each.cluster,
       each.pool,
@@ -159,6 +178,7 @@ function summaryTable(summaries: Summary[]): string {
     "COOLING",
     "RESERVED",
     "QUARANTINED",
+    "WITHHELD",
     "WAITING",
     "USAGE",
   ];
@@ -173,19 +193,22 @@ interface Segment {
   holder: string;
 }
 
-function segmentsOf(pool: Pool, { space, allocations }: SpaceState): Segment[] {
+function segmentsOf(pool: Pool, { space, allocations, withheld }: SpaceState): Segment[] {
   const held = within(pool, allocations).map(({ owner, allocation: { range, state, note } }) => ({
     range: parseRange(range),
     state,
     holder: state === "reserved" ? (note ?? "") : describeOwner(owner),
   }));
   const unheld = pool.addresses.subtract(IpSet.of(held.map(({ range }) => range)));
-  const cooling = space.cooling(Date.now());
+  const [unused, cooling] = [unheld.subtract(withheld), space.cooling(Date.now())];
   const of = (set: IpSet, state: Segment["state"]): Segment[] =>
     set.ranges.map((range) => ({ range, state, holder: "" }));
-  return [...held, ...of(unheld.intersect(cooling), "cooling"), ...of(unheld.subtract(cooling), "free")].sort((a, b) =>
-    compare(a.range.first, b.range.first),
-  );
+  return [
+    ...held,
+    ...of(unheld.intersect(withheld), "withheld"),
+    ...of(unused.intersect(cooling), "cooling"),
+    ...of(unused.subtract(cooling), "free"),
+  ].sort((a, b) => compare(a.range.first, b.range.first));
 }
 
 /** One character an address, for a pool that is small enough. */

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { refOfOwner, repairRef } from "../../shared/allocation/index.ts";
+import { sourceOf } from "../../shared/allocation/withheld.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { printable } from "../../shared/base/text.ts";
 import { forEachInParallel } from "../../shared/controller/index.ts";
@@ -128,8 +129,9 @@ async function obstacleTo(
   const [mismatch] = (await inspect(context)).mismatches;
   if (mismatch) return `cluster ${owner.cluster} cannot vouch for it: ${mismatch.cause}`;
   await repairRef(worker.parts.definition, refOfOwner(owner), context);
+  const isStillRead = sourceOf(worker.parts.definition, refOfOwner(owner), context) !== undefined;
   const lives = (await context.owner(refOfOwner(owner))).allocations.some(
-    ({ range, state }) => range === allocation.range && state === "held",
+    ({ range, state }) => range === allocation.range && (state === "held" || (state === "withheld" && isStillRead)),
   );
   return lives
     ? `${allocation.range} is held by ${describeOwner(owner)}, which exists: delete that, and the address is released`

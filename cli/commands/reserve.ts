@@ -2,15 +2,22 @@ import type { Command } from "commander";
 import { InputError, messageOf } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
-import { describeOwner, type Ledger, presentMembers, Refusal, reservationKey } from "../../shared/ledger/index.ts";
+import {
+  type Draft,
+  describeOwner,
+  type Ledger,
+  presentMembers,
+  Refusal,
+  reservationKey,
+} from "../../shared/ledger/index.ts";
 import { knownSpace, typedRange, typedReason } from "../arguments.ts";
+import { type CsvOptions, parseReservations, type Reservation, withoutOverlaps } from "../csv/reservations.ts";
 import { ledgerInMemory } from "../dry-run.ts";
 import { type FleetOptions, fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
 import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
-import { parseReservations, type Reservation } from "../reservations-csv.ts";
 
-interface Options extends FleetOptions, OutputOptions {
+interface Options extends FleetOptions, OutputOptions, CsvOptions {
   space?: string;
   reason?: string;
   file?: string;
@@ -28,6 +35,8 @@ export function reserve(root: Command): void {
     .argument("[range]", "an address, a CIDR or FIRST-LAST")
     .option("-f, --file <csv>", "reserve every row of a CSV file, or none")
     .option("--encoding <name>", "the file's encoding, such as windows-1252 (default: UTF-8, or UTF-16 with a mark)")
+    .option("--vrf <name>", "only the file's rows of this VRF or network view")
+    .option("--ignore-column <heading...>", "columns of the file whose addresses are not to be reserved")
     .option("--space <name>", "the address space (default: the only one)")
     .option("--reason <text>", "what it is for; with --file, for rows that do not say")
     .option("--dry-run", "show what would be done, and change nothing")
@@ -37,7 +46,7 @@ export function reserve(root: Command): void {
       const wanted: Reservation[] =
         options.file === undefined
           ? [{ where: "", range: typedRange(range ?? ""), note: typedReason(options.reason) }]
-          : parseReservations(readText(options.file, options), options.file).map((row) => ({
+          : parseReservations(readText(options.file, options), options.file, options, printWarning).map((row) => ({
               ...row,
               note: row.note || typedReason(options.reason ?? "from a file"),
             }));
@@ -53,7 +62,7 @@ export function reserve(root: Command): void {
         const space = await knownSpace(fleet, name ?? options.space).catch((error: unknown) => {
           throw name === undefined ? error : new InputError(`${rows[0]?.where}: ${messageOf(error)}`);
         });
-        bySpace.set(space, [...(bySpace.get(space) ?? []), ...rows]);
+        bySpace.set(space, withoutOverlaps([...(bySpace.get(space) ?? []), ...rows]));
       }
       const epoch = await requireOwnLedger(fleet, [...bySpace.keys()]);
       // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
@@ -84,30 +93,34 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
   const owners = await Promise.all(
     rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
   );
-  let current: Reservation | undefined;
-  try {
-    return await ledger.changeAll(owners, space, (drafts) => {
-      let added = 0;
-      for (const [i, draft] of drafts.entries()) {
-        current = rows[i];
-        if (!current || draft.allocations[0]?.note === current.note) continue;
-        draft.assign({ uid: "", pool: "", state: "reserved", note: current.note }, current.range);
+  const refused = new Map<Reservation, Refusal>();
+  const reserve = (drafts: Draft[]): number => {
+    refused.clear();
+    let added = 0;
+    for (const [i, draft] of drafts.entries()) {
+      const row = rows[i];
+      if (!row || draft.allocations[0]?.note === row.note) continue;
+      try {
+        draft.assign({ uid: "", pool: "", state: "reserved", note: row.note }, row.range);
         added++;
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        refused.set(row, error);
       }
-      return added;
+    }
+    // Every row is tried before the commit is given up, so that the error can list all that are in the way.
+    for (const refusal of refused.values()) throw refusal;
+    return added;
+  };
+  return ledger.changeAll(owners, space, reserve).catch(async (error: unknown) => {
+    if (!(error instanceof Refusal)) throw error;
+    const allocations = (await ledger.allocationsIn(space)).filter(({ allocation }) => !allocation.nests);
+    const lines = [...refused].map(([{ where, range }, { message }]) => {
+      const { owner, allocation } =
+        allocations.find((each) => overlaps(parseRange(each.allocation.range), range)) ?? {};
+      const by = owner ? `, by ${describeOwner(owner)}${allocation?.note ? ` (${allocation.note})` : ""}` : "";
+      return `${where && `${where}: `}${message}${by}`;
     });
-  } catch (error) {
-    if (!(error instanceof Refusal) || !current) throw error;
-    const { where, range } = current;
-    const earlier = rows.slice(0, rows.indexOf(current)).find((row) => overlaps(row.range, range));
-    const holder = (await ledger.allocationsIn(space)).find(
-      ({ allocation }) => !allocation.nests && overlaps(parseRange(allocation.range), range),
-    );
-    const by = earlier
-      ? `, by ${earlier.where}`
-      : holder
-        ? `, by ${describeOwner(holder.owner)}${holder.allocation.note ? ` (${holder.allocation.note})` : ""}`
-        : "";
-    throw new Error(`${where && `${where}: `}${error.message}${by}\nnothing was reserved`);
-  }
+    throw new Error([...lines, "nothing was reserved"].join("\n"));
+  });
 }

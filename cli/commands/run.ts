@@ -15,7 +15,7 @@ import {
   servedCluster,
   serverOf,
 } from "../fleet.ts";
-import { remainsOf } from "../predecessor.ts";
+import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
 import { healthOption, openLog, type ServiceOptions, serveUntilStopped } from "../service.ts";
 
 export function run(root: Command): void {
@@ -34,7 +34,7 @@ export function run(root: Command): void {
       const ledger = await openLedger(config);
       const served = clusters.map((cluster) => servedCluster(cluster, ledger, log));
       Worker.startTogether(served.flatMap(({ workers }) => workers));
-      for (const each of served) void warnOfPredecessors(each, log);
+      for (const each of served) void warnOfOriginals(each, log);
       await serveUntilStopped(
         served.map((each) => runInProcess(each, log)),
         options,
@@ -44,14 +44,13 @@ export function run(root: Command): void {
 }
 
 /** Silent where it cannot look: the chart's roles do not let it list workloads. */
-async function warnOfPredecessors({ cluster, kube, workers }: ServedCluster, log: Log): Promise<void> {
+async function warnOfOriginals({ cluster, kube, workers }: ServedCluster, log: Log): Promise<void> {
   const read = snapshotOf(kube);
-  for (const {
-    parts: { definition },
-  } of workers) {
-    const remains = await remainsOf(definition, read).catch(() => undefined);
-    if (remains)
-      log.write("warning", remains, { cluster: cluster.name, function: definition.name, reason: "OldController" });
+  for (const definition of workers.map(({ parts }) => parts.definition)) {
+    const leftovers = await leftoversOf(definition, kube, read).catch(() => undefined);
+    const fields = { cluster: cluster.name, function: definition.name, reason: "OldController" } as const;
+    for (const found of leftovers ? describeLeftovers(leftovers, definition.replaces.caveat) : [])
+      log.write("warning", `${found}. "ipledger doctor" says what to do`, fields);
   }
 }
 

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { isWithheld } from "../../shared/allocation/index.ts";
 import { compare } from "../../shared/base/text.ts";
 import { type LogSink, logTo } from "../../shared/controller/log.ts";
 import { readConfig } from "../../shared/host/config.ts";
@@ -102,12 +103,14 @@ async function heldRows({ cluster, workers }: ServedCluster, ledger: Ledger): Pr
   const rows: string[][] = [];
   for (const { parts } of workers) {
     const allocations = allocationsOf(await ledger.ownersOf(memberName(cluster.name, parts.definition.name)));
-    const own = allocations.map(({ owner, allocation }) => [
-      parts.definition.name,
-      `${owner.kind}/${nameOf(owner)}`,
-      allocation.range,
-      allocation.pool,
-    ]);
+    const own = allocations
+      .filter(({ allocation }) => !isWithheld(allocation))
+      .map(({ owner, allocation }) => [
+        parts.definition.name,
+        `${owner.kind}/${nameOf(owner)}`,
+        allocation.range,
+        allocation.pool,
+      ]);
     rows.push(...own.sort((a, b) => compare(a.join(), b.join())));
   }
   return rows;

@@ -1,10 +1,11 @@
 /** The writes to a claim's IPAddress, and what becomes of one that has no claim. */
 
-import { loadAndRepair } from "../../shared/allocation/index.ts";
-import { InputError } from "../../shared/base/errors.ts";
-import { quote } from "../../shared/base/text.ts";
+import { inEverySpace, isWithheld, loadAndRepair } from "../../shared/allocation/index.ts";
+import { InputError, ifValid } from "../../shared/base/errors.ts";
+import { quote, shorten } from "../../shared/base/text.ts";
+import type { InUse, Reader } from "../../shared/controller/index.ts";
 import { failed, GONE, ignored, type Ref, type Result, tell, unchanged } from "../../shared/controller/index.ts";
-import { familyOf, formatAddress, lengthOf, parseRange } from "../../shared/ip/index.ts";
+import { familyOf, formatAddress, lengthOf, parseAddress, parseRange, single } from "../../shared/ip/index.ts";
 import {
   ensureMetadata,
   isTerminating,
@@ -13,11 +14,11 @@ import {
   type OwnerReference,
 } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
-import { type ClaimContext, servedKinds } from "./config.ts";
-import { ADDRESS_OWNERS, type ClaimSubject, type ClaimTarget, claimOf } from "./load.ts";
-import { ADDRESS, ALLOCATION_ID_ANNOTATION, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
+import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
+import { ADDRESS_OWNERS, type ClaimSubject, type ClaimTarget, claimOf, isInTheWay, poolOf } from "./load.ts";
+import { ADDRESS, ALLOCATION_ID_ANNOTATION, asAddress, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { type Pool, RECORDED_ANNOTATION } from "./pools.ts";
+import { isPlausible, type Pool, RECORDED_ANNOTATION, rangeOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { typoInPoolRef } from "./typos.ts";
 
@@ -102,9 +103,14 @@ export async function repairAddress(
     annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
   });
   if (!wanted.every(({ uid }) => present.some((owner) => owner.uid === uid))) {
-    const others = present.filter((owner) => !wanted.some((ours) => ours.kind === owner.kind));
-    // An object has one controller at most.
-    metadata.ownerReferences = [...wanted, ...others.map((owner) => ({ ...owner, controller: false }))];
+    const isSame = (a: OwnerReference, b: OwnerReference): boolean =>
+      a.kind === b.kind && a.name === b.name && a.apiVersion.split("/")[0] === b.apiVersion.split("/")[0];
+    // Other owners stay as and where they are, except that an object has one controller at most.
+    const kept = present.map(
+      (owner) =>
+        wanted.find((ours) => isSame(ours, owner)) ?? (owner.controller ? { ...owner, controller: false } : owner),
+    );
+    metadata.ownerReferences = [...new Set([...kept, ...wanted])];
   }
   if (Object.keys(metadata).length > 0) await context.kube.patch(ADDRESS, address, { metadata });
 }
@@ -112,6 +118,23 @@ export async function repairAddress(
 export async function deleteAddress(kind: PoolKind, address: IpAddress, { kube }: ClaimContext): Promise<void> {
   const unprotected = await ensureMetadata(kube, ADDRESS, address, { remove: [kind.finalizers.address] });
   if (!isTerminating(unprotected)) await kube.delete(ADDRESS, unprotected);
+}
+
+/** An IPAddress that no allocation stands for: another provider's, or one that is in the way of a claim. */
+export async function othersAddress(
+  object: KubeObject,
+  { config, cluster }: ClaimContext,
+  read: Reader,
+): Promise<InUse[]> {
+  const address = asAddress(object);
+  const kind = address && kindOf(config, address.spec.poolRef);
+  const first = address && ifValid(() => single(parseAddress(address.spec.address)));
+  const stated = kind && rangeOf(kind, address);
+  if (!first || (stated && !(await isInTheWay(address, read, config)))) return [];
+  const isBlock = stated && isPlausible(stated, kind, (await poolOf(address, read, config)).pool);
+  const range = isBlock ? stated : first;
+  const { apiGroup = "", kind: poolKind, name } = address.spec.poolRef;
+  return inEverySpace(cluster, range, shorten(`from ${poolKind}.${apiGroup} ${name}`, 200));
 }
 
 export async function reconcileAddress(ref: Ref, context: ClaimContext): Promise<Result> {
@@ -130,7 +153,10 @@ export async function tidyUp(
   if (!kind) return foreign ? notOurs(foreign, context) : GONE;
   if (stale) await deleteAddress(kind, stale, context);
   if (!address) return GONE;
-  const allocation = owner.allocations.at(-1);
+  const allocation = owner.allocations.findLast((each) => !isWithheld(each));
+  // The repair has just handed its address over to the claim's namesake in another cluster. `clusterctl move` leaves the
+  // IPAddresses of a global pool behind like this.
+  if (!allocation && !isTerminating(address)) return deleteAddress(kind, address, context).then(() => GONE);
   const wanted = isTerminating(address)
     ? { remove: [kind.finalizers.address] }
     : { annotations: { [ALLOCATION_ID_ANNOTATION]: allocation?.tenure ?? null } };

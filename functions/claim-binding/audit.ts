@@ -1,11 +1,17 @@
 import { InputError } from "../../shared/base/errors.ts";
+import { listSome } from "../../shared/base/text.ts";
+import type { Snapshot } from "../../shared/controller/index.ts";
 import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } from "../../shared/controller/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
+import { IpSet } from "../../shared/ip/index.ts";
+import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
+import { type ClaimContext, kindOf } from "./config.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, isBound } from "./objects.ts";
-import { isPlausible, poolRefOf, rangeOf, readPool } from "./pools.ts";
+import { allPools, isPlausible, poolRefOf, rangeOf, spaceOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
-import { typoInPoolRef } from "./typos.ts";
+import { nearestPool, typoInPoolRef } from "./typos.ts";
+
+const HOW_TO_SEPARATE =
+  "If they are separate networks, set independentPools in the config, or give one pool another ipledger.io/space";
 
 async function claimsIn(read: Reader): Promise<Claim[]> {
   return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
@@ -15,49 +21,52 @@ async function addressesIn(read: Reader): Promise<IpAddress[]> {
   return (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
 }
 
-export async function pools({ config, cluster }: ClaimContext, read: Reader): Promise<PoolView[]> {
+export async function pools(context: ClaimContext, read: Reader): Promise<PoolView[]> {
   const waiting = new Map<string, number>();
   for (const claim of await claimsIn(read)) {
-    const kind = kindOf(config, claim.spec.poolRef);
+    const kind = kindOf(context.config, claim.spec.poolRef);
     const pool = kind && refKey(poolRefOf(kind, claim));
     if (pool && !isBound(claim)) waiting.set(pool, (waiting.get(pool) ?? 0) + 1);
   }
-  const views: PoolView[] = [];
-  for (const kind of servedKinds(config)) {
-    for (const object of await read.list(kind.resource)) {
-      const pool = readPool(kind, object, cluster);
-      if (pool instanceof InputError) continue;
-      const { name, space, addresses, blockLength, gateway } = pool;
-      views.push({
-        name,
-        space,
-        addresses,
-        gateway,
-        blockLength: kind.issuesBlocks ? blockLength : undefined,
-        waiting: waiting.get(name) ?? 0,
-      });
-    }
-  }
-  return views;
+  return (await allPools(context, read)).map(({ kind, object, pool }): PoolView => {
+    const name = refKey(refTo(object));
+    const view = { name, space: spaceOf(object, context), waiting: waiting.get(name) ?? 0 };
+    if (pool instanceof InputError) return { ...view, addresses: IpSet.empty, problem: pool.message };
+    const blockLength = kind.issuesBlocks ? pool.blockLength : undefined;
+    return { ...view, addresses: pool.addresses, gateway: pool.gateway, blockLength, howToSeparate: HOW_TO_SEPARATE };
+  });
 }
 
-export async function audit({ config, cluster }: ClaimContext, read: Reader): Promise<Finding[]> {
+export async function audit(context: ClaimContext, read: Snapshot): Promise<Finding[]> {
+  const { config } = context;
   const findings: Finding[] = [];
   const found = (object: KubeObject, reason: Reason, message: string): number =>
     findings.push({ severity: "problem", reason, message, object, ref: refTo(object) });
-  for (const kind of servedKinds(config)) {
-    for (const object of await read.list(kind.resource)) {
-      const pool = readPool(kind, object, cluster);
-      if (pool instanceof InputError) found(object, REASON.InvalidPool, pool.message);
-    }
-  }
-  for (const claim of await claimsIn(read)) {
-    const typo = typoInPoolRef(claim);
+  const [all, claims] = [await allPools(context, read), await claimsIn(read)];
+  for (const claim of claims) {
+    const [typo, kind] = [typoInPoolRef(claim), kindOf(config, claim.spec.poolRef)];
     if (typo) found(claim, REASON.UnknownPoolKind, typo);
+    if (!kind || read.unreadable.has(kind.resource) || isTerminating(claim)) continue;
+    const pool = poolRefOf(kind, claim);
+    if (await read.get(kind.resource, pool)) continue;
+    const reachable = all
+      .map(({ object }) => refTo(object))
+      .filter((each) => [undefined, claim.metadata.namespace].includes(each.namespace));
+    found(claim, "PoolNotReady", `${refKey(pool)} does not exist${nearestPool(pool, reachable)}`);
+  }
+  for (const { kind, object, pool } of all) {
+    const isUser = (claim: Claim): boolean =>
+      isBound(claim) &&
+      kindOf(config, claim.spec.poolRef) === kind &&
+      refKey(poolRefOf(kind, claim)) === refKey(refTo(object));
+    const names = isTerminating(object) ? claims.filter(isUser).map(({ metadata }) => nameOf(metadata)) : [];
+    if (pool instanceof InputError) found(object, REASON.InvalidPool, pool.message);
+    if (names.length > 0)
+      found(object, REASON.PoolInUse, `it is being deleted, and waits for ${listSome(names.sort())}`);
   }
   for (const address of await addressesIn(read)) {
     const kind = kindOf(config, address.spec.poolRef);
-    if (!kind) continue;
+    if (!kind || read.unreadable.has(kind.resource)) continue;
     const [range, poolRef] = [rangeOf(kind, address), poolRefOf(kind, address)];
     const pool = await read.get(kind.resource, poolRef);
     if (!range) found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");

@@ -57,6 +57,11 @@ async function prepare(target: ClaimTarget, context: ClaimContext): Promise<Resu
   const { kind, object: claim, stale } = target;
   const pause = await reasonToPause(target, context);
   if (pause) return pause;
+  // The pool may be paused, or have a cool-down, so not even a release can go ahead.
+  if (target.poolError)
+    return isBound(claim)
+      ? ignored("PoolNotReady", target.poolError)
+      : waiting(claim, "PoolNotReady", target.poolError);
   if (stale) await deleteAddress(kind, stale, context);
   if (!isMovedAway(claim)) return undefined;
   // The repair has quarantined its address, or handed it over to the claim in the target cluster.
@@ -91,7 +96,7 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
     const message = `IPAddress ${claim.status.addressRef.name} is gone and its address is unknown: set ${ADDRESS_ANNOTATION} to it`;
     throw new Blocked(REASON.AddressLost, message);
   }
-  const pool = target.pool ? readPool(kind, target.pool, context.cluster) : new InputError("it does not exist");
+  const pool = target.pool ? readPool(kind, target.pool, context) : new InputError("it does not exist");
   if (pool instanceof InputError)
     throw new Blocked("PoolNotReady", `${refKey(poolRefOf(kind, claim))}: ${pool.message}`);
   if (held) return { allocation: held, pool };

@@ -10,6 +10,7 @@ const kindNames = POOL_KINDS.map(({ resource }) => resource.kind);
 
 export const claimConfig = typedObject({
   poolKinds: z.array(z.enum(kindNames)).min(1).default(kindNames),
+  independentPools: z.boolean().default(false),
   watchFilter: z.string().min(1).optional(),
 });
 export type ClaimConfig = z.infer<typeof claimConfig>;

@@ -9,10 +9,12 @@ import {
   unchanged,
 } from "../../shared/controller/index.ts";
 import { isTerminating } from "../../shared/kube/index.ts";
-import { reconcileAddress } from "./address.ts";
+import { othersAddress, reconcileAddress } from "./address.ts";
 import { audit, pools } from "./audit.ts";
 import { claims } from "./claim.ts";
 import { type ClaimConfig, type ClaimContext, claimConfig, finalizersOf, kindOf, servedKinds } from "./config.ts";
+import { recountSharedPools, SHARED_POOLS } from "./counts.ts";
+import { detachedStatus, wouldRefuse } from "./detach.ts";
 import { ADDRESS_OWNERS } from "./load.ts";
 import { ADDRESS, asClaim, CLAIM, CLUSTER, clusterNameOf, readyOf } from "./objects.ts";
 import { poolController } from "./pool.ts";
@@ -23,21 +25,26 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
   config: claimConfig,
   holds: "in-cluster-space",
   sweepMinutes: 5,
-  replaces: { pattern: /machine-ipam-controller|ipam-(provider-)?in-cluster|in-cluster-ipam|caip-in-cluster/ },
+  replaces: {
+    pattern: /machine-ipam-controller|ipam-(provider-)?in-cluster|in-cluster-ipam|caip-in-cluster/,
+    wouldRefuse,
+  },
   controllers(config) {
     const claimController = claims(config);
     return [
-      claimController,
+      { ...claimController, detachedStatus: (claim) => detachedStatus(config, claim) },
       {
         resource: ADDRESS,
         verbs: { object: ["create", "patch", "delete"] },
         finalizers: finalizersOf(config, "address"),
         owners: ADDRESS_OWNERS,
+        inUse: othersAddress,
         summarize: (object) => summarizeAddress(config, object),
         reconcile: reconcileAddress,
       },
       { resource: CLUSTER, optional: true, summarize: summarizeCluster, reconcile: wakeClaimsOf },
       ...servedKinds(config).map((kind) => poolController(kind, claimController)),
+      { kind: SHARED_POOLS.kind, reconcile: recountSharedPools },
     ];
   },
   pools,

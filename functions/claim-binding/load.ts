@@ -1,11 +1,11 @@
 /** Reads a claim with its pool and its IPAddress, and says which address they show. */
 
-import { heldBy, type Target } from "../../shared/allocation/index.ts";
+import { heldBy, isWithheld, type Target } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
 import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
 import { isObjectName, refKey } from "../../shared/controller/index.ts";
 import { formatRange, parseAddress, parseRange, type Range, single } from "../../shared/ip/index.ts";
-import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import { isTerminating, KubeError, type KubeObject } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import type { Claim, IpAddress } from "./objects.ts";
@@ -23,11 +23,13 @@ import {
   samePool,
 } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { isPlausible, namesItsSpace, poolRefOf, RECORDED_ANNOTATION, rangeOf, spaceOf } from "./pools.ts";
+import { defaultSpaceOf, isPlausible, isRecordedIn, namesItsSpace, poolRefOf, rangeOf, spaceOf } from "./pools.ts";
 
 /** A claim on a pool of ours, or what is left where there is none. */
 export type ClaimSubject = Subject & {
   pool: KubeObject | undefined;
+  /** Set when the pool exists but the API server cannot return it, as after its conversion webhook has gone. */
+  poolError?: string;
   /** The claim's IPAddress or, with no claim, the one that it left. */
   address: IpAddress | undefined;
   /** An IPAddress that a stalled or crashed reconcile left after the release. Another owner may have its address now. */
@@ -67,25 +69,31 @@ async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise
   const fits =
     candidate && kind && rangeOf(kind, candidate) && (ref.kind === ADDRESS.kind || belongsTo(candidate, ref, claim));
   const address = fits ? candidate : undefined;
-  if (!claim) return { object: undefined, kind, address, pool: await poolOf(address, read, config), foreign: parsed };
+  if (!claim) return { object: undefined, kind, address, ...(await poolOf(address, read, config)), foreign: parsed };
   const whyGone = isMovedAway(claim) ? "its claim was deleted by clusterctl move" : undefined;
   return {
     object: claim,
     kind: claimKind,
     address,
-    pool: claimPool,
+    ...claimPool,
     obstacle: fits ? undefined : addressObject,
     whyGone,
   };
 }
 
-async function poolOf(
+export async function poolOf(
   user: Claim | IpAddress | undefined,
   read: Reader,
   config: ClaimConfig,
-): Promise<KubeObject | undefined> {
+): Promise<Pick<ClaimSubject, "pool" | "poolError">> {
   const kind = user && isObjectName(user.spec.poolRef.name) ? kindOf(config, user.spec.poolRef) : undefined;
-  return user && kind && read.getIfServed(kind.resource, poolRefOf(kind, user));
+  try {
+    return { pool: user && kind && (await read.getIfServed(kind.resource, poolRefOf(kind, user))) };
+  } catch (error) {
+    // The claim's address must be recorded all the same, or its import would hold up the whole space.
+    if (error instanceof KubeError && error.code === 500) return { pool: undefined, poolError: error.message };
+    throw error;
+  }
 }
 
 function belongsTo({ spec }: IpAddress, ref: Ref, claim: Claim | undefined): boolean {
@@ -99,23 +107,28 @@ async function isStale(
 ): Promise<boolean> {
   const id = address?.metadata.annotations[ALLOCATION_ID_ANNOTATION];
   const range = kind && address && rangeOf(kind, address);
-  if (!id || !range || owner.allocations.some((allocation) => allocation.range === formatRange(range))) return false;
+  if (
+    !id ||
+    !range ||
+    owner.allocations.some((allocation) => !isWithheld(allocation) && allocation.range === formatRange(range))
+  )
+    return false;
   // A restored etcd brings back bound claims whose allocations have since ended. Their machines may be back too.
   const isInUse = claim && isBound(claim) && !isTerminating(claim) && !isHeld;
   return !isInUse && ledger.hasEnded(id);
 }
 
-function observedOn(subject: ClaimSubject, { cluster }: ClaimContext): ObservedAddress[] {
+function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddress[] {
   const { kind, object: claim, address, pool, whyGone } = subject;
   const [user, stated] = [claim ?? address, kind && statedRange(kind, subject)];
   if (!kind || !user || !stated || whyGone) return [];
   const isBelieved = isPlausible(stated, kind, pool);
   const observed = {
-    space: pool ? spaceOf(pool, cluster) : cluster.space,
+    space: pool ? spaceOf(pool, context) : defaultSpaceOf(poolRefOf(kind, user), context),
     range: isBelieved ? stated : single(address ? parseAddress(address.spec.address) : stated.first),
     pool: refKey(poolRefOf(kind, user)),
     allocationId: address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
-    isUnconfirmed: !isBelieved || !pool || !namesItsSpace(pool, cluster),
+    isUnconfirmed: !isBelieved || !pool || !namesItsSpace(pool, context),
     problem: address ? undefined : "its IPAddress is missing",
   };
   return [observed];
@@ -128,14 +141,22 @@ function statedRange(kind: PoolKind, { object: claim, address, isHeld }: ClaimSu
   return ifValid(() => parseRange(claim.metadata.annotations[ADDRESS_ANNOTATION] ?? ""));
 }
 
-/** The IPAddresses that are named after a claim which does not use them. */
+/** Whether it is named after a claim of ours that has another pool or another IPAddress. */
+export async function isInTheWay(address: IpAddress, read: Reader, config: ClaimConfig): Promise<boolean> {
+  const ref = ownerRefOf(address);
+  const claim = ref.kind === CLAIM.kind ? asClaim(await read.get(CLAIM, ref)) : undefined;
+  if (!claim || !kindOf(config, claim.spec.poolRef)) return false;
+  return (claim.status.addressRef.name || ref.name) !== ref.name || !belongsTo(address, ref, claim);
+}
+
+/** The IPAddresses that are named after a claim which is gone, or is another provider's. */
 async function unclaimedAddresses(read: Reader, context: ClaimContext): Promise<Remnant[]> {
   const remnants: Remnant[] = [];
   for (const address of (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? [])) {
     const ref = ownerRefOf(address);
     if (ref.kind !== CLAIM.kind) continue;
     const claim = asClaim(await read.get(CLAIM, ref));
-    if (claim && (claim.status.addressRef.name || ref.name) === ref.name && belongsTo(address, ref, claim)) continue;
+    if (claim && kindOf(context.config, claim.spec.poolRef)) continue;
     const left = await readObjects({ ...ref, kind: ADDRESS.kind }, read, context.config);
     remnants.push(...observedOn(left, context).map((observed) => ({ ...observed, ref })));
   }
@@ -151,13 +172,14 @@ export async function claimOf(ref: Ref, read: Reader): Promise<Ref | undefined> 
 }
 
 /** Until its pool is recorded in the new space, a stalled reconcile could still allocate from that pool in the old one. */
-async function homeOf(allocation: Allocation, { kube, config, cluster }: ClaimContext): Promise<string | undefined> {
+async function homeOf(allocation: Allocation, context: ClaimContext): Promise<string | undefined> {
+  const { kube, config } = context;
   const [kindName, ...path] = allocation.pool.split("/");
   const [name = "", namespace] = path.reverse();
   const kind = servedKinds(config).find(({ resource }) => resource.kind === kindName);
   const pool = kind && isObjectName(name) ? await kube.getIfServed(kind.resource, { namespace, name }) : undefined;
-  const space = pool && namesItsSpace(pool, cluster) ? spaceOf(pool, cluster) : undefined;
-  return pool?.metadata.annotations[RECORDED_ANNOTATION] === space ? space : undefined;
+  const space = pool && namesItsSpace(pool, context) ? spaceOf(pool, context) : undefined;
+  return pool && space && isRecordedIn(pool, space) ? space : undefined;
 }
 
 export const CLAIM_OWNERS: OwnerKind<ClaimSubject, ClaimContext> = {

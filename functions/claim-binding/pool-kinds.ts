@@ -38,6 +38,8 @@ export interface PoolKind {
   issuesBlocks: boolean;
   /** Whether the CRD has `status.ipAddresses`. */
   hasCounts: boolean;
+  /** The fields that its spec may have. */
+  fields: string[];
   /** Throws an InputError that names the field. */
   offer(pool: KubeObject): Offer;
 }
@@ -49,11 +51,16 @@ const ranges = z.array(z.string().transform(parsedBy(parseRange))).max(MOST_ENTR
 const cidr = z.string().transform(parsedBy(parseCidr));
 const gateway = z.string().optional();
 
+/** A link-local gateway may name its interface, as in `fe80::1%eth0`. */
+export function parseGateway(text: string): Address {
+  return parseAddress(text.includes(":") ? text.replace(/%.+/, "") : text);
+}
+
 /** Checks the two fields that every kind copies, and returns the gateway's address, if there is one. */
 function checkCopiedFields(sample: Address, prefix: number, gatewayText: string | undefined): Address[] {
   if (prefix < 0 || prefix > bitsOf(sample)) throw new InputError(`spec.prefix: must be from 0 to ${bitsOf(sample)}`);
   if (!gatewayText) return [];
-  const address = within("spec.gateway", () => parseAddress(gatewayText));
+  const address = within("spec.gateway", () => parseGateway(gatewayText));
   if (familyOf(address) !== familyOf(sample))
     throw new InputError(`spec.gateway: is not IPv${familyOf(sample)} like the pool`);
   return [address];
@@ -76,6 +83,7 @@ const openShiftPool: PoolKind = {
   },
   issuesBlocks: false,
   hasCounts: false,
+  fields: [...Object.keys(openShiftSpec.shape.spec.shape), "nameserver"],
   offer(pool) {
     const { "address-cidr": block, prefix, gateway } = parse(openShiftSpec, pool).spec;
     const withheld = [...edgesOf(block), ...checkCopiedFields(block.first, prefix, gateway).map(single)];
@@ -164,6 +172,7 @@ function inClusterKind(kind: string, offer: PoolKind["offer"]): PoolKind {
     },
     issuesBlocks: offer === prefixPoolOffer,
     hasCounts: true,
+    fields: Object.keys((offer === prefixPoolOffer ? prefixPoolSpec : addressPoolSpec).shape.spec.shape),
     offer,
   };
 }

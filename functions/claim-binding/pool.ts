@@ -1,15 +1,17 @@
 import * as z from "zod";
-import { serveWaiters, usageOf } from "../../shared/allocation/index.ts";
-import { InputError } from "../../shared/base/errors.ts";
+import { serveWaiters } from "../../shared/allocation/index.ts";
+import { InputError, ifValid } from "../../shared/base/errors.ts";
+import { parse, typedObject } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
-import type { Controller, Ref, Result, Watch } from "../../shared/controller/index.ts";
+import type { Controller, InUse, Ref, Result, Watch } from "../../shared/controller/index.ts";
 import { failed, GONE, refKey, released, tell, unchanged, waiting } from "../../shared/controller/index.ts";
-import { formatRange } from "../../shared/ip/index.ts";
+import { single } from "../../shared/ip/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, FILTERED, passesFilter } from "./config.ts";
+import { updateCounts } from "./counts.ts";
 import { asClaim, CLAIM, type Claim, isBound, isPaused } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
-import { type Pool, RECORDED_ANNOTATION, rangeOf, readPool, spaceOf } from "./pools.ts";
+import { type PoolKind, parseGateway } from "./pool-kinds.ts";
+import { checkedOffer, MOVING_ANNOTATION, RECORDED_ANNOTATION, readPool, spaceOf } from "./pools.ts";
 import { addressesOf, preparePool, usersOf } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { summarizePool } from "./watches.ts";
@@ -20,7 +22,9 @@ export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimC
     optional: true,
     verbs: { object: ["patch"], finalizers: ["update"], ...(kind.hasCounts && { status: ["patch"] }) },
     finalizers: [kind.finalizers.pool],
-    annotations: [RECORDED_ANNOTATION],
+    annotations: [RECORDED_ANNOTATION, MOVING_ANNOTATION],
+    inUse: (pool, context) => gatewayOf(kind, pool, context),
+    validate: (pool) => validate(kind, pool),
     summarize: summarizePool,
     reconcile: (ref, context) => reconcilePool(kind, claims, ref, context),
   };
@@ -34,9 +38,9 @@ async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, contex
   if (!passesFilter(context.config, object)) return FILTERED;
   if (!isPaused(object)) {
     if (isTerminating(object)) return letGo(kind, object, claims, context);
-    await preparePool(kind, { object, name: refKey(ref), space: spaceOf(object, context.cluster) }, context);
+    await preparePool(kind, { object, name: refKey(ref), space: spaceOf(object, context) }, context);
   }
-  const pool = readPool(kind, object, context.cluster);
+  const pool = readPool(kind, object, context);
   if (pool instanceof InputError) return tell(context, object, failed(REASON.InvalidPool, pool.message));
   if (kind.hasCounts) await updateCounts(kind, pool, context);
   return unchanged("its waiters were served");
@@ -58,25 +62,18 @@ async function letGo(kind: PoolKind, pool: KubeObject, claims: Claim[], context:
   return released("it is empty, and may go");
 }
 
-const storedCounts = z.object({ status: z.object({ ipAddresses: z.record(z.string(), z.number()) }) });
+/** A block that contains its own pool's gateway is still handed out, as the in-cluster provider does. */
+function gatewayOf(kind: PoolKind, pool: KubeObject, context: ClaimContext): InUse[] {
+  const gateway = ifValid(() => single(parseGateway(parse(gatewayField, pool).spec.gateway)));
+  if (!gateway || (kind.issuesBlocks && ifValid(() => kind.offer(pool).addresses.covers(gateway)))) return [];
+  return [{ space: spaceOf(pool, context), range: gateway, note: "its gateway" }];
+}
 
-async function updateCounts(kind: PoolKind, pool: Pool, context: ClaimContext): Promise<void> {
-  const object = await context.kube.get(kind.resource, pool.object.metadata);
-  if (!object) return;
-  const addresses = await addressesOf(object, context);
-  const outside = addresses
-    .flatMap((address) => rangeOf(kind, address) ?? [])
-    .filter((range) => !pool.addresses.covers(range));
-  const { size, free } = usageOf(pool, await context.ledger.space(pool.space), context.clock.now());
-  // A larger number does not survive JSON, and 2^63 - 1 comes out as one that the API server refuses.
-  const capped = (count: bigint): number => Math.min(Number(count), Number.MAX_SAFE_INTEGER);
-  const counts = {
-    total: capped(size),
-    used: addresses.length,
-    free: capped(free),
-    outOfRange: new Set(outside.map(formatRange)).size,
-  };
-  const stored = storedCounts.safeParse(object).data?.status.ipAddresses;
-  if (Object.entries(counts).every(([name, count]) => stored?.[name] === count)) return;
-  await context.kube.patch(kind.resource, object, { status: { ipAddresses: counts } }, { subresource: "status" });
+const gatewayField = z.object({ spec: z.object({ gateway: z.string() }) });
+
+/** The API server would drop an unknown field or refuse it, and a dropped `excludedAddresses` is a duplicate. */
+function validate(kind: PoolKind, pool: KubeObject): void {
+  const fields = Object.fromEntries(kind.fields.map((field) => [field, z.unknown().optional()]));
+  parse(z.object({ spec: typedObject(fields) }), pool);
+  checkedOffer(kind, pool);
 }

@@ -3,10 +3,11 @@
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
-import { type Ref, refKey, refTo } from "../../shared/controller/index.ts";
+import { type Reader, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { bitsOf, blockAround, familyOf, lengthOf, parseAddress, type Range, single } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import type { ClusterShape } from "../../shared/ledger/index.ts";
+import { poolSpacesOf } from "../../shared/ledger/index.ts";
+import { type ClaimContext, servedKinds } from "./config.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import type { Offer, PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
@@ -17,6 +18,11 @@ const DRAIN_ANNOTATION = "ipledger.io/drain";
 /** Written by us: the space in which all of this pool's existing addresses have been recorded. */
 export const RECORDED_ANNOTATION = "ipledger.io/recorded-in";
 
+/** Written by us while the pool's addresses move to another space: that space. */
+export const MOVING_ANNOTATION = "ipledger.io/moving-to";
+
+type Setting = Pick<ClaimContext, "cluster" | "config">;
+
 export interface Pool extends Offer {
   object: KubeObject;
   name: string;
@@ -24,31 +30,69 @@ export interface Pool extends Offer {
   draining: boolean;
 }
 
-export function readPool(kind: PoolKind, object: KubeObject, cluster: ClusterShape): Pool | InputError {
+export function readPool(kind: PoolKind, object: KubeObject, context: Setting): Pool | InputError {
   return attempt(() => {
-    checkAnnotations(object, [SPACE_ANNOTATION, COOL_DOWN_ANNOTATION, DRAIN_ANNOTATION]);
-    const { [SPACE_ANNOTATION]: chosen, [DRAIN_ANNOTATION]: drain = "false" } = object.metadata.annotations;
-    const space = spaceOf(object, cluster);
-    if (chosen !== undefined && chosen !== space) {
-      const allowed = [cluster.space, ...cluster.allowedSpaces].join(", ");
-      throw new InputError(`${SPACE_ANNOTATION}: ${quote(chosen)} is not among this cluster's spaces (${allowed})`);
-    }
-    if (drain !== "true" && drain !== "false") throw new InputError(`${DRAIN_ANNOTATION}: must be "true" or "false"`);
-    coolDownOf(object);
-    return { ...kind.offer(object), object, name: refKey(refTo(object)), space, draining: drain === "true" };
+    const offer = checkedOffer(kind, object);
+    const { [SPACE_ANNOTATION]: chosen, [DRAIN_ANNOTATION]: drain } = object.metadata.annotations;
+    const space = spaceOf(object, context);
+    if (chosen !== undefined && chosen !== space)
+      throw new InputError(
+        `${SPACE_ANNOTATION}: ${quote(chosen)} is not among this cluster's spaces (${spacesOf(context).join(", ")})`,
+      );
+    return { ...offer, object, name: refKey(refTo(object)), space, draining: drain === "true" };
   });
 }
 
+/** Throws an InputError for whatever makes a pool malformed in any cluster. */
+export function checkedOffer(kind: PoolKind, object: KubeObject): Offer {
+  checkAnnotations(object, [SPACE_ANNOTATION, COOL_DOWN_ANNOTATION, DRAIN_ANNOTATION]);
+  if (!["true", "false"].includes(object.metadata.annotations[DRAIN_ANNOTATION] ?? "false"))
+    throw new InputError(`${DRAIN_ANNOTATION}: must be "true" or "false"`);
+  coolDownOf(object);
+  return kind.offer(object);
+}
+
+export async function allPools(
+  context: Setting,
+  read: Reader,
+): Promise<{ kind: PoolKind; object: KubeObject; pool: Pool | InputError }[]> {
+  const lists = servedKinds(context.config).map(async (kind) =>
+    (await read.list(kind.resource)).map((object) => ({ kind, object, pool: readPool(kind, object, context) })),
+  );
+  return (await Promise.all(lists)).flat();
+}
+
+function spacesOf({ cluster }: Setting): string[] {
+  return [cluster.space, ...cluster.allowedSpaces];
+}
+
+/** The space that a pool has to itself under `independentPools`. */
+export function ownSpaceOf(pool: Ref, { cluster }: Setting): string {
+  return `${poolSpacesOf(cluster.space)}/${refKey(pool)}`;
+}
+
+/** The space of a pool that names none. */
+export function defaultSpaceOf(pool: Ref, context: Setting): string {
+  return context.config.independentPools ? ownSpaceOf(pool, context) : context.cluster.space;
+}
+
 /** Answers for a malformed pool too, whose existing addresses must be recorded all the same. */
-export function spaceOf({ metadata: { annotations } }: KubeObject, cluster: ClusterShape): string {
-  const named = [annotations[SPACE_ANNOTATION] ?? cluster.space, annotations[RECORDED_ANNOTATION]];
-  return named.find((space) => space === cluster.space || cluster.allowedSpaces.includes(space ?? "")) ?? cluster.space;
+export function spaceOf(pool: KubeObject, context: Setting): string {
+  const { [SPACE_ANNOTATION]: chosen, [RECORDED_ANNOTATION]: recorded } = pool.metadata.annotations;
+  const named =
+    chosen === undefined ? undefined : [chosen, recorded].find((space) => spacesOf(context).includes(space ?? ""));
+  return named ?? defaultSpaceOf(refTo(pool), context);
 }
 
 /** False where `spaceOf` is only a fallback. The pool's addresses then stay in whichever space the ledger has them. */
-export function namesItsSpace(object: KubeObject, cluster: ClusterShape): boolean {
-  const isMisspelt = attempt(() => checkAnnotations(object, [SPACE_ANNOTATION])) instanceof InputError;
-  return !isMisspelt && (object.metadata.annotations[SPACE_ANNOTATION] ?? cluster.space) === spaceOf(object, cluster);
+export function namesItsSpace(pool: KubeObject, context: Setting): boolean {
+  const isMisspelt = attempt(() => checkAnnotations(pool, [SPACE_ANNOTATION])) instanceof InputError;
+  return !isMisspelt && [undefined, ...spacesOf(context)].includes(pool.metadata.annotations[SPACE_ANNOTATION]);
+}
+
+/** Whether all of the pool's addresses are recorded in this space, and no process has begun to move them elsewhere. */
+export function isRecordedIn({ metadata: { annotations } }: KubeObject, space: string): boolean {
+  return annotations[RECORDED_ANNOTATION] === space && !(MOVING_ANNOTATION in annotations);
 }
 
 export function coolDownOf({ metadata }: KubeObject): number {

@@ -1,15 +1,24 @@
 import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/index.ts";
-import { ifValid } from "../../shared/base/errors.ts";
+import { attempt, InputError } from "../../shared/base/errors.ts";
 import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
-import { copyAllocations, copyWithheld } from "../../shared/fleet/copy.ts";
+import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
 import type { IpSet } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
-import { memberName, presentMembers } from "../../shared/ledger/index.ts";
+import { gateOf, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { namesItsSpace, type Pool, poolRefOf, RECORDED_ANNOTATION, spaceOf } from "./pools.ts";
+import {
+  isRecordedIn,
+  MOVING_ANNOTATION,
+  namesItsSpace,
+  ownSpaceOf,
+  type Pool,
+  poolRefOf,
+  RECORDED_ANNOTATION,
+  spaceOf,
+} from "./pools.ts";
 
 /** The claims or IPAddresses that refer to this very pool. */
 export async function usersOf<T extends Claim | IpAddress>(
@@ -38,19 +47,22 @@ export async function preparePool(
   { object, name, space }: Pick<Pool, "object" | "name" | "space">,
   context: ClaimContext,
 ): Promise<void> {
-  const isRecorded = ({ metadata }: KubeObject): boolean => metadata.annotations[RECORDED_ANNOTATION] === space;
-  if (isRecorded(object) && object.metadata.finalizers.includes(kind.finalizers.pool)) return;
+  if (isRecordedIn(object, space) && object.metadata.finalizers.includes(kind.finalizers.pool)) return;
   await context.shared(`${name} ${space}`, async () => {
-    const fresh = await context.kube.get(kind.resource, object.metadata);
-    if (!fresh || spaceOf(fresh, context.cluster) !== space)
-      throw new Outdated(`${name} has changed its space, or gone`);
+    let fresh = await context.kube.get(kind.resource, object.metadata);
+    if (!fresh || spaceOf(fresh, context) !== space) throw new Outdated(`${name} has changed its space, or gone`);
     // A malformed pool issues nothing. It moves only once it says which space and which addresses it means.
-    const addresses = namesItsSpace(fresh, context.cluster) ? ifValid(() => kind.offer(fresh).addresses) : undefined;
-    const moved = addresses && !isRecorded(fresh) ? await bringAlong(fresh, space, addresses, context) : [];
-    if (!isRecorded(fresh)) await forEachRef(context, (await addressesOf(fresh, context)).map(ownerRefOf), repair);
+    const offer = attempt(kind.offer.bind(kind, fresh));
+    const addresses = namesItsSpace(fresh, context) && !(offer instanceof InputError) ? offer.addresses : undefined;
+    const isRecorded = isRecordedIn(fresh, space);
+    // A process whose config has the other value of `independentPools` goes on issuing in the old space until it sees this.
+    if (addresses && !isRecorded && RECORDED_ANNOTATION in fresh.metadata.annotations)
+      fresh = await ensureMetadata(context.kube, kind.resource, fresh, { annotations: { [MOVING_ANNOTATION]: space } });
+    const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
+    if (!isRecorded) await forEachRef(context, (await addressesOf(fresh, context)).map(ownerRefOf), repair);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
-      annotations: addresses && { [RECORDED_ANNOTATION]: space },
+      annotations: addresses && { [RECORDED_ANNOTATION]: space, [MOVING_ANNOTATION]: null },
     });
     // Now that the pool is recorded in its new space, each of these gives up its address in the old one.
     await forEachRef(context, moved, repair);
@@ -69,7 +81,9 @@ async function repair(ref: Ref, context: ClaimContext): Promise<unknown> {
 async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, context: ClaimContext): Promise<Ref[]> {
   const { cluster, ledger } = context;
   const [name, recordedIn] = [refKey(refTo(pool)), pool.metadata.annotations[RECORDED_ANNOTATION]];
-  if (recordedIn === undefined && cluster.allowedSpaces.length === 0) return [];
+  const ownSpace = ownSpaceOf(refTo(pool), context);
+  const mayHaveMoved = recordedIn !== undefined || cluster.allowedSpaces.length > 0 || space === ownSpace;
+  if (!mayHaveMoved && (await ledger.space(ownSpace)).revision === 0) return [];
   const moved = new Map<string, Ref>();
   const sources = new Set(recordedIn === undefined ? [] : [recordedIn]);
   const copy = async (ref: Ref): Promise<void> => {
@@ -92,8 +106,10 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   await forEachRef(context, others, copy);
   for (const source of sources) {
     // The annotation may name any text. And a space that the cluster has left was copied by `cluster move`.
-    const isOwn = isObjectName(source) && presentMembers(await ledger.space(source)).includes(member);
-    if (isOwn) await copyWithheld(ledger, source, space, addresses);
+    const isOwn =
+      source === ownSpace || (isObjectName(source) && presentMembers(await ledger.space(source)).includes(member));
+    // An independent pool heeds the reservations and cool-downs of its gate, so it needs no copies of those.
+    if (isOwn && source !== gateOf(space)) await copyReservationsAndCoolDowns(ledger, source, space, addresses);
   }
   return [...moved.values()];
 }

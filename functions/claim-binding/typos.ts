@@ -1,7 +1,10 @@
 /** Typos that would otherwise pass for another provider's pool, or for somebody else's annotation. */
+
+import { distance } from "fastest-levenshtein";
 import { InputError } from "../../shared/base/errors.ts";
 import { isTypoOf } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
+import { type Ref, refKey } from "../../shared/controller/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import { type Claim, isBound } from "./objects.ts";
 import { POOL_KINDS } from "./pool-kinds.ts";
@@ -27,4 +30,10 @@ export function checkAnnotations({ metadata }: KubeObject, known: readonly strin
     const meant = known.includes(key) ? undefined : known.find((each) => isTypoOf(key, each));
     if (meant) throw new InputError(`unknown annotation ${quote(key)}; did you mean "${meant}"?`);
   }
+}
+
+/** For a pool that does not exist: the one whose name is nearest, whatever its kind, as the end of a message. */
+export function nearestPool({ name }: Ref, pools: readonly Ref[]): string {
+  const [nearest] = pools.toSorted((a, b) => distance(name, a.name) - distance(name, b.name));
+  return nearest ? `; the nearest is ${refKey(nearest)}` : "";
 }

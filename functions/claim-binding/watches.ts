@@ -3,7 +3,8 @@
 import type { Progress } from "../../shared/allocation/index.ts";
 import { isObjectName, type Ref, refTo, type Summary } from "../../shared/controller/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
-import { type ClaimConfig, kindOf, passesFilter } from "./config.ts";
+import { type ClaimConfig, kindOf, passesFilter, servedKinds } from "./config.ts";
+import { SHARED_POOLS } from "./counts.ts";
 import {
   ADDRESS_ANNOTATION,
   ALLOCATION_ID_ANNOTATION,
@@ -18,9 +19,8 @@ import {
   ownerRefOf,
   readyOf,
 } from "./objects.ts";
-
 import type { PoolKind } from "./pool-kinds.ts";
-import { poolRefOf, RECORDED_ANNOTATION } from "./pools.ts";
+import { MOVING_ANNOTATION, poolRefOf, RECORDED_ANNOTATION } from "./pools.ts";
 import { typoInPoolRef } from "./typos.ts";
 
 function poolsOf(kind: PoolKind, user: Claim | IpAddress): Ref[] {
@@ -54,7 +54,9 @@ export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progre
 export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summary | undefined {
   const address = asAddress(object);
   const kind = address && kindOf(config, address.spec.poolRef);
-  if (!kind) return undefined;
+  if (!address) return undefined;
+  // Another provider's address is only withheld, and cannot change. So its coming and going is all that matters.
+  if (!kind) return { fields: address.spec, wake: [refTo(address)], state: "done" };
   const { annotations, finalizers } = address.metadata;
   const isDone =
     ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address) && !isTerminating(address);
@@ -62,12 +64,15 @@ export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summa
     fields: [address.spec, isTerminating(address)],
     wake: [ownerRefOf(address)],
     state: isDone ? "done" : "settled",
-    wakeSoon: kind.hasCounts ? poolsOf(kind, address) : undefined,
+    wakeSoon: [
+      ...(kind.hasCounts ? poolsOf(kind, address) : []),
+      ...(servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : []),
+    ],
   };
 }
 
 export function summarizePool(object: KubeObject): Summary {
-  const { [RECORDED_ANNOTATION]: _ours, ...annotations } = object.metadata.annotations;
+  const { [RECORDED_ANNOTATION]: _, [MOVING_ANNOTATION]: __, ...annotations } = object.metadata.annotations;
   return {
     fields: [object.spec, annotations, object.metadata.labels, isTerminating(object)],
     wake: [refTo(object)],

@@ -2,7 +2,7 @@
 
 import { queueFor, waitersIn } from "../../shared/allocation/index.ts";
 import type { FunctionDefinition, PoolView, Reader } from "../../shared/controller/index.ts";
-import { formatAddress } from "../../shared/ip/index.ts";
+import { formatAddress, single } from "../../shared/ip/index.ts";
 import { type MachineConfig, type MachineContext, machineConfig } from "./config.ts";
 import { machines, NETWORKS } from "./machine.ts";
 import { networksFor } from "./networks.ts";
@@ -15,6 +15,12 @@ export const machineIp: FunctionDefinition<MachineConfig> = {
   sweepMinutes: 5,
   replaces: { pattern: /kkp-ipam-controller|kubermatic.*ipam/ },
   controllers: () => [machines, queueFor(machines, NETWORKS.kind)],
+  inUse: ({ config, cluster }) =>
+    [...new Set(config.networks.map(({ gateway }) => gateway))].map((gateway) => ({
+      space: cluster.space,
+      range: single(gateway),
+      note: "the gateway of a Machine network",
+    })),
   pools,
 };
 

@@ -1,7 +1,9 @@
 # Compact definitions for the demo, the tests and new clusters. Where Cluster API is installed, keep its own.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: ipaddressclaims.ipam.cluster.x-k8s.io }
+metadata:
+  name: ipaddressclaims.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: IPAddressClaim, plural: ipaddressclaims }
@@ -42,7 +44,9 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: ipaddresses.ipam.cluster.x-k8s.io }
+metadata:
+  name: ipaddresses.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: IPAddress, plural: ipaddresses }
@@ -75,7 +79,9 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: clusters.cluster.x-k8s.io }
+metadata:
+  name: clusters.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "" }
 spec:
   group: cluster.x-k8s.io
   names: { kind: Cluster, plural: clusters }

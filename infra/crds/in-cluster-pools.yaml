@@ -1,6 +1,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: inclusterippools.ipam.cluster.x-k8s.io }
+metadata:
+  name: inclusterippools.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "", clusterctl.cluster.x-k8s.io/move-hierarchy: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: InClusterIPPool, plural: inclusterippools }
@@ -32,7 +34,9 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: globalinclusterippools.ipam.cluster.x-k8s.io }
+metadata:
+  name: globalinclusterippools.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "", clusterctl.cluster.x-k8s.io/move-hierarchy: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: GlobalInClusterIPPool, plural: globalinclusterippools }
@@ -64,7 +68,9 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: inclusterprefixpools.ipam.cluster.x-k8s.io }
+metadata:
+  name: inclusterprefixpools.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "", clusterctl.cluster.x-k8s.io/move-hierarchy: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: InClusterPrefixPool, plural: inclusterprefixpools }
@@ -94,7 +100,9 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: globalinclusterprefixpools.ipam.cluster.x-k8s.io }
+metadata:
+  name: globalinclusterprefixpools.ipam.cluster.x-k8s.io
+  labels: { clusterctl.cluster.x-k8s.io: "", clusterctl.cluster.x-k8s.io/move-hierarchy: "" }
 spec:
   group: ipam.cluster.x-k8s.io
   names: { kind: GlobalInClusterPrefixPool, plural: globalinclusterprefixpools }

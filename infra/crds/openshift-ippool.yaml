@@ -1,6 +1,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: { name: ippools.ipamcontroller.openshift.io }
+metadata:
+  name: ippools.ipamcontroller.openshift.io
+  labels: { clusterctl.cluster.x-k8s.io: "", clusterctl.cluster.x-k8s.io/move-hierarchy: "" }
 spec:
   group: ipamcontroller.openshift.io
   names: { kind: IPPool, plural: ippools }

@@ -1,43 +1,61 @@
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
-import { type Context, type Reader, type Reason, snapshotOf } from "../controller/index.ts";
+import type { InUse, Ref, Snapshot } from "../controller/index.ts";
+import { type Context, type Reader, type Reason, snapshotFor } from "../controller/index.ts";
 import { refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import { type Allocation, describeOwner, memberName, type OwnerDocument, type Space } from "../ledger/index.ts";
-import { describeContest } from "./contested.ts";
+import { conflictOf } from "./contested.ts";
 import { type InventoryEntry, inventory, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
+import { allInUse, isRecordOf, isWithheld, sourceOf } from "./withheld.ts";
 
-async function readBothSides(
-  definition: FunctionDefinition,
-  context: Context,
-  read: Reader,
-): Promise<{ entries: InventoryEntry[]; owners: OwnerDocument[]; findings: Finding[] }> {
-  if (definition.holds === "nothing") return { entries: [], owners: [], findings: [] };
-  const listed = await inventory(definition, context, read);
-  const owners = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
-  const held = new Map(owners.map(({ key, holdings }) => [refKey(refOfOwner(key)), holdings]));
-  const entries = listed.map((entry) => confirmedBy(held.get(refKey(entry.ref)) ?? [], entry));
-  return {
-    entries,
-    owners,
-    findings: entries.flatMap((entry) => checkEntry(entry, held.get(refKey(entry.ref)) ?? [])),
-  };
+interface Sides {
+  entries: InventoryEntry[];
+  inUse: (InUse & { ref: Ref })[];
+  owners: OwnerDocument[];
+  /** What the cluster shows, and the ledger lacks. */
+  findings: Finding[];
 }
 
+async function readBothSides(definition: FunctionDefinition, context: Context, read: Reader): Promise<Sides> {
+  if (definition.holds === "nothing") return { entries: [], inUse: [], owners: [], findings: [] };
+  const [listed, inUse] = [await inventory(definition, context, read), await allInUse(definition, context, read)];
+  const owners = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
+  const byRef = new Map(owners.map(({ key, holdings }) => [refKey(refOfOwner(key)), holdings]));
+  const allocationsOf = ({ ref }: { ref: Ref }): Allocation[] => byRef.get(refKey(ref)) ?? [];
+  const entries = listed.map((entry) => confirmedBy(allocationsOf(entry), entry));
+  const findings = entries.flatMap((entry) => checkEntry(entry, allocationsOf(entry)));
+  for (const each of inUse.filter((each) => !allocationsOf(each).some((allocation) => isRecordOf(allocation, each)))) {
+    const [{ ref, space, note }, address] = [each, formatRange(each.range)];
+    findings.push({
+      severity: "problem",
+      reason: "NotWithheld",
+      message: `${address} (${note}) is not withheld yet`,
+      ref,
+      space,
+      address,
+    });
+  }
+  return { entries, inUse, owners, findings };
+}
+
+/** What an import has to record: addresses of owners, and addresses to withhold. */
 export async function findUnrecorded(definition: FunctionDefinition, context: Context): Promise<Finding[]> {
-  const { findings } = await readBothSides(definition, context, snapshotOf(context.kube));
-  return findings.filter(({ reason }) => reason === "Unrecorded");
+  const { findings } = await readBothSides(definition, context, snapshotFor(definition, context));
+  return findings.filter(({ reason }) => reason === "Unrecorded" || reason === "NotWithheld");
 }
 
 /** The cluster and the ledger are not read at the same moment, so a finding may be no more than a write under way. */
 export async function compareWithLedger(
   definition: FunctionDefinition,
   context: Context,
-  read: Reader,
+  read: Snapshot,
 ): Promise<Finding[]> {
-  const { entries, owners, findings } = await readBothSides(definition, context, read);
+  const { entries, inUse, owners, findings } = await readBothSides(definition, context, read);
   const observed = new Set(entries.map(({ ref, range }) => `${refKey(ref)} ${formatRange(range)}`));
+  const used = new Set(inUse.map(({ ref, range, space }) => `${refKey(ref)} ${formatRange(range)} ${space}`));
+  const unreadable = [...read.unreadable.keys()].map(({ kind }) => kind);
   const spaces = new Map<string, Space>();
   for (const { key, holdings: allocations, alarms } of owners) {
     const ref = refOfOwner(key);
@@ -45,18 +63,25 @@ export async function compareWithLedger(
       const { space, range, state, note, nests } = allocation;
       const found = (reason: Reason, message: string): number =>
         findings.push({ severity: "problem", reason, message, ref, space, address: range });
-      // An address with an alarm is not leaked: the alarm says why its owner does not show it yet.
+      // An address with an alarm is not leaked: the alarm says why its owner does not show it yet. Nor is one that is
+      // withheld for a kind which we cannot or may no longer read.
+      const isAccountedFor = isWithheld(allocation)
+        ? used.has(`${refKey(ref)} ${range} ${space}`) ||
+          unreadable.includes(ref.kind) ||
+          !sourceOf(definition, ref, context)
+        : observed.has(`${refKey(ref)} ${range}`) || alarms.some(({ address }) => address === range);
       if (state === "quarantined") found("Quarantined", `${range} is quarantined: ${note}`);
-      else if (!observed.has(`${refKey(ref)} ${range}`) && !alarms.some(({ address }) => address === range))
+      else if (!isAccountedFor)
         found("Leaked", `the ledger has ${range} for ${describeOwner(key)}, which does not show it`);
       else if (allocations.some((other) => areCopies(allocation, other)))
         found("Incomplete", `${range} is in space ${space} and in another: its move has not ended`);
+      if (nests) continue;
       const stored = spaces.get(space) ?? (await context.ledger.space(space));
       spaces.set(space, stored);
-      if (nests) continue;
       if (!stored.taken.covers(parseRange(range)))
         found("Unprotected", `${range} is held, but space ${space} counts it as free`);
-      if (stored.isContested(parseRange(range))) found("Contested", await describeContest(context, space, range));
+      const conflict = await conflictOf(context, allocation, stored);
+      if (conflict) found(conflict.reason, conflict.message);
     }
     for (const { address, reason, message } of alarms) {
       findings.push({ severity: "problem", reason: "Alarm", message: `${reason}: ${message}`, ref, address });
@@ -79,12 +104,26 @@ function checkEntry(entry: InventoryEntry, allocations: readonly Allocation[]): 
   return [{ ...about, reason: "Unrecorded", message }];
 }
 
+/** The findings that no reconcile repairs: kinds that cannot be listed, pools that overlap, and the function's own. */
+export async function otherFindings(
+  definition: FunctionDefinition,
+  context: Context,
+  read: Snapshot,
+): Promise<Finding[]> {
+  const overlaps = overlapsAmong((await definition.pools?.(context, read)) ?? []);
+  const own = (await definition.audit?.(context, read)) ?? [];
+  const unreadable = [...read.unreadable].map(
+    ([{ plural }, { message }]): Finding => ({
+      severity: "problem",
+      reason: "ApiError",
+      message: `${plural} were left out of this check: ${message}`,
+    }),
+  );
+  return [...unreadable, ...overlaps, ...own];
+}
+
 /** Returns every finding for one cluster and function. It writes nothing. */
 export async function fullAudit(definition: FunctionDefinition, context: Context): Promise<Finding[]> {
-  const read = snapshotOf(context.kube);
-  return [
-    ...(await compareWithLedger(definition, context, read)),
-    ...overlapsAmong((await definition.pools?.(context, read)) ?? []),
-    ...((await definition.audit?.(context, read)) ?? []),
-  ];
+  const read = snapshotFor(definition, context);
+  return [...(await compareWithLedger(definition, context, read)), ...(await otherFindings(definition, context, read))];
 }

@@ -1,32 +1,59 @@
 /** Names the owners of an address, for an object that cannot have it or that shares it. */
+
 import { listSome } from "../base/text.ts";
-import type { Context } from "../controller/index.ts";
+import type { Context, Reason } from "../controller/index.ts";
 import { parseRange, type Range } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
-import { type Allocation, describeOwner, type Refusal } from "../ledger/index.ts";
+import type { OwnedAllocation } from "../ledger/index.ts";
+import { type Allocation, describeOwner, gateOf, isPoolSpace, type Refusal, type Space } from "../ledger/index.ts";
+import { isWithheld } from "./withheld.ts";
 
 async function describeOwners(context: Context, space: string, range: Range): Promise<string> {
-  const owners = await context.ledger.allocationsAt(range, space);
+  const owners = await allocationsThatCount(context, space, range);
   return listSome(
     owners.map(
-      ({ owner, allocation }) => describeOwner(owner) + (allocation.state === "held" ? "" : ` (${allocation.state})`),
+      ({ owner, allocation }) =>
+        describeOwner(owner) +
+        (allocation.state === "held" ? "" : ` (${isWithheld(allocation) ? allocation.note : allocation.state})`),
     ),
   );
 }
 
-export async function describeContest(context: Context, space: string, range: string): Promise<string> {
-  return `${range} has more than one holder: ${await describeOwners(context, space, parseRange(range))}`;
+/** An independent pool must also keep clear of what is in its gate. */
+async function allocationsThatCount({ ledger }: Context, space: string, range: Range): Promise<OwnedAllocation[]> {
+  const spaces = isPoolSpace(space) ? [space, gateOf(space)] : [space];
+  return (await ledger.allocationsAt(range)).filter(({ allocation }) => spaces.includes(allocation.space));
 }
 
-/** Writes an Event on the object if its address has another owner too. */
-export async function reportContest(
+/** Says who else has or uses an allocation's address, if anybody does. `stored` is its space. */
+export async function conflictOf(
   context: Context,
-  object: KubeObject,
-  { space, range, nests }: Allocation,
-): Promise<void> {
-  if (nests || !(await context.ledger.space(space)).isContested(parseRange(range))) return;
-  const message = await describeContest(context, space, range);
-  await context.event(object, { type: "Warning", reason: "Contested", message });
+  allocation: Allocation,
+  stored: Space,
+): Promise<{ reason: Reason; message: string } | undefined> {
+  const { space, range: text, nests, state } = allocation;
+  const range = parseRange(text);
+  if (nests) return undefined;
+  if (stored.isContested(range))
+    return {
+      reason: "Contested",
+      message: `${text} has more than one holder: ${await describeOwners(context, space, range)}`,
+    };
+  if (state !== "held" || !(await context.ledger.withheldFrom(stored)).overlaps(range)) return undefined;
+  const user = (await allocationsThatCount(context, space, range)).find((other) => isWithheld(other.allocation));
+  return (
+    user && {
+      reason: "InUseElsewhere",
+      message: `${text} is also used by ${describeOwner(user.owner)} (${user.allocation.note})`,
+    }
+  );
+}
+
+/** Writes an Event on the object if somebody else has or uses its address too. */
+export async function reportContest(context: Context, object: KubeObject, allocation: Allocation): Promise<void> {
+  const conflict =
+    !allocation.nests && (await conflictOf(context, allocation, await context.ledger.space(allocation.space)));
+  if (conflict) await context.event(object, { type: "Warning", ...conflict });
 }
 
 export async function namingOwners(

@@ -2,15 +2,18 @@
  * Hands a quarantined address over to a namesake of its owner: an object of the same kind, namespace and name, in this
  * cluster or another. That is how an address survives a restore from backup, or `clusterctl move`.
  */
+
 import type { Context } from "../controller/index.ts";
 import { formatRange, parseRange, type Range } from "../ip/index.ts";
 import type { Allocation, Draft, OwnedAllocation, Owner, OwnerKey } from "../ledger/index.ts";
 import { describeOwner, isSameOwner, orRefusal, Refusal } from "../ledger/index.ts";
+import { isWithheld } from "./withheld.ts";
 
 /** The allocations of exactly this range, in other clusters, that have this owner's kind, namespace and name. */
 async function namesakes(context: Context, key: OwnerKey, space: string, range: Range): Promise<OwnedAllocation[]> {
   return (await context.ledger.allocationsAt(range, space)).filter(
     ({ owner, allocation }) =>
+      !isWithheld(allocation) &&
       owner.cluster !== key.cluster &&
       isSameOwner({ ...owner, cluster: key.cluster }, key) &&
       allocation.range === formatRange(range),
@@ -61,7 +64,6 @@ export async function assignOrInherit(
   }
   const result = await orRefusal(owner.change(space, (draft) => assign(draft, "assigned")));
   if (!(result instanceof Refusal)) return result;
-  if (result.reason === "AddressHeld")
-    await context.ledger.editSpace(space, (stored) => stored.withAskedFor(range, context.clock.now()));
+  if (result.reason === "AddressHeld") await context.ledger.noteAskedFor(space, range);
   throw result;
 }

@@ -1,7 +1,7 @@
 /** An import records the addresses that a cluster already uses. A space issues nothing until all its members are imported. */
 
 import type { FunctionDefinition } from "../controller/function.ts";
-import type { Context } from "../controller/index.ts";
+import { type Context, type Finding, snapshotFor } from "../controller/index.ts";
 import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
 import { OWNERS_AT_ONCE } from "../fleet/copy.ts";
@@ -14,8 +14,12 @@ import {
   Refusal,
   type Space,
 } from "../ledger/index.ts";
-import { findUnrecorded } from "./audit.ts";
+import { compareWithLedger, findUnrecorded } from "./audit.ts";
 import { repairRef } from "./owners.ts";
+
+/** The note on a quarantine whose address the original controller has most likely freed. */
+export const ENDED_WHILE_DETACHED =
+  'its owner was deleted while the cluster was detached; "ipledger import --release-ended" frees all such addresses';
 
 function readGates({ cluster, functionName, ledger }: Context): Promise<Space[]> {
   return Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
@@ -41,9 +45,10 @@ export async function requestImport(context: Context): Promise<void> {
 
 /** Records the addresses that the ledger lacks, and counts their owners. If time runs out, the next call goes on. */
 export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
-  const refs = distinctRefs((await findUnrecorded(definition, context)).flatMap(({ ref }) => ref ?? []));
-  await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each));
-  return refs.length;
+  const findings = await findUnrecorded(definition, context);
+  const refsOf = (some: Finding[]): Ref[] => distinctRefs(some.flatMap(({ ref }) => ref ?? []));
+  await forEachRef(context, refsOf(findings), (ref, each) => repairRef(definition, ref, each));
+  return refsOf(findings.filter(({ reason }) => reason === "Unrecorded")).length;
 }
 
 /** Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that. */
@@ -51,6 +56,11 @@ export async function importAddresses(definition: FunctionDefinition, context: C
   const { ledger, clock, log } = context;
   const member = memberOf(context);
   const gates = await readGates(context);
+  if (gates.some(({ members }) => members[member]?.wasDetached)) {
+    const findings = await compareWithLedger(definition, context, snapshotFor(definition, context));
+    const refs = distinctRefs(findings.flatMap(({ reason, ref }) => (reason === "Leaked" && ref) || []));
+    await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each, ENDED_WHILE_DETACHED));
+  }
   const found = await recordMissing(definition, context);
   for (const { name, members } of gates) {
     await ledger.editSpace(name, (space) => {
@@ -59,7 +69,13 @@ export async function importAddresses(definition: FunctionDefinition, context: C
       if (!now || now.left || now.importRequest !== asked?.importRequest || now.epoch !== asked?.epoch)
         throw new MembershipChanged(`${member} changed in space ${name} while it was being imported`);
       const completeSince = (found === 0 && now.completeSince) || new Date(clock.now()).toISOString();
-      return space.withMember(member, { ...now, imported: true, joining: undefined, completeSince });
+      return space.withMember(member, {
+        ...now,
+        imported: true,
+        joining: undefined,
+        wasDetached: undefined,
+        completeSince,
+      });
     });
   }
   log.write("info", `took over ${found} existing holders`, {

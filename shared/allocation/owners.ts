@@ -13,6 +13,7 @@ import { refTo, watchesOf } from "../controller/index.ts";
 import type { KubeObject } from "../kube/index.ts";
 import type { Allocation, Owner, OwnerKey } from "../ledger/index.ts";
 import { repairOwner } from "./repair.ts";
+import { withhold } from "./withheld.ts";
 
 export interface Loaded<S> {
   subject: S;
@@ -32,6 +33,7 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
   kind: OwnerKind<S, C>,
   ref: Ref,
   context: C,
+  whyGone?: string,
 ): Promise<Loaded<S>> {
   const owner = await context.owner(ref);
   const subject = await kind.load(ref, context.kube, context, owner);
@@ -41,7 +43,7 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
     uid: uidOf(subject),
     addresses: kind.addresses(subject, context),
     single: !hasMany,
-    whyGone: subject.whyGone,
+    whyGone: subject.whyGone ?? whyGone,
     homeOf: homeOf && ((allocation) => homeOf(allocation, context)),
   });
   return { subject, owner, adopted: repairs.some(({ action }) => action === "adopt") };
@@ -55,10 +57,16 @@ export function ownerKindOf(definition: FunctionDefinition, config: unknown, kin
   return watchesOf(definition, config).find(({ resource }) => resource.kind === kind)?.owners;
 }
 
-/** Brings the ledger in line with one object of a function. */
-export async function repairRef(definition: FunctionDefinition, ref: Ref, context: Context): Promise<void> {
+/** Brings the ledger in line with one object of a function. If that is gone, `whyGone` is the note on its quarantine. */
+export async function repairRef(
+  definition: FunctionDefinition,
+  ref: Ref,
+  context: Context,
+  whyGone?: string,
+): Promise<void> {
+  await withhold(definition, ref, context);
   const kind = ownerKindOf(definition, context.config, ref.kind);
-  if (kind) await loadAndRepair(kind, ref, context);
+  if (kind) await loadAndRepair(kind, ref, context, whyGone);
 }
 
 export interface InventoryEntry extends ObservedAddress {

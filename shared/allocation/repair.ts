@@ -19,12 +19,14 @@
  * No row frees an address in the space where it is used. That takes evidence that nothing uses it, which only a
  * finalizer or an operator has.
  */
+
 import type { Context, ObservedAddress } from "../controller/index.ts";
 import { checkAllocationId } from "../fleet/behind.ts";
 import { movedTo } from "../fleet/copy.ts";
 import { contains, formatRange, parseRange } from "../ip/index.ts";
 import type { Allocation, Draft, Owner } from "../ledger/index.ts";
 import { completeHandover } from "./handover.ts";
+import { isWithheld } from "./withheld.ts";
 
 /** What the cluster shows of one owner. OwnerKind and Subject explain the fields. */
 export interface Observed {
@@ -47,7 +49,9 @@ export type Repair =
 const VANISHED = "its owner vanished without releasing it";
 
 export function matches(allocation: Allocation, observed: ObservedAddress): boolean {
-  return allocation.space === observed.space && allocation.range === formatRange(observed.range);
+  return (
+    !isWithheld(allocation) && allocation.space === observed.space && allocation.range === formatRange(observed.range)
+  );
 }
 
 /** Gives an unconfirmed address the space and size that the ledger has for it, if it has any. */
@@ -61,7 +65,13 @@ export function confirmedBy<T extends ObservedAddress>(allocations: readonly All
 
 /** Whether two allocations of one owner are one allocation, which is on its way from one space to another. */
 export function areCopies(a: Allocation, b: Allocation): boolean {
-  return a.space !== b.space && a.range === b.range && (a.tenure === b.tenure || a.pool === b.pool);
+  return (
+    !isWithheld(a) &&
+    !isWithheld(b) &&
+    a.space !== b.space &&
+    a.range === b.range &&
+    (a.tenure === b.tenure || a.pool === b.pool)
+  );
 }
 
 function planRepairs(allocations: readonly Allocation[], { uid, single, whyGone, addresses }: Observed): Repair[] {
@@ -117,7 +127,10 @@ function apply(draft: Draft, repair: Repair, uid: string | undefined): Allocatio
 
 /** Brings the ledger in line with one owner's object. */
 export async function repairOwner(context: Context, owner: Owner, seen: Observed): Promise<Repair[]> {
-  const repairs = planRepairs(owner.allocations, seen);
+  const repairs = planRepairs(
+    owner.allocations.filter((allocation) => !isWithheld(allocation)),
+    seen,
+  );
   for (const repair of repairs) {
     if (repair.action === "adopt") await checkAllocationId(context, owner, repair.observed);
     const repaired = await owner.change(repair.space, (draft) => apply(draft, repair, seen.uid));

@@ -3,15 +3,16 @@
 import { listSome } from "../base/text.ts";
 import type { Finding, PoolView } from "../controller/index.ts";
 import { formatRange, IpSet } from "../ip/index.ts";
-import type { Space } from "../ledger/index.ts";
+import type { Ledger, Space } from "../ledger/index.ts";
 
-export function overlapsAmong(pools: readonly PoolView[]): Finding[] {
+/** With `involving`, only the overlaps of the pool of that name. */
+export function overlapsAmong(pools: readonly PoolView[], involving?: string): Finding[] {
   const flat = pools.filter((pool) => !pool.nested);
   return flat.flatMap((pool, i) =>
     flat.slice(i + 1).flatMap((other): Finding[] => {
       const shared = pool.space === other.space ? pool.addresses.intersect(other.addresses) : IpSet.empty;
-      if (shared.isEmpty) return [];
-      const message = `${pool.name} and ${other.name} share ${listSome(shared.ranges.map(formatRange))}; each address goes to one of them`;
+      if (shared.isEmpty || ![undefined, pool.name, other.name].includes(involving)) return [];
+      const message = `${pool.name} and ${other.name} share ${listSome(shared.ranges.map(formatRange))}; each address goes to one of them${pool.howToSeparate ? `. ${pool.howToSeparate}` : ""}`;
       return [{ severity: "notice", reason: "PoolOverlap", message, space: pool.space }];
     }),
   );
@@ -21,6 +22,8 @@ export interface Usage {
   size: bigint;
   free: bigint;
   cooling: bigint;
+  /** What others use, unless it is also taken. */
+  withheld: bigint;
   usedPercent: number;
 }
 
@@ -28,10 +31,13 @@ export function countIn(pool: Pick<PoolView, "blockLength">, addresses: IpSet): 
   return pool.blockLength === undefined ? addresses.size : addresses.countBlocks(pool.blockLength);
 }
 
-export function usageOf(pool: Omit<PoolView, "waiting">, space: Space, now: number): Usage {
+export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger, known?: Space): Promise<Usage> {
+  const space = known ?? (await ledger.space(pool.space));
   const size = countIn(pool, pool.addresses);
   const unheld = pool.addresses.subtract(space.taken).subtract(pool.nested ?? IpSet.empty);
-  const free = countIn(pool, unheld.subtract(space.cooling(now)));
+  const unused = unheld.subtract(await ledger.withheldFrom(space));
+  const free = countIn(pool, unused.subtract(space.cooling(ledger.clock.now())));
   const usedPercent = size === 0n ? 100 : Number(((size - free) * 1000n) / size) / 10;
-  return { size, free, cooling: countIn(pool, unheld) - free, usedPercent };
+  const [cooling, withheld] = [countIn(pool, unused) - free, countIn(pool, unheld) - countIn(pool, unused)];
+  return { size, free, cooling, withheld, usedPercent };
 }

@@ -1,13 +1,13 @@
 /** What a function consists of. docs/architecture.md walks through adding one. */
 
 import type * as z from "zod";
-import type { IpSet } from "../ip/index.ts";
-import type { KubeObject, Resource } from "../kube/index.ts";
+import type { IpSet, Range } from "../ip/index.ts";
+import type { KubeObject, Patch, Resource } from "../kube/index.ts";
 import type { Scope } from "../ledger/index.ts";
 import type { ClusterContext, Context, Result } from "./context.ts";
 import type { Ref } from "./message.ts";
 import type { OwnerKind, Subject } from "./owner-kind.ts";
-import type { Reader } from "./reader.ts";
+import { type Reader, type Snapshot, snapshotOf } from "./reader.ts";
 import type { Reason } from "./reasons.ts";
 
 export type FunctionDefinition<Config = unknown, Cloud = unknown> =
@@ -15,6 +15,7 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
       holds: "nothing";
       controllers(config: Config): Controller<ClusterContext<Config, Cloud>>[];
       pools?: undefined;
+      inUse?: undefined;
     })
   | (Basics<Config, Cloud, Context<Config, Cloud>> & {
       /** Where its addresses live, which decides which spaces wait for its import. */
@@ -23,6 +24,8 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
       controllers(
         config: Config,
       ): [OwnerController<Context<Config, Cloud>>, ...AnyController<Context<Config, Cloud>>[]];
+      /** Addresses that its config names and that others use, such as gateways. No pool of their space offers them. */
+      inUse?(context: Context<Config, Cloud>): InUse[];
       /** For `ipledger pools`, and for the sweep's report on usage. */
       pools?(context: Context<Config, Cloud>, read: Reader): Promise<PoolView[]>;
     });
@@ -32,7 +35,12 @@ interface Basics<Config, Cloud, C> {
   config: z.ZodType<Config>;
   sweepMinutes: number;
   /** Matches the name or image of the controller that it replaces. With a `caveat`, finding it is only a warning. */
-  replaces: { pattern: RegExp; caveat?: string };
+  replaces: {
+    pattern: RegExp;
+    caveat?: string;
+    /** For `detach`: the objects that ipledger serves and that controller will refuse, each with the cause. */
+    wouldRefuse?(read: Reader): Promise<string[]>;
+  };
   cloud?: {
     /** Must not load an SDK until a call needs it. */
     connect(config: Config): Cloud;
@@ -42,7 +50,7 @@ interface Basics<Config, Cloud, C> {
     probe(context: C, read: Reader): Promise<string>;
   };
   /** Read-only checks of its own. With `only`, it may skip costly checks of other objects. */
-  audit?(context: C, read: Reader, only?: Ref): Promise<Finding[]>;
+  audit?(context: C, read: Snapshot, only?: Ref): Promise<Finding[]>;
 }
 
 /** One kind of object, as the forwarder sees it. */
@@ -66,7 +74,20 @@ export interface Controller<C = Context> extends Watch {
   finalizers?: readonly string[];
   /** Its annotations that would be out of date once another controller had served the kind. `detach` removes them. */
   annotations?: readonly string[];
+  /** For `detach`: the patch that takes our part out of an object's status, if it has any. */
+  detachedStatus?(object: KubeObject): Patch | undefined;
+  /** For `ipledger validate`: throws an InputError if this manifest would not be served. */
+  validate?(object: KubeObject): void;
   owners?: OwnerKind<Subject, C>;
+  /** Addresses that this object shows to be in use, and that ipledger did not issue. No pool offers them. */
+  inUse?(object: KubeObject, context: C, read: Reader): InUse[] | Promise<InUse[]>;
+}
+
+export interface InUse {
+  space: string;
+  range: Range;
+  /** What uses it, as `whois` shows it. */
+  note: string;
 }
 
 export type OwnerController<C = Context> = Controller<C> & Required<Pick<Controller<C>, "owners">>;
@@ -82,6 +103,17 @@ export type AnyController<C = Context> = Controller<C> | QueueController<C>;
 export function watchesOf(definition: FunctionDefinition, config: unknown): Controller[] {
   const controllers: AnyController[] = definition.controllers(config);
   return controllers.filter((controller) => "resource" in controller);
+}
+
+/** A snapshot of the kinds that one function reads. */
+export function snapshotFor(
+  definition: FunctionDefinition,
+  { kube, config }: Pick<ClusterContext, "kube" | "config">,
+): Snapshot {
+  return snapshotOf(
+    kube,
+    watchesOf(definition, config).flatMap(({ optional, resource }) => (optional ? [resource] : [])),
+  );
 }
 
 /** The config under which a function serves the most kinds. Undefined if it needs settings, which then add no kinds. */
@@ -129,6 +161,10 @@ export interface PoolView {
   nested?: IpSet;
   gateway?: string;
   waiting: number;
+  /** Why it offers nothing, if it is malformed. */
+  problem?: string;
+  /** What to do if it overlaps another pool that is on a separate network. */
+  howToSeparate?: string;
 }
 
 export interface Finding {

@@ -20,6 +20,7 @@ export async function planMove(
   const clash = (a: OwnedAllocation, b: OwnedAllocation): boolean => {
     if (isSameOwner(a.owner, b.owner) || !overlaps(parseRange(a.allocation.range), parseRange(b.allocation.range)))
       return false;
+    if (a.allocation.state === "withheld" || b.allocation.state === "withheld") return false;
     if (a.allocation.state === "reserved" && b.allocation.state === "reserved") return false;
     const declarations = [a, b].filter(declaresOnly).length;
     return declarations === 0 || (declarations === 1 && a.allocation.range === b.allocation.range);
@@ -34,7 +35,7 @@ export async function planMove(
     const occupied = IpSet.of(residents.map(({ allocation }) => parseRange(allocation.range)));
     for (const arriving of moving.filter(({ allocation }) => occupied.overlaps(parseRange(allocation.range))))
       for (const resident of residents) if (clash(arriving, resident)) plan.conflicts.push({ arriving, resident });
-    plan.moving.push(...moving);
+    plan.moving.push(...moving.filter(({ allocation }) => allocation.state !== "withheld"));
   }
   return plan;
 }

@@ -34,7 +34,12 @@ export function movedTo(space: string): string {
 }
 
 /** Copies a space's reservations and cool-downs, or those that touch `within`. The originals stay. */
-export async function copyWithheld(ledger: Ledger, from: string, to: string, within?: IpSet): Promise<void> {
+export async function copyReservationsAndCoolDowns(
+  ledger: Ledger,
+  from: string,
+  to: string,
+  within?: IpSet,
+): Promise<void> {
   const { clock } = ledger;
   const reservationsIn = async (space: string): Promise<Allocation[]> =>
     (await ledger.allocationsIn(space)).flatMap(({ allocation }) =>

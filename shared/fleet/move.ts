@@ -6,7 +6,7 @@ import type { ClusterRecord, ClusterRecords, Ledger, Member, Space } from "../le
 import { clusterOf, isOutdated, membershipsOf, presentMembers } from "../ledger/index.ts";
 import type { Changing } from "./change.ts";
 import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, step } from "./change.ts";
-import { copyAllocations, copyWithheld, movedTo } from "./copy.ts";
+import { copyAllocations, copyReservationsAndCoolDowns, movedTo } from "./copy.ts";
 
 /**
  * The clusters that a move takes. Those that share the cluster's space, and that the config puts in the same new one,
@@ -106,7 +106,7 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
       ),
     );
   for (const [{ name, frozen }, target] of spaces) {
-    await copyWithheld(ledger, name, target);
+    await copyReservationsAndCoolDowns(ledger, name, target);
     if (frozen)
       await ledger.editSpace(target, (space) => (space.frozen || hasEnded(space) ? space : space.with({ frozen })));
   }

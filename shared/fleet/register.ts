@@ -53,6 +53,11 @@ export function isCopy({ records, location }: Pick<Sides, "records" | "location"
   return records.location !== undefined && records.location !== location;
 }
 
+/** The ledger knows this very cluster, but its registration is gone: `ipledger detach` or an etcd restore removed it. */
+export function wasDetached({ name }: ClusterShape, { registered, records, uid }: Sides): boolean {
+  return !registered && recordNamed(records, name)?.uid === uid;
+}
+
 export interface Registered {
   uid: string;
   ledgerId: string;
@@ -92,7 +97,13 @@ export async function register(parties: Parties, rebind = false): Promise<Regist
     : await ledger.editClusters(admit);
   const record = recordNamed(records, cluster.name) as ClusterRecord;
 
-  await enterMembers(parties, gates, record.epoch, !found.registered || found.mismatches.length > 0);
+  await enterMembers(
+    parties,
+    gates,
+    record.epoch,
+    !found.registered || found.mismatches.length > 0,
+    wasDetached(cluster, found),
+  );
   const { handover, mark } = await markCluster(parties, found, ledgerId, records.generation);
   const handoverEnds = handover === undefined ? 0 : await endOfHandover(parties, record, handover);
   return { uid: found.uid, ledgerId, generation: records.generation, epoch: record.epoch, mark, readAt, handoverEnds };
@@ -138,7 +149,13 @@ function withCluster(records: ClusterRecords, cluster: ClusterShape, uid: string
  * `gates` were read before the ConfigMap. A cluster that `returns` from a detach, a restore or another ledger may have
  * addresses that this ledger never saw, so it is imported again, unless another process has asked for that meanwhile.
  */
-async function enterMembers(parties: Parties, gates: Space[], epoch: number, returns: boolean): Promise<void> {
+async function enterMembers(
+  parties: Parties,
+  gates: Space[],
+  epoch: number,
+  returns: boolean,
+  isBackFromDetach: boolean,
+): Promise<void> {
   const { cluster, ledger, clock } = parties;
   for (const seen of gates) {
     const isDue = (name: string, member: Member | undefined): boolean => {
@@ -151,10 +168,11 @@ async function enterMembers(parties: Parties, gates: Space[], epoch: number, ret
       membershipsOf(cluster)
         .filter(({ gate: name, member }) => name === gate.name && isDue(member, gate.members[member]))
         .reduce((space, { member }) => {
-          const { left, completeSince } = space.members[member] ?? {};
+          const { left, completeSince, imported } = space.members[member] ?? {};
           return space.withMember(member, {
             imported: false,
             completeSince: left ? undefined : completeSince,
+            wasDetached: (isBackFromDetach && imported && !left) || undefined,
             importRequest: clock.uniqueId(),
             joining: cluster.joining || undefined,
             epoch,

@@ -1,10 +1,12 @@
 /** From a config to live parts. */
+
 import { type Clock, systemClock } from "../base/clock.ts";
+import { lazily } from "../base/coalesce.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { watchesOf } from "../controller/index.ts";
 import type { Log } from "../controller/log.ts";
 import { USUAL_PLACE } from "../fleet/registration.ts";
-import { type Endpoint, HttpsTransport } from "../kube/https-transport.ts";
+import { type EndpointSource, HttpsTransport } from "../kube/https-transport.ts";
 import { CONFIG_MAP, EVENT, Kube, NAMESPACE, type Permission } from "../kube/index.ts";
 import { Ledger, type Store } from "../ledger/index.ts";
 import { Worker } from "../worker/worker.ts";
@@ -20,10 +22,13 @@ export function enabledIn<T extends { name: string }>(cluster: ClusterConfig, fu
 
 /** Loads only the way of signing in that the cluster uses, and only at the first request. */
 export function connect(cluster: ClusterConfig): Kube {
-  const load = async (): Promise<Endpoint> =>
-    cluster.gkeEndpoint
-      ? (await import("../kube/gke.ts")).gkeEndpoint(cluster.gkeEndpoint)
-      : (await import("../kube/kubeconfig.ts")).kubeconfigEndpoint(cluster);
+  const { gkeEndpoint: host } = cluster;
+  const source = lazily(async (): Promise<EndpointSource> => {
+    if (!host) return (await import("../kube/kubeconfig/endpoint.ts")).kubeconfigEndpoints(cluster);
+    const { gkeEndpoint } = await import("../kube/gke.ts");
+    return () => gkeEndpoint(host);
+  });
+  const load: EndpointSource = async (wasRefused) => (await source())(wasRefused);
   return new Kube(new HttpsTransport(load, systemClock), systemClock);
 }
 

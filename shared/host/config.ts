@@ -87,7 +87,7 @@ export function parseConfig(source: string, registry: Registry, sourceName: stri
   const at = (offset: number): string => `${sourceName}:${lineCounter.linePos(offset).line}`;
   const [problem] = document.errors;
   if (problem) throw new InputError(`${at(problem.pos[0])}: ${problem.message}`);
-  const result = configSchema(registry).safeParse(plainValue(document, sourceName), plainMessages);
+  const result = configSchema(registry).safeParse(plainValue(document, sourceName) ?? {}, plainMessages);
   if (!result.success) {
     throw new InputError(
       result.error.issues.map((issue) => `${at(offsetOf(document, issue))}: ${describeIssue(issue)}`).join("\n"),
@@ -99,9 +99,9 @@ export function parseConfig(source: string, registry: Registry, sourceName: stri
   return config;
 }
 
-function plainValue(document: Document, sourceName: string): unknown {
+export function plainValue(document: Document, sourceName: string): unknown {
   try {
-    return document.toJS() ?? {};
+    return document.toJS();
   } catch (error) {
     // An alias without its anchor, or so many aliases that they would exhaust memory.
     throw error instanceof Error ? new InputError(`${sourceName}: ${error.message}`) : error;

@@ -53,7 +53,9 @@ export class IpSet {
   }
 
   union(other: IpSet): IpSet {
-    return other.isEmpty ? this : IpSet.of([...this.ranges, ...other.ranges]);
+    // A few ranges, such as gateways, are quicker to insert than a fragmented set is to sort.
+    if (other.ranges.length <= 8) return other.ranges.reduce<IpSet>((set, range) => set.add(range), this);
+    return IpSet.of([...this.ranges, ...other.ranges]);
   }
 
   subtract(other: IpSet): IpSet {

@@ -1,7 +1,7 @@
 import http from "node:http";
 import https from "node:https";
 import pLimit from "p-limit";
-import { type Clock, withDeadline } from "../base/clock.ts";
+import type { Clock } from "../base/clock.ts";
 import type { Request, Response, Stream, Transport } from "./transport.ts";
 
 /** Where an API server is and how to sign in, as of now. */
@@ -11,7 +11,12 @@ export interface Endpoint {
   headers: http.OutgoingHttpHeaders;
   /** Changes when the agent's certificates or proxy do. Until then the connections of the first agent are kept. */
   agentIdentity: string;
+  /** When its credentials expire, if that is known. */
+  expiresAt?: number;
 }
+
+/** `wasRefused` says that the server has answered the last endpoint's credentials with 401. */
+export type EndpointSource = (wasRefused: boolean) => Promise<Endpoint>;
 
 const REQUEST_DEADLINE_MS = 10_000;
 /** How often kubelets and client-go reread a rotated token. */
@@ -22,11 +27,11 @@ const MOST_REQUESTS_IN_FLIGHT = 32;
 /** Long-lived connections, a deadline on every request, and fresh credentials after a minute or a 401. */
 export class HttpsTransport implements Transport {
   private readonly limit = pLimit(MOST_REQUESTS_IN_FLIGHT);
-  private loaded?: { at: number; endpoint: Promise<Endpoint> };
+  private loaded?: { until: number; endpoint: Promise<Endpoint> };
   private inUse?: Endpoint;
 
   constructor(
-    private readonly load: () => Promise<Endpoint>,
+    private readonly load: EndpointSource,
     private readonly clock: Clock,
   ) {}
 
@@ -61,20 +66,20 @@ export class HttpsTransport implements Transport {
     const message = await this.open(await endpoint, request, signal);
     if (message.statusCode !== 401) return message;
     message.resume();
-    if (this.loaded?.endpoint === endpoint) this.loaded = undefined;
-    return this.open(await this.endpoint(), request, signal);
+    return this.open(await this.endpoint(this.loaded?.endpoint === endpoint), request, signal);
   }
 
-  private endpoint(): Promise<Endpoint> {
-    if (this.loaded && this.clock.now() - this.loaded.at < CREDENTIALS_REREAD_MS) return this.loaded.endpoint;
-    const endpoint = withDeadline(this.clock, REQUEST_DEADLINE_MS, this.load()).then((fresh) => {
+  /** Requests that come during a sign-in share it, however long it takes. */
+  private endpoint(wasRefused = false): Promise<Endpoint> {
+    if (this.loaded && !wasRefused && this.clock.now() < this.loaded.until) return this.loaded.endpoint;
+    const endpoint = this.load(wasRefused).then((fresh) => {
+      loaded.until = Math.min(this.clock.now() + CREDENTIALS_REREAD_MS, fresh.expiresAt ?? Number.POSITIVE_INFINITY);
       this.inUse = this.inUse?.agentIdentity === fresh.agentIdentity ? { ...fresh, agent: this.inUse.agent } : fresh;
       return this.inUse;
     });
-    endpoint.catch(() => {
-      this.loaded = undefined;
-    });
-    this.loaded = { at: this.clock.now(), endpoint };
+    const loaded = { until: Number.POSITIVE_INFINITY, endpoint };
+    endpoint.catch(() => Object.assign(loaded, { until: 0 }));
+    this.loaded = loaded;
     return endpoint;
   }
 

@@ -58,12 +58,12 @@ const allocation = z.object({
   range: z.string(),
   pool: z.string(),
   uid: z.string(),
-  state: z.enum(["held", "quarantined", "reserved"]),
+  state: z.enum(["held", "quarantined", "reserved", "withheld"]),
   since: time,
   origin: z.enum(["allocated", "assigned", "adopted", "handed-over"]),
-  /** Why it is quarantined or reserved. */
+  /** Why it is quarantined, reserved or withheld. */
   note: z.string().optional(),
-  /** Set when it stands in its space's `blocks`, where others may nest inside it, and not in `taken`. */
+  /** Set when it stands in its space's `blocks`, where it may overlap others, and not in `taken`. */
   nests: z.literal(true).optional(),
   /** The owning function's own record, such as where an egress address is placed. */
   detail: strings.optional(),
@@ -86,7 +86,12 @@ export const ownerDocument = z.object({
 export type OwnerDocument = z.infer<typeof ownerDocument>;
 
 /** An owner has a range once at most in a space, so the two identify a block. */
-export const block = z.object({ range: z.string(), owner: ownerKey, labels: strings });
+export const block = z.object({
+  range: z.string(),
+  owner: ownerKey,
+  labels: strings,
+  withheld: z.literal(true).optional(),
+});
 export type Block = z.infer<typeof block>;
 
 const packedCoolDown = z.object({ until: time, packed: z.string() });
@@ -99,6 +104,8 @@ const member = z.object({
   completeSince: time.optional(),
   /** Changes with each request for an import, so that an import which began before the request does not answer it. */
   importRequest: z.string().optional(),
+  /** Its cluster has come back without a registration, so another controller may have served it since the last import. */
+  wasDetached: z.literal(true).optional(),
   /** Only its own cluster waits for its import. */
   joining: z.literal(true).optional(),
   /** Its cluster was moved, renamed or retired. The entry stays so that a config which still names it has no effect. */

@@ -5,7 +5,7 @@ import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
 import { type Alarm, type Allocation, FORMAT, type HistoryDocument, type OwnerDocument } from "./documents.ts";
 import { Refusal } from "./errors.ts";
 import { awaitedBy, type ExpectedMember } from "./members.ts";
-import type { Space } from "./space.ts";
+import { type Space, withheldFrom } from "./space.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
 const MOST_SPACE_BYTES = 900 * 1024;
@@ -66,7 +66,11 @@ export class Draft {
   /** What a request for any address must not get. */
   get unavailable(): IpSet {
     const now = this.workspace.clock.now();
-    return this.space.unavailable(now).union(this.space.keptForWaiters(now));
+    return this.space.unavailable(now).union(this.space.keptForWaiters(now)).union(this.withheld);
+  }
+
+  private get withheld(): IpSet {
+    return withheldFrom(this.space, this.workspace.gate, this.workspace.clock.now());
   }
 
   /** Issues the address that `choose` picks outside what is unavailable. */
@@ -122,9 +126,14 @@ export class Draft {
     return amended;
   }
 
-  relabel({ range }: Allocation, labels: Record<string, string>): void {
+  relabel({ range, state }: Allocation, labels: Record<string, string>): void {
     if (isDeepStrictEqual(this.space.blockOf(this.before.key, range)?.labels, labels)) return;
-    this.workspace.space = this.space.withBlock({ range, owner: this.before.key, labels });
+    this.workspace.space = this.space.withBlock({
+      range,
+      owner: this.before.key,
+      labels,
+      withheld: state === "withheld" || undefined,
+    });
     this.fence();
   }
 
@@ -170,6 +179,9 @@ export class Draft {
       const state = this.space.taken.overlaps(range) ? "is already held" : "is cooling down";
       throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
     }
+    // A reservation agrees that somebody else uses the address. And an heir's own machine may be what shows it in use.
+    if (details.state !== "reserved" && origin !== "handed-over" && this.withheld.overlaps(range))
+      throw new Refusal("AddressHeld", `${formatRange(range)} is already in use in space ${this.workspace.gate.name}`);
     return this.adopt(details, range, origin);
   }
 

@@ -26,5 +26,5 @@ export type { AllocationDetails, Draft } from "./draft.ts";
 export * from "./errors.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";
-export { gateOf, outerSpaceOf, type Space } from "./space.ts";
+export { gateOf, isPoolSpace, outerSpaceOf, poolSpacesOf, type Space } from "./space.ts";
 export type { Store } from "./store.ts";

@@ -1,5 +1,5 @@
 import { backoff, type Clock, pause } from "../base/clock.ts";
-import { blockAround, cidrsOf, overlaps, parseRange, type Range } from "../ip/index.ts";
+import { blockAround, cidrsOf, type IpSet, overlaps, parseRange, type Range } from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
@@ -25,7 +25,7 @@ import { LedgerUnavailable } from "./errors.ts";
 import { clustersOfFormat1 } from "./format-1.ts";
 import { type ClusterShape, type ExpectedMember, membershipsOf, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
-import { gateOf, type Space } from "./space.ts";
+import { gateOf, isPoolSpace, poolSpacesOf, type Space, withheldFrom } from "./space.ts";
 import type { Store, Write } from "./store.ts";
 
 /** An allocation together with its owner. */
@@ -175,12 +175,26 @@ export class Ledger {
    */
   async editSpace(name: string, edit: (space: Space) => Space): Promise<void> {
     await this.rewriteSpace(name, edit);
-    if (!name.includes("/") || gateOf(name) !== name) return;
+    if (gateOf(name) !== name) return;
     const { revision } = await this.space(name);
     const tell = (space: Space): Space =>
       space.gateRevision < revision ? space.with({ gateRevision: revision }) : space;
-    for (const governed of await this.records.spacesUnder(name))
+    for (const governed of await this.records.spacesUnder(name.includes("/") ? name : poolSpacesOf(name)))
       if (tell(governed) !== governed) await this.rewriteSpace(governed.name, tell);
+  }
+
+  /** Notes that a waiter asks for a range which it cannot have now. */
+  noteAskedFor(name: string, range: Range): Promise<void> {
+    return this.rewriteSpace(name, (space) => space.withAskedFor(range, this.clock.now()));
+  }
+
+  /** See `withheldFrom`. */
+  async withheldFrom(space: Space): Promise<IpSet> {
+    return withheldFrom(
+      space,
+      isPoolSpace(space.name) ? await this.space(gateOf(space.name)) : space,
+      this.clock.now(),
+    );
   }
 
   async clusters(): Promise<ClusterRecords> {

@@ -11,6 +11,9 @@ const HEAD_START_MS = 45_000;
 /** These take under 100 KiB. Beyond them, a waiter is still served first among those of its pool. */
 const MOST_ASKED_FOR = 1000;
 
+/** Most commits leave the blocks as they are, so their ranges need not be parsed again. */
+const withheldOf = new WeakMap<readonly Block[], IpSet>();
+
 interface Contents extends Omit<SpaceDocument, "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks"> {
   taken: IpSet;
   coolDowns: CoolDowns;
@@ -100,6 +103,15 @@ export class Space {
   /** What may not be issued now. */
   unavailable(now: number): IpSet {
     return this.taken.union(this.cooling(now));
+  }
+
+  /** What others use, such as gateways. It may be held too, which is why it is not in `taken`. */
+  get withheld(): IpSet {
+    const found =
+      withheldOf.get(this.blocks) ??
+      IpSet.of(this.blocks.flatMap(({ withheld, range }) => (withheld ? [parseRange(range)] : [])));
+    withheldOf.set(this.blocks, found);
+    return found;
   }
 
   /** The addresses that are kept, for a short time after their release, for a waiter that has asked for them. */
@@ -212,7 +224,24 @@ function headStartEnd(freeAt: number): string {
  * A function with spaces of its own names them `SPACE/FUNCTION/…`, and their gate is `SPACE/FUNCTION`.
  */
 export function gateOf(space: string): string {
-  return space.split("/").slice(0, 2).join("/");
+  return isPoolSpace(space) ? outerSpaceOf(space) : space.split("/").slice(0, 2).join("/");
+}
+
+/** Where the spaces of independent pools are: each is `SPACE/pools/POOL`, and its gate is `SPACE`. */
+export function poolSpacesOf(space: string): string {
+  return `${space}/pools`;
+}
+
+export function isPoolSpace(space: string): boolean {
+  return space.startsWith(`${poolSpacesOf(outerSpaceOf(space))}/`);
+}
+
+/**
+ * What a space must not issue although it may be free there. Independent pools may share addresses with each other, but
+ * not with anything in their cluster's space, such as a reservation.
+ */
+export function withheldFrom(space: Space, gate: Space, now: number): IpSet {
+  return isPoolSpace(space.name) ? space.withheld.union(gate.withheld).union(gate.unavailable(now)) : space.withheld;
 }
 
 /** The space that a config names, for itself and for the spaces that functions keep under its name. */

@@ -113,13 +113,18 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   );
   for (const {
     owner,
-    allocation: { space: name, range, tenure, nests },
+    allocation: { space: name, range, tenure, nests, state },
   } of allocations) {
     const space = rebuilt.get(name) ?? Space.empty(name);
     rebuilt.set(
       name,
       nests
-        ? space.withBlock({ range, owner, labels: labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {} })
+        ? space.withBlock({
+            range,
+            owner,
+            labels: labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {},
+            withheld: state === "withheld" || undefined,
+          })
         : space.take(parseRange(range), tenure, owner),
     );
   }

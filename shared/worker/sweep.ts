@@ -1,24 +1,20 @@
 /** The safety net: it finds all that needs a reconcile from the cluster and the ledger alone, without the forwarder. */
-import { compareWithLedger } from "../allocation/audit.ts";
+
+import { compareWithLedger, otherFindings } from "../allocation/audit.ts";
 import { usageOf } from "../allocation/index.ts";
-import { overlapsAmong } from "../allocation/usage.ts";
-import { messageOf } from "../base/errors.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
 import type { Context, Reader, Reason, Result } from "../controller/index.ts";
-import { reconcileAll, snapshotOf, watchesOf } from "../controller/index.ts";
+import { reconcileAll, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
-import type { KubeObject, Resource } from "../kube/index.ts";
 import { memberName } from "../ledger/index.ts";
-import { reasonOf } from "./errors.ts";
 
 const AT_ONCE = 50;
 /** What the comparison also finds for an object whose allocation or release is under way. */
-const MAY_BE_UNDER_WAY: Reason[] = ["Leaked", "Unrecorded", "Incomplete"];
+const MAY_BE_UNDER_WAY: Reason[] = ["Leaked", "Unrecorded", "NotWithheld", "Incomplete"];
 
 export async function sweep(definition: FunctionDefinition, context: Context): Promise<void> {
-  const unreadable = new Map<Resource, Finding>();
-  let read = snapshot(definition, context, unreadable);
+  let read = snapshotFor(definition, context);
   let findings = await compareWithLedger(definition, context, read);
   const refs = [...(await unfinished(definition, context, read)), ...refsOf(findings)];
   const results = await reconcileFromCursor(definition, context, distinctRefs(refs));
@@ -26,7 +22,7 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   // Only what the reconciles could not repair is worth an alert.
   const compareAgain = async (): Promise<void> => {
     const before = new Set(findings.map(keyOf));
-    read = snapshot(definition, context, unreadable);
+    read = snapshotFor(definition, context);
     const found = await compareWithLedger(definition, context, read);
     findings = found.filter((each) => !MAY_BE_UNDER_WAY.includes(each.reason) || before.has(keyOf(each)));
   };
@@ -40,38 +36,17 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   }
 
   const pools = (await definition.pools?.(context, read)) ?? [];
-  for (const pool of pools) {
-    const { size, free, usedPercent } = usageOf(pool, await context.ledger.space(pool.space), context.clock.now());
+  for (const pool of pools.filter(({ problem }) => !problem)) {
+    const { size, free, usedPercent } = await usageOf(pool, context.ledger);
     const fields = { outcome: "usage", reason: "Usage", pool: pool.name, space: pool.space, usedPercent } as const;
     context.log.write("info", `${pool.name} has ${free} of ${size} free`, fields);
   }
-  // The function's own checks must not take a kind that could not be listed for objects that are missing.
-  const own = await (unreadable.size === 0
-    ? definition.audit?.(context, read)
-    : definition.audit?.(context, snapshotOf(context.kube)).catch(() => []));
-  findings.push(...unreadable.values(), ...overlapsAmong(pools), ...(own ?? []));
+  findings.push(...(await otherFindings(definition, context, read)));
   for (const finding of findings) await report(context, finding);
   context.log.write("info", `visited ${results.length}, found ${findings.length}`, {
     outcome: "swept",
     reason: "Swept",
   });
-}
-
-/** An optional kind that cannot be listed counts as empty, and is noted in `unreadable`, so that the rest is swept. */
-function snapshot(
-  definition: FunctionDefinition,
-  { kube, config }: Context,
-  unreadable: Map<Resource, Finding>,
-): Reader {
-  const optional = watchesOf(definition, config).flatMap((watch) => (watch.optional ? [watch.resource] : []));
-  const list = (resource: Resource): Promise<KubeObject[]> =>
-    kube.list(resource).catch((error: unknown) => {
-      if (!optional.includes(resource)) throw error;
-      const message = `${resource.plural} were left out of this sweep: ${messageOf(error)}`;
-      unreadable.set(resource, { severity: "problem", reason: reasonOf(error), message });
-      return [];
-    });
-  return snapshotOf({ list });
 }
 
 function refsOf(findings: readonly Finding[]): Ref[] {

@@ -1,9 +1,10 @@
 import pLimit from "p-limit";
+import { configRefOf, sourceOf, withhold } from "../allocation/withheld.ts";
 import type { Clock } from "../base/clock.ts";
 import { Coalescer } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
-import type { AnyController, Context, Controller, Result } from "../controller/index.ts";
+import { type AnyController, type Context, type Controller, type Result, unchanged } from "../controller/index.ts";
 import type { Log, Severity } from "../controller/log.ts";
 import { groupOf, type Ref, refKey, SWEEP } from "../controller/message.ts";
 import { withRestarts } from "../controller/restart.ts";
@@ -116,7 +117,8 @@ export class Worker {
   private owner({ kind, namespace = "", name }: Ref): Promise<Owner> {
     const { definition, cluster, ledger } = this.parts;
     const { epoch } = this.preflight;
-    if (!this.watches.some(({ resource, owners }) => resource.kind === kind && owners))
+    const isOwner = this.watches.some(({ resource, owners, inUse }) => resource.kind === kind && (owners || inUse));
+    if (!isOwner && kind !== configRefOf(definition).kind)
       throw new Error(`${kind} may hold no address: its controller has no owners, so an import would miss them`);
     const key = { cluster: cluster.name, group: groupOf(kind, this.watches) ?? "", kind, namespace, name };
     const seen = epoch === undefined ? undefined : { epoch, member: memberName(cluster.name, definition.name) };
@@ -152,8 +154,13 @@ export class Worker {
   private async serve(ref: Ref, context: Context): Promise<Result> {
     const { definition, clock } = this.parts;
     if (ref.group !== undefined && ref.group !== groupOf(ref.kind, this.watches)) return unknownKind(ref);
-    const reconcile = async (): Promise<Result> =>
-      this.controllers.get(ref.kind)?.reconcile?.(ref, context) ?? unknownKind(ref);
+    const reconcile = async (): Promise<Result> => {
+      await withhold(definition, ref, context);
+      const result = await this.controllers.get(ref.kind)?.reconcile?.(ref, context);
+      return (
+        result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : unknownKind(ref))
+      );
+    };
     // A function that gets no other messages learns here that its space waits for it to be imported again.
     if (ref.kind === SWEEP.kind) this.preflight.expire();
     try {

@@ -18,7 +18,7 @@ async function unbundled(name, sdks) {
   const folder = packagePath("dist", "unbundled", name);
   mkdirSync(folder, { recursive: true });
   writeFileSync(join(folder, "package.json"), '{"type":"module","main":"index.js"}');
-  const contents = ["@kubernetes/client-node", ...sdks].map((each) => `import "${each}";`).join("") + entryOf(name);
+  const contents = sdks.map((each) => `import "${each}";`).join("") + entryOf(name);
   await build({
     stdin: { contents, resolveDir: packagePath(), loader: "ts" },
     outfile: join(folder, "index.js"),

@@ -196,6 +196,16 @@ it("reserve takes all of a file or nothing, names whoever is in the way, and can
     code: 1,
     stderr: expect.stringMatching(/r.csv:3: 10.0.0.8\/30 is already held/),
   });
+  await rig.cli("reserve", "10.0.0.12", "--reason", "old");
+  const inTheWay = await rig.cli(
+    "reserve",
+    "--file",
+    file("r.csv", "ip,note\n10.0.0.12,new\n10.0.0.20,\n10.0.0.10,\n"),
+  );
+  expect(inTheWay.stderr).toMatch(
+    /r.csv:2: 10.0.0.12 .*\(old\)\n.*r.csv:4: 10.0.0.10 .*\(for a\)\n.*nothing was reserved/,
+  );
+  await rig.cli("release", "10.0.0.12", "--reason", "r", "--yes");
   expect(await rig.cli("reserve", "--file", file("r.csv", "ip\n10.0.0.20\nten\n"))).toMatchObject({
     code: 2,
     stderr: expect.stringContaining("r.csv:3:"),

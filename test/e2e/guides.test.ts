@@ -2,13 +2,13 @@ import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { createAll, packagePath, readManifests } from "../../testkit/manifests.ts";
-import { freePort } from "../../testkit/processes.ts";
 import { asking, bindAll, bindings, claim, inCluster, inherit, ipPool } from "../support/claims.ts";
 import { external, useClouds } from "../support/clouds.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings } from "../support/egress.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
+import { startDeployment } from "../support/originals.ts";
 import { allocation, inheritReady, instance, prefix, results } from "../support/prefixes.ts";
 import { ipledger, logLines, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
@@ -38,19 +38,7 @@ it("takes a cluster from every original controller to ipledger and back, with no
   });
   await addHost(cluster, clouds.ec2.vpc, "h", { fields: { egressIPs: ["10.0.1.7"] } });
   await addNamespace(cluster, "shop", "10.0.1.7", { egressIPs: ["10.0.1.7"] });
-  const labels = { app: "old" };
-  const template = {
-    metadata: { labels },
-    spec: { containers: [{ name: "c", image: "example.com/machine-ipam-controller" }] },
-  };
-  await createAll(cluster.plane.admin, [
-    {
-      apiVersion: "apps/v1",
-      kind: "Deployment",
-      metadata: { name: "old" },
-      spec: { selector: { matchLabels: labels }, template },
-    },
-  ]);
+  await startDeployment(cluster, "old", "example.com/machine-ipam-controller");
   const addresses = () =>
     Promise.all([
       bindings(cluster),
@@ -74,9 +62,9 @@ it("takes a cluster from every original controller to ipledger and back, with no
     code: 1,
     stdout: expect.stringContaining("Deployment default/old is running"),
   });
-  const sh = shell(config, { OLD: "deployment/old", OLD_NAMESPACE: "default" });
-  const [takeOver, run, check] = blocksOf("migrating.md", "To ipledger");
-  expect(await sh(takeOver)).toContain("Recorded 7 addresses");
+  const sh = shell(config);
+  const [look, stop, run, check] = blocksOf("migrating.md", "To ipledger");
+  expect(await sh(look + stop)).toContain("Would record 7 addresses");
   const running = sh.start(run);
   await expect
     .poll(() => new Set(logLines(running).flatMap((line) => (line.outcome === "swept" ? [line.function] : []))).size)
@@ -85,7 +73,7 @@ it("takes a cluster from every original controller to ipledger and back, with no
   expect(await addresses()).toEqual(before);
 
   await running.stop("SIGTERM");
-  await sh(blocksOf("migrating.md", "And back")[0]);
+  await sh(blocksOf("migrating.md", "And back").join(""));
   expect(await addresses()).toEqual(before);
   const finalizers = (await Promise.all([...cluster.kinds.keys()].map((kind) => cluster.list(kind))))
     .flat()
@@ -161,47 +149,4 @@ it("lets deletions go on when the cloud side is gone", async () => {
     ),
   ).toMatch(/problem .* ledger .* unavailable/);
   expect(await bindings(cluster)).toEqual({ kept: "10.0.0.1" });
-});
-
-it("takes the in-cluster provider's webhooks out of the way, and puts them back", async () => {
-  const webhook = {
-    name: "validation.inclusterippool.ipam.cluster.x-k8s.io",
-    admissionReviewVersions: ["v1"],
-    sideEffects: "None",
-    clientConfig: { url: `https://127.0.0.1:${await freePort()}/` },
-    rules: [
-      {
-        apiGroups: ["ipam.cluster.x-k8s.io"],
-        apiVersions: ["v1alpha2"],
-        operations: ["UPDATE"],
-        resources: ["inclusterippools"],
-      },
-    ],
-  };
-  const metadata = {
-    name: "caip-in-cluster-validating-webhook-configuration",
-    labels: { "cluster.x-k8s.io/provider": "ipam-in-cluster" },
-  };
-  await createAll(cluster.plane.admin, [
-    {
-      apiVersion: "admissionregistration.k8s.io/v1",
-      kind: "ValidatingWebhookConfiguration",
-      metadata,
-      webhooks: [webhook],
-    },
-  ]);
-  const config = writeConfig({ clusters: [{ name: "a", ...admin(), functions: { "claim-binding": {} } }] });
-  await cluster.kubectl(["delete", "deployment", "--all"]);
-  const doctor = async () => (await ipledger(["doctor", "--config", config])).stdout;
-  const sh = shell(config);
-  const [remove, restore] = blocksOf("migrating.md", "The in-cluster provider's webhooks");
-  const running = sh.start("ipledger run");
-  await expect.poll(() => logLines(running)).toContainEqual(expect.objectContaining({ reason: "OldController" }));
-  await running.stop("SIGTERM");
-  expect(await doctor()).toMatch(/problem .*caip-in-cluster-validating-webhook-configuration is left/);
-  await sh(remove);
-  expect(await doctor()).not.toContain("problem");
-  await sh(restore);
-  expect(await doctor()).toContain("is left");
-  await sh(remove);
 });

@@ -33,7 +33,9 @@ beforeAll(async () => {
 });
 
 it("ships the command, the examples and their CRDs, and nothing else", () => {
-  expect(new Set(installed.files.map(dirname))).toEqual(new Set([".", "dist/cli", "examples", "infra/crds"]));
+  expect(new Set(installed.files.map(dirname))).toEqual(
+    new Set([".", "dist/cli", "examples", "infra/crds", "infra/policy"]),
+  );
   expect(installed.size).toBeLessThan(3_000_000);
 });
 

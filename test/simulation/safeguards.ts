@@ -129,8 +129,8 @@ export const SAFEGUARDS = {
     "freeze",
     /frozen space/,
     `${FLEET}/move.ts`,
-    "if (frozen) await",
-    "if (false) await",
+    "space.frozen || hasEnded(space)",
+    "true",
   ),
   "the epoch of a reservation": safeguard(
     "move",

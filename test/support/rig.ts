@@ -154,6 +154,7 @@ export class Rig {
   async allocations(space = "a") {
     const allocations = await this.ledger.allocationsIn(space);
     return allocations
+      .filter(({ allocation }) => allocation.state !== "withheld")
       .map(
         ({ owner, allocation }) =>
           `${owner.name} ${allocation.range}${allocation.state === "held" ? "" : ` ${allocation.state}`}`,

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { parseReservations } from "../../cli/reservations-csv.ts";
+import { parseReservations, withoutOverlaps } from "../../cli/csv/reservations.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 
 const read = (text) => parseReservations(text, "f.csv").map(({ range, note }) => `${formatRange(range)} ${note}`);
@@ -33,8 +33,135 @@ it.each([
   ["prefix\n10.0.0.5/24\n", 'f.csv:2: "10.0.0.5/24" has host bits set'],
   [`${clean}10.0.0.1,"open\n`, "quote not closed"],
   ["host,owner\na,b\n", "f.csv: has no header with a column"],
-  ["address,vrf\n10.0.0.1,red\n10.0.0.2,blue\n", "has several VRFs"],
+  ["address,vrf\n10.0.0.1,red\n10.0.0.2,blue\n", "has several VRFs (red, blue): pick one with --vrf"],
+  ["address,backup\n10.0.0.1,10.0.0.2\n", 'f.csv:2: column "backup" has "10.0.0.2", which would not be reserved'],
+  ["address,maske\n10.2.0.0,255.255.255.0\n", 'column "maske" has "255.255.255.0"'],
+  ["address,size\n10.2.0.0,16\n", 'column "size" has "16"'],
+  ["10.0.0.1,10.0.0.50\n", 'column "2" has "10.0.0.50"'],
+  ["address,note\n10.0.0.1,a,10.0.0.2\n", 'column "3" has "10.0.0.2"'],
+  ["subnet,taille\n10.2.0.0,24\n", '"10.2.0.0" has no prefix length or netmask'],
+  ["address,netmask\n10.2.0.0,255.0.255.0\n", "is not a netmask"],
+  ["header-network,address*,netmask*\nnetwork,10.2.0.9,24\n", "has host bits set"],
+  ["header-network,address*,netmask*\nfixedaddress,10.2.0.9\n", 'f.csv:2: no header is given for "fixedaddress"'],
+  ["address,kind,note\n10.0.0.1,host,a\n,network,b\n", "f.csv:3: the row has no address"],
   [`address\n${"10.0.0.1\n".repeat(5001)}`, "more than 5000 rows"],
 ])("names the line and cause of a mistake (%#)", (text, message) => {
   expect(() => read(text)).toThrow(message);
+});
+
+const rangesIn = (lines, options, warn) =>
+  withoutOverlaps(parseReservations(lines.join("\n"), "f.csv", options, warn)).map(({ range }) => formatRange(range));
+
+const INFOBLOX = [
+  "header-networkcontainer,address*,netmask*,comment,network_view",
+  "HEADER-NETWORK,ADDRESS*,NETMASK*,routers,EA-Gateway,domain_name_servers",
+  "header-ipv6network,address*,cidr*",
+  "header-dhcprange,end_address*,_new_end_address,start_address*,exclusion_ranges",
+  "header-fixedaddress,ip_address*,mac_address*",
+  "header-hostrecord,fqdn*,addresses,ipv6_addresses",
+  "header-cnamerecord,fqdn*,canonical_name",
+  "networkcontainer,10.8.0.0,16,site,default",
+  'Network,10.2.0.0,255.255.255.0,10.2.0.1,10.9.9.1,"10.9.9.53,10.9.9.54"',
+  "ipv6network,2001:db8::,64",
+  "dhcprange,10.3.0.99,,10.3.0.50,10.3.0.60-10.3.0.61",
+  "fixedaddress,10.3.0.7,00:00:5e:00:53:01",
+  'hostrecord,a.example.com,"10.4.0.1,10.4.0.5",2001:db8:1::1',
+  "cnamerecord,b.example.com,a.example.com",
+];
+
+it("reads every type of an Infoblox export, and names those that it skips", () => {
+  const warnings = [];
+  expect(rangesIn(INFOBLOX, {}, (message) => warnings.push(message)).join(" ")).toBe(
+    "10.8.0.0/16 10.2.0.0/24 2001:db8::/64 10.3.0.50-10.3.0.99 10.3.0.7 10.4.0.1 10.4.0.5 2001:db8:1::1",
+  );
+  expect(warnings).toEqual([expect.stringContaining("(cnamerecord)")]);
+});
+
+it.each([
+  [
+    "NetBox's VIP, once for each device",
+    [
+      "IP Address,VRF,Role,NAT (Inside)",
+      "10.0.0.1/24,Global,VRRP,",
+      "10.0.0.1/24,GLOBAL,VRRP,10.9.0.1/24",
+      "10.0.0.9/24,,,",
+    ],
+    "10.0.0.1 10.0.0.9",
+  ],
+  [
+    "NetBox's child before its container",
+    ["Prefix,Status,Children", "10.1.7.0/24,Active,0", "10.1.0.0/16,Container,1"],
+    "10.1.0.0/16",
+  ],
+  [
+    "NetBox's ranges, which overlap",
+    ["Start address,End address,Size", "10.0.0.1/24,10.0.0.20/24,20", "10.0.0.15/24,10.0.0.22/24,8"],
+    "10.0.0.1-10.0.0.20 10.0.0.21-10.0.0.22",
+  ],
+  [
+    "NetBox's devices",
+    ["Name,IPv4 Address,IPv6 Address,OOB IP", "a,10.0.0.5/24,2001:db8::5/64,10.9.0.5/24"],
+    "10.0.0.5 2001:db8::5 10.9.0.5",
+  ],
+  [
+    "phpIPAM's subnet",
+    [
+      "Lab,,",
+      "10.1.0.0/24,,",
+      "vlan: 7 - lab,,",
+      ",,",
+      "ip address,ip state,hostname",
+      "10.1.0.1,,gw",
+      "10.1.0.20,Reserved,",
+    ],
+    "10.1.0.1 10.1.0.20",
+  ],
+  [
+    "phpIPAM's section",
+    [
+      "10.1.0.0/24 - A (vlan: 1),",
+      "ip address,note",
+      "10.1.0.1,",
+      "10.1.0.2,",
+      "10.2.0.0/24 - Empty,",
+      "ip address,note",
+      "10.3.0.0/24 - C,",
+      "ip address,note",
+      "10.3.0.1,x",
+    ],
+    "10.1.0.1 10.1.0.2 10.3.0.1",
+  ],
+  [
+    "phpIPAM's addresses",
+    ["Section,IP Address,VRF,Subnet,Is_Gateway", "Lab,10.1.0.1,default,10.1.0.0/24,Yes"],
+    "10.1.0.1",
+  ],
+  ["phpIPAM's subnets", ["Section;Subnet;Mask", "Lab;10.1.0.0;24", "Lab;2001:db8::;48"], "10.1.0.0/24 2001:db8::/48"],
+  [
+    "a host and a subnet, with netmasks",
+    ["ip,subnet mask", "10.0.0.5,255.255.255.0", "10.1.0.0,255.255.254.0"],
+    "10.0.0.5 10.1.0.0/23",
+  ],
+  ["a length under prefix", ["address,prefix", "10.1.0.0,/24"], "10.1.0.0/24"],
+  ["an address and its end", ["address,end address", "10.0.0.4,10.0.0.7", "10.0.0.9,"], "10.0.0.4/30 10.0.0.9"],
+  [
+    "two columns of one name",
+    ["IP 1,IP 2,range", "10.0.0.1,10.0.0.3,10.0.1.0 - 10.0.1.3"],
+    "10.0.0.1 10.0.0.3 10.0.1.0/30",
+  ],
+  [
+    "addresses above a header",
+    ["10.0.0.1", "10.5.0.0/24", "address,note", "10.0.0.2,x"],
+    "10.0.0.1 10.5.0.0/24 10.0.0.2",
+  ],
+  ["numbered rows and comments", ["#,address", "#1,10.0.0.1", "# the lab", "#2,10.0.0.3"], "10.0.0.1 10.0.0.3"],
+])("reserves all of %s", (_, lines, expected) => {
+  expect(rangesIn(lines).join(" ")).toBe(expected);
+});
+
+it("takes one VRF, or leaves out a column, when asked to", () => {
+  const lines = ["address,vrf,peer", "10.0.0.5/24,Global,10.7.0.1", "10.0.0.6/24,GLOBAL,", "10.0.0.5/24,lab,"];
+  expect(rangesIn(lines, { vrf: "global", ignoreColumn: ["Peer"] })).toEqual(["10.0.0.5", "10.0.0.6"]);
+  expect(rangesIn(lines, { vrf: "LAB" })).toEqual(["10.0.0.5"]);
+  expect(() => rangesIn(lines, { vrf: "lap" })).toThrow('has no VRF "lap"; did you mean "lab"?');
 });

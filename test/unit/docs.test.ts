@@ -2,11 +2,11 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { parse, stringify } from "yaml";
-import { parseReservations } from "../../cli/reservations-csv.ts";
+import { parseReservations } from "../../cli/csv/reservations.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { adviceByReason } from "../../shared/controller/reasons.ts";
 import { parseConfig } from "../../shared/host/config.ts";
-import { packagePath } from "../../testkit/manifests.ts";
+import { packagePath, readManifests } from "../../testkit/manifests.ts";
 
 const pages = ["README.md", ...readdirSync(packagePath("docs")).map((name) => `docs/${name}`)].map((path) => [
   path,
@@ -34,6 +34,18 @@ it("links only to files that exist, and from the README to every page", () => {
   expect(links.filter(([, target]) => !existsSync(packagePath(target)))).toEqual([]);
   expect(links.flatMap(([path, target]) => (path === "README.md" ? [target] : []))).toEqual(
     expect.arrayContaining(pages.slice(1).map(([path]) => path)),
+  );
+});
+
+it("labels its CRDs so that clusterctl moves their objects", () => {
+  const crds = ["cluster-api", "in-cluster-pools", "openshift-ippool"].flatMap((name) =>
+    readManifests(packagePath("infra", "crds", `${name}.yaml`)),
+  );
+  expect(crds.map(({ metadata }) => Object.keys(metadata.labels))).toEqual(
+    crds.map(({ spec }) => [
+      "clusterctl.cluster.x-k8s.io",
+      ...(spec.names.kind.endsWith("Pool") ? ["clusterctl.cluster.x-k8s.io/move-hierarchy"] : []),
+    ]),
   );
 });
 

@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import { pastedAddress, typedPeriod } from "../../cli/arguments.ts";
-import { parseReservations } from "../../cli/reservations-csv.ts";
+import { parseReservations } from "../../cli/csv/reservations.ts";
 import { POOL_KINDS } from "../../functions/claim-binding/pool-kinds.ts";
 import { parseProviderId } from "../../functions/node-pod-cidr/provider-id.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";

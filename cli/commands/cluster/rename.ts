@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { isWithheld } from "../../../shared/allocation/index.ts";
 import { InputError } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
 import { ownersOfCluster, requireRecord } from "../../../shared/fleet/change.ts";
@@ -30,7 +31,9 @@ export function rename(parent: Command): void {
         record.space === from && fleet.config.clusters.some((each) => each.name === to && each.space === to);
       if (spaceFollows && !record.change) await requireAlone(ledger, record, from, to);
 
-      const addresses = allocationsOf(await ownersOfCluster(ledger, record)).length;
+      const addresses = allocationsOf(await ownersOfCluster(ledger, record)).filter(
+        ({ allocation }) => !isWithheld(allocation),
+      ).length;
       const result = { from, to, addresses, space: spaceFollows ? to : record.space };
       if (!pending && !spaceFollows) {
         print(options, result, () => `Cluster ${from} is named ${to} already.`);

@@ -1,0 +1,195 @@
+/** Reservations from a CSV file. No address that a row gives as its own is dropped without an error. */
+import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
+import { suggestion } from "../../shared/base/schema.ts";
+import { compare, listSome, quote, shorten } from "../../shared/base/text.ts";
+import {
+  bitsOf,
+  contains,
+  familyOf,
+  IpSet,
+  parseAddress,
+  parseCidr,
+  parseRange,
+  type Range,
+  single,
+  sizeOf,
+} from "../../shared/ip/index.ts";
+import { typedRange } from "../arguments.ts";
+import { NOTE_HEADINGS, namesAddresses, type Role, roleOf, simplified } from "./columns.ts";
+import { looksLikeAddress, type Row, readRows } from "./rows.ts";
+
+/** They are committed together, which at about a kilobyte each stays well inside Firestore's 10 MiB. */
+const MOST_ROWS = 5000;
+const MOST_BYTES = 10_000_000;
+
+export interface Reservation {
+  /** `file:line`. */
+  where: string;
+  range: Range;
+  note: string;
+  space?: string;
+}
+
+export interface CsvOptions {
+  vrf?: string;
+  ignoreColumn?: string[];
+}
+
+interface Cell {
+  heading: string;
+  role: Role;
+  text: string;
+}
+
+export function parseReservations(
+  text: string,
+  file: string,
+  { vrf, ignoreColumn = [] }: CsvOptions = {},
+  warn: (message: string) => void = () => {},
+): Reservation[] {
+  if (text.length > MOST_BYTES) throw new InputError(`${file}: is larger than 10 MB`);
+  const ignored = ignoreColumn.map((heading) => heading.toLowerCase());
+  const all = readRows(text, file).map((row) => ({ ...row, cells: cellsOf(row, ignored) }));
+  // An Infoblox export also has objects that own no address, such as zones and aliases.
+  const skipped = new Set(
+    all.filter(({ type, cells }) => type && !cells.some(({ heading }) => namesAddresses(heading))),
+  );
+  if (skipped.size > 0) {
+    const types = listSome([...new Set([...skipped].map(({ type = "" }) => type))]);
+    warn(`${file}: skipped ${skipped.size} rows that have no address of their own (${types})`);
+  }
+  const rows = inOneVrf(
+    all.filter((row) => !skipped.has(row)),
+    file,
+    vrf,
+  );
+  if (rows.length === 0) throw new InputError(`${file}: has no rows`);
+  if (rows.length > MOST_ROWS) throw new InputError(`${file}: has more than ${MOST_ROWS} rows: split it`);
+
+  const problems: string[] = [];
+  const reservations = rows.flatMap(({ line, cells }): Reservation[] => {
+    const [where, ranges] = [`${file}:${line}`, attempt(() => rangesOf(cells))];
+    if (ranges instanceof InputError) problems.push(`${where}: ${ranges.message}`);
+    const [note, space] = [noteOf(cells), textOf(cells, "space")];
+    return ranges instanceof InputError ? [] : ranges.map((range) => ({ where, range, note, space }));
+  });
+  if (problems.length > 0) throw new InputError([...problems.slice(0, 20), "nothing was reserved"].join("\n"));
+  if (reservations.length > MOST_ROWS) throw new InputError(`${file}: has more than ${MOST_ROWS} addresses: split it`);
+  return reservations;
+}
+
+/** Leaves out empty cells. A file without a header has the address first, and then the reason. */
+function cellsOf({ cells, headings, type = "" }: Row, ignored: string[]): Cell[] {
+  return cells.flatMap((text, i): Cell[] => {
+    const implied = i === 0 ? "address" : i === 1 && !looksLikeAddress(text) ? "note" : undefined;
+    const heading = (headings.length > 0 ? headings[i] : implied) || `${i + 1}`;
+    const role = roleOf(heading) === "address" && /network(container)?$/.test(type) ? "block" : roleOf(heading);
+    if (!text || ignored.includes(heading.toLowerCase())) return [];
+    // A column named "prefix" or "cidr" may hold only a length.
+    return [{ heading, text, role: role === "block" && /^\/?\d{1,3}$|^255\./.test(text) ? "mask" : role }];
+  });
+}
+
+function textOf(cells: Cell[], role: Role): string | undefined {
+  return cells.find((cell) => cell.role === role)?.text;
+}
+
+function noteOf(cells: Cell[]): string {
+  const notes = NOTE_HEADINGS.flatMap((name) => cells.filter(({ heading }) => simplified(heading) === name));
+  return shorten((notes[0]?.text ?? "").replace(/\s+/g, " "), 500);
+}
+
+/** Each VRF is a routing domain of its own, so their addresses must not end up in one space. */
+function inOneVrf<T extends { cells: Cell[] }>(rows: T[], file: string, wanted: string | undefined): T[] {
+  // NetBox calls the table that is in no VRF "Global", Infoblox "default", and phpIPAM "default" or nothing.
+  const named = (text = ""): string => text.toLowerCase().replace(/^(default)?$/, "global");
+  const vrfOf = ({ cells }: T): string => named(textOf(cells, "vrf"));
+  const vrfs = [...new Set(rows.map(vrfOf))];
+  if (wanted !== undefined) {
+    if (vrfs.includes(named(wanted))) return rows.filter((row) => vrfOf(row) === named(wanted));
+    throw new InputError(`${file}: has no VRF ${quote(wanted)}${suggestion(wanted, vrfs)}`);
+  }
+  const bySpace = new Map<string | undefined, string>();
+  for (const row of rows) {
+    const space = textOf(row.cells, "space");
+    if ((bySpace.get(space) ?? vrfOf(row)) !== vrfOf(row) && space === undefined)
+      throw new InputError(
+        `${file}: has several VRFs (${listSome(vrfs)}): pick one with --vrf, or add a column "space"`,
+      );
+    bySpace.set(space, vrfOf(row));
+  }
+  return rows;
+}
+
+function rangesOf(cells: Cell[]): Range[] {
+  const listed = (role: Role): string[] => cells.flatMap((cell) => (cell.role === role ? itemsOf(cell.text) : []));
+  const [mask, start, end] = [textOf(cells, "mask"), textOf(cells, "start"), textOf(cells, "end")];
+  const withMask = (text: string): string => (mask && !/[-–—/]/.test(text) ? `${text}/${lengthIn(mask)}` : text);
+  const addresses = listed("address");
+  const own = addresses.map((text) => hostOrBlock(withMask(text)));
+  if (start || end) own.push(typedRange(`${withoutLength(start ?? addresses[0])}-${withoutLength(end)}`));
+  // Beside an address, a block that contains it is only its subnet, and a word is only that subnet's name.
+  const blocks = listed("block").filter((text) => own.length === 0 || looksLikeAddress(text));
+  const isSubnet = (block: Range): boolean => own.some((range) => contains(block, range));
+  const ranges = [...own, ...blocks.map((text) => blockOf(withMask(text))).filter((block) => !isSubnet(block))];
+  if (ranges.length === 0) throw new InputError("the row has no address");
+
+  const all = IpSet.of(ranges);
+  const isExplained = (range: Range): boolean => all.covers(range) || ranges.some((each) => contains(range, each));
+  for (const { heading, role, text } of cells) {
+    const strays = role === "unknown" ? itemsOf(text).map((item) => ifValid(() => parseRange(item))) : [];
+    const isWider = role === "count" && /^\d+$/.test(text) && BigInt(text) > all.size;
+    if (isWider || (strays.every(Boolean) && strays.some((range) => range && !isExplained(range)))) {
+      throw new InputError(
+        `column ${quote(heading)} has ${quote(text)}, which would not be reserved: rename it to "address", "end address" or "netmask", or pass --ignore-column`,
+      );
+    }
+  }
+  return ranges;
+}
+
+/** One cell may list several addresses. Blanks around a range's dash do not separate two. */
+function itemsOf(text: string): string[] {
+  return text
+    .replace(/\s*([-–—/])\s*/g, "$1")
+    .split(/[\s,;]+/)
+    .filter(Boolean);
+}
+
+function withoutLength(text = ""): string {
+  return text.replace(/\/\d+$/, "");
+}
+
+/** A prefix length, from `24`, `/24` or `255.255.255.0`. */
+function lengthIn(mask: string): number {
+  if (/^\/?\d{1,3}$/.test(mask)) return Number(mask.replace("/", ""));
+  const address = parseAddress(mask);
+  const bits = address.toString(2).padStart(32, "0");
+  if (familyOf(address) !== 4 || !/^1*0*$/.test(bits)) throw new InputError(`${quote(mask)} is not a netmask`);
+  return bits.lastIndexOf("1") + 1;
+}
+
+/** NetBox writes an address with its subnet's length. Only a subnet's own first address stands for the whole of it. */
+function hostOrBlock(text: string): Range {
+  const cidr = ifValid(() => parseCidr(text));
+  return cidr && (cidr.address !== cidr.first || cidr.length === bitsOf(cidr.first) - 1)
+    ? single(cidr.address)
+    : typedRange(text);
+}
+
+/** A subnet's address without a length most likely means that its length is in a column which we did not recognise. */
+function blockOf(text: string): Range {
+  if (/^[\d.]+\.0$|^[\da-f:]+::$/i.test(text)) throw new InputError(`${quote(text)} has no prefix length or netmask`);
+  return typedRange(text);
+}
+
+/** Rows that overlap agree with each other. The wider or earlier one is kept, and of the other what it adds. */
+export function withoutOverlaps(rows: readonly Reservation[]): Reservation[] {
+  const parts = new Map<Reservation, Range[]>();
+  let covered = IpSet.empty;
+  for (const row of rows.toSorted((a, b) => compare(sizeOf(b.range), sizeOf(a.range)))) {
+    parts.set(row, [...IpSet.of([row.range]).outside(covered)]);
+    covered = covered.add(row.range);
+  }
+  return rows.flatMap((row) => (parts.get(row) ?? []).map((range) => ({ ...row, range })));
+}

@@ -1,0 +1,78 @@
+/**
+ * Withholds the addresses that a cluster shows to be in use, but that ipledger did not issue: another provider's, or a
+ * gateway. No pool of the space offers one. It is free again, with no quarantine, once a fresh read no longer shows it.
+ */
+
+import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
+import { refKey, refTo, watchesOf } from "../controller/index.ts";
+import { formatRange, type Range } from "../ip/index.ts";
+import type { Allocation, ClusterShape } from "../ledger/index.ts";
+import { releaseTogether } from "./release.ts";
+
+export function isWithheld({ state }: Pick<Allocation, "state">): boolean {
+  return state === "withheld";
+}
+
+/** Stands for a function's config, as the owner of the addresses that the config names. */
+export function configRefOf({ name }: FunctionDefinition): Ref {
+  return { kind: "Config", name };
+}
+
+/** Nothing says which of a cluster's networks an address is on, so it is withheld in all of the cluster's spaces. */
+export function inEverySpace({ space, allowedSpaces }: ClusterShape, range: Range, note: string): InUse[] {
+  return [...new Set([space, ...allowedSpaces])].map((each) => ({ space: each, range, note }));
+}
+
+type Source = (read: Reader) => Promise<InUse[]>;
+
+/** Undefined if no object of this kind has addresses to withhold. */
+export function sourceOf(definition: FunctionDefinition, ref: Ref, context: Context): Source | undefined {
+  if (refKey(ref) === refKey(configRefOf(definition))) return async () => definition.inUse?.(context) ?? [];
+  const { resource, inUse } =
+    watchesOf(definition, context.config).find((each) => each.resource.kind === ref.kind) ?? {};
+  if (!resource || !inUse) return undefined;
+  return async (read) => {
+    const object = await read.getIfServed(resource, ref);
+    return object ? inUse(object, context, read) : [];
+  };
+}
+
+export async function allInUse(
+  definition: FunctionDefinition,
+  context: Context,
+  read: Reader,
+): Promise<(InUse & { ref: Ref })[]> {
+  const found = (definition.inUse?.(context) ?? []).map((each) => ({ ...each, ref: configRefOf(definition) }));
+  for (const { resource, inUse } of watchesOf(definition, context.config)) {
+    for (const object of inUse ? await read.list(resource) : [])
+      found.push(...((await inUse?.(object, context, read)) ?? []).map((each) => ({ ...each, ref: refTo(object) })));
+  }
+  return found;
+}
+
+export function isRecordOf(allocation: Allocation, { space, range }: InUse): boolean {
+  return isWithheld(allocation) && allocation.space === space && allocation.range === formatRange(range);
+}
+
+/**
+ * Makes the ledger withhold exactly what one object shows. It reads again after every change, because a reconcile that
+ * stalled may just have freed an address which the object has got back.
+ */
+export async function withhold(definition: FunctionDefinition, ref: Ref, context: Context): Promise<void> {
+  const source = sourceOf(definition, ref, context);
+  if (!source) return;
+  for (;;) {
+    const owner = await context.owner(ref);
+    const shown = await source(context.kube);
+    const added = shown.filter((each) => !owner.allocations.some((allocation) => isRecordOf(allocation, each)));
+    const gone = owner.allocations.filter(
+      (each) => isWithheld(each) && !shown.some((inUse) => isRecordOf(each, inUse)),
+    );
+    if (added.length + gone.length === 0) return;
+    for (const { space, range, note } of added)
+      await owner.change(space, (draft) =>
+        draft.adopt({ uid: "", pool: "", state: "withheld", note, nest: {} }, range),
+      );
+    await releaseTogether(owner, gone, "it is no longer in use");
+  }
+}

@@ -1,0 +1,133 @@
+/** Two tenants that use one range on purpose. */
+import { expect, it } from "vitest";
+import { bindAll, bindings, claim, inCluster, inherit, ipAddress, OPENSHIFT } from "../support/claims.ts";
+import { openRig, useCluster } from "../support/fixtures.ts";
+import { ipledger } from "../support/processes.ts";
+import { scratch } from "../support/scratch.ts";
+import { describeBothStores } from "../support/stores.ts";
+
+const CLAIM = "IPAddressClaim";
+const cluster = useCluster("cluster-api", "in-cluster");
+const [RED, BLUE] = ["red", "blue"].map((name) => inCluster("InClusterIPPool", name));
+const OWN = "a/pools/InClusterIPPool/default/red";
+const pool = (name, last, annotations) => ({
+  kind: "InClusterIPPool",
+  metadata: { name, annotations },
+  spec: { addresses: [`192.168.0.1-192.168.0.${last}`], prefix: 24 },
+});
+
+async function open(independentPools, ledger, more) {
+  const rig = await openRig([{ cluster, functions: { "claim-binding": { independentPools } }, ...more }], ledger);
+  return Object.assign(rig, { cli: (...args) => ipledger([...args, "-c", rig.configFile]) });
+}
+
+it.each([
+  ["independentPools", async (ledger) => open(true, ledger)],
+  [
+    "ipledger.io/space",
+    async (ledger) => {
+      await cluster.patch(BLUE.kind, "blue", { metadata: { annotations: { "ipledger.io/space": "other" } } });
+      return open(false, ledger, { allowedSpaces: ["other"] });
+    },
+  ],
+])("are told of both cures, and %s is one", async (_, cure) => {
+  await cluster.create(pool("red", 2), pool("blue", 2));
+  for (const [name, address, from] of [
+    ["r1", 1, RED],
+    ["r2", 2, RED],
+    ["b1", 1, BLUE],
+  ])
+    await inherit(cluster, name, `192.168.0.${address}`, from);
+  const ledger = { path: scratch() };
+  const shared = await open(false, ledger);
+  const BOTH = expect.stringMatching(/independentPools.*ipledger.io\/space/);
+  expect((await shared.cli("import")).stderr).toEqual(BOTH);
+  await bindAll(cluster, shared, ["b2"], BLUE);
+  for (const name of ["b1", "b2"])
+    expect(await shared.cli("explain", `claim/${name}`)).toMatchObject({ code: 1, stdout: BOTH });
+
+  const cured = await cure(ledger);
+  cured.run();
+  await expect
+    .poll(() => bindings(cluster))
+    .toEqual({ r1: "192.168.0.1", r2: "192.168.0.2", b1: "192.168.0.1", b2: "192.168.0.2" });
+  await expect.poll(() => cured.findings()).toEqual([]);
+});
+
+describeBothStores("switching", (newLedger) => {
+  it("on and off again keeps every allocation, quarantine, reservation, cool-down and withheld address", async () => {
+    const ledger = newLedger();
+    await cluster.create(pool("red", 20, { "ipledger.io/cool-down": "1h" }));
+    await cluster.create(ipAddress("theirs", "192.168.0.4", { ...OPENSHIFT, apiGroup: "example.com" }));
+    /** Leaves one address held, one quarantined and one cooling down. */
+    const use = async (rig, suffix) => {
+      const [kept, lost, gone] = ["kept", "lost", "gone"].map((name) => name + suffix);
+      await bindAll(cluster, rig, [kept, lost, gone], RED);
+      for (const kind of [CLAIM, "IPAddress"]) await cluster.vanish(kind, lost);
+      await cluster.delete(CLAIM, gone);
+      await rig.sweep();
+    };
+    const off = await open(false, ledger);
+    await use(off, 1);
+    const on = await open(true, ledger);
+    await on.sweep();
+    expect([await on.allocations(), await on.allocations(OWN)]).toEqual([
+      [],
+      ["kept1 192.168.0.1", "lost1 192.168.0.2 quarantined"],
+    ]);
+    await on.cli("reserve", "192.168.0.5", "--reason", "for every pool");
+    await on.cli("reserve", "192.168.0.6", "--reason", "for this pool", "--space", OWN);
+    await use(on, 2);
+    await bindAll(cluster, off, ["last"], RED);
+    expect(await bindings(cluster)).toEqual({ kept1: "192.168.0.1", kept2: "192.168.0.7", last: "192.168.0.10" });
+    expect([await off.findings(), await off.furtherWrites()]).toEqual([["Quarantined lost1", "Quarantined lost2"], []]);
+  });
+});
+
+it.each([true, false])(
+  "issues nothing twice while a process with the other setting, %s, still runs",
+  async (setting) => {
+    const ledger = { path: scratch() };
+    await cluster.create(pool("red", 20));
+    const [old, current] = [await open(setting, ledger), await open(!setting, ledger)];
+    await bindAll(cluster, old, ["first"], RED);
+    await cluster.create(claim("second", {}, RED));
+    // The new process has copied the pool's addresses. The old one then gets a claim that the new one has not seen.
+    const moving = current.stallAt(({ body }) => body?.metadata?.annotations?.["ipledger.io/recorded-in"]);
+    const second = current.reconcile(CLAIM, "second");
+    await moving.reached;
+    await cluster.create(claim("third", {}, RED));
+    const issuing = old.stallAt(({ writes }) => writes?.some(({ body }) => body.includes("192.168.0.2")));
+    const third = old.reconcile(CLAIM, "third");
+    await issuing.reached;
+    moving.resume();
+    await second;
+    issuing.resume();
+    await third;
+    await current.sweep();
+    expect(Object.values(await bindings(cluster)).sort()).toEqual(["192.168.0.1", "192.168.0.2", "192.168.0.3"]);
+    expect(await current.findings()).toEqual([]);
+  },
+);
+
+it("obeys a freeze of the cluster's space, and goes along when the cluster moves", async () => {
+  const ledger = { path: scratch() };
+  await cluster.create(pool("red", 20));
+  const rig = await open(true, ledger);
+  await bindAll(cluster, rig, ["first"], RED);
+  await cluster.create(claim("second", {}, RED));
+  const stall = rig.stallAt(({ method }) => method === "COMMIT");
+  const second = rig.reconcile(CLAIM, "second");
+  await stall.reached;
+  await rig.cli("freeze");
+  stall.resume();
+  expect(await second).toMatchObject({ reason: "SpaceFrozen" });
+  await rig.cli("unfreeze");
+  const moved = await open(true, ledger, { space: "b" });
+  expect(await moved.cli("cluster", "move", "a", "--to", "b", "--yes")).toMatchObject({ code: 0 });
+  await moved.sweep();
+  expect([await moved.allocations(OWN.replace("a", "b")), await moved.findings()]).toEqual([
+    ["first 192.168.0.1", "second 192.168.0.2"],
+    [],
+  ]);
+});
