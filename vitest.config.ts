@@ -5,6 +5,7 @@ export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
+    setupFiles: "test/support/worker-setup.ts",
     env: OFFLINE_ENVIRONMENT,
     // Most files start an API server of their own.
     maxWorkers: 2,

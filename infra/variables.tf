@@ -76,6 +76,16 @@ variable "clusters" {
   }
 
   validation {
+    condition = alltrue([
+      for settings in values({
+        for name, cluster in var.clusters : coalesce(cluster.space, name) => cluster.functions["claim-binding"].independentPools == true...
+        if cluster.functions["claim-binding"] != null
+      }) : length(distinct(settings)) == 1
+    ])
+    error_message = "independentPools must be the same for all the clusters of a space."
+  }
+
+  validation {
     condition     = alltrue([for cluster in values(var.clusters) : (cluster.gke_endpoint == null) != (cluster.issuer_uri == null)])
     error_message = "Give each cluster either gke_endpoint (on GKE) or issuer_uri (anywhere else)."
   }

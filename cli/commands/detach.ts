@@ -107,7 +107,12 @@ async function stepsBack(kube: Kube, cluster: ClusterConfig, { output }: Options
     try {
       for (const refused of (await definition.replaces.wouldRefuse?.(read)) ?? [])
         printWarning(`the original will refuse every update of ${refused}. Correct that before you start it`);
-      steps.push(...stepsToStart(await leftoversOf(definition, kube, read), kubectlFor(cluster)));
+      steps.push(
+        ...stepsToStart(
+          await leftoversOf(definition, cluster.functions[definition.name], kube, read),
+          kubectlFor(cluster),
+        ),
+      );
     } catch (error) {
       // In an outage a detach must work with few permissions. But a script must not lack steps.
       if (output === "sh" || !(error instanceof KubeError)) throw error;

@@ -195,7 +195,10 @@ async function original(
   read: Reader,
 ): Promise<Verdict> {
   try {
-    const [leftovers, { caveat }] = [await leftoversOf(definition, kube, read), definition.replaces];
+    const [leftovers, { caveat }] = [
+      await leftoversOf(definition, cluster.functions[definition.name], kube, read),
+      definition.replaces,
+    ];
     const found = describeLeftovers(leftovers, caveat).join("; ");
     if (!found) return ["ok", "none is running in this cluster"];
     return caveat ? ["warning", found] : ["problem", found, stepsToStop(leftovers, kubectlFor(cluster))];

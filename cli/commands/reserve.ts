@@ -6,6 +6,7 @@ import {
   type Draft,
   describeOwner,
   type Ledger,
+  poolSpacesOf,
   presentMembers,
   Refusal,
   reservationKey,
@@ -93,6 +94,8 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
   const owners = await Promise.all(
     rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
   );
+  // Independent pools keep clear of a reservation in their cluster's space, so it must not lie on an address of theirs.
+  const poolSpaces = await ledger.records.spacesUnder(poolSpacesOf(space));
   const refused = new Map<Reservation, Refusal>();
   const reserve = (drafts: Draft[]): number => {
     refused.clear();
@@ -101,6 +104,8 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
       const row = rows[i];
       if (!row || draft.allocations[0]?.note === row.note) continue;
       try {
+        const rival = poolSpaces.find(({ taken }) => taken.overlaps(row.range));
+        if (rival) throw new Refusal("AddressHeld", `${formatRange(row.range)} is already held in space ${rival.name}`);
         draft.assign({ uid: "", pool: "", state: "reserved", note: row.note }, row.range);
         added++;
       } catch (error) {

@@ -47,7 +47,9 @@ export function run(root: Command): void {
 async function warnOfOriginals({ cluster, kube, workers }: ServedCluster, log: Log): Promise<void> {
   const read = snapshotOf(kube);
   for (const definition of workers.map(({ parts }) => parts.definition)) {
-    const leftovers = await leftoversOf(definition, kube, read).catch(() => undefined);
+    const leftovers = await leftoversOf(definition, cluster.functions[definition.name], kube, read).catch(
+      () => undefined,
+    );
     const fields = { cluster: cluster.name, function: definition.name, reason: "OldController" } as const;
     for (const found of leftovers ? describeLeftovers(leftovers, definition.replaces.caveat) : [])
       log.write("warning", `${found}. "ipledger doctor" says what to do`, fields);

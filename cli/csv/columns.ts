@@ -7,10 +7,10 @@ export const NOTE_HEADINGS = "reason note notes description comment comments dns
 
 const ROLES: [Role, RegExp][] = [
   ["address", /^(new|primary|secondary|oob|virtual|v)?(ipv?s?|(ipv?)?addr(ess(es)?)?)$/],
-  ["block", /^(ipv?)?(prefix|cidr|range|subnet|network)$/],
+  ["block", /^(ipv?)?(prefix|cidr|range|(subnet|network)(address|id)?)$/],
   ["start", /^((start|first)(ip|ipaddress|address)|start|from)$/],
   ["end", /^((end|last)(ip|ipaddress|address)|end|to)$/],
-  ["mask", /^((net|subnet|network)?mask(bits|length)?|prefixlen(gth)?|length|bits|slash)$/],
+  ["mask", /^((net|subnet|network|cidr)?mask(bits|length)?|prefixlen(gth)?|length|bits|slash)$/],
   ["count", /^(size|count)$/],
   ["space", /^space$/],
   ["vrf", /^(vrf|networkview)$/],

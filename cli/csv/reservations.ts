@@ -78,10 +78,12 @@ export function parseReservations(
   return reservations;
 }
 
-/** Leaves out empty cells. A file without a header has the address first, and then the reason. */
+/** Leaves out empty cells. A file without a header has the address first, and then the reason or a subnet's length. */
 function cellsOf({ cells, headings, type = "" }: Row, ignored: string[]): Cell[] {
   return cells.flatMap((text, i): Cell[] => {
-    const implied = i === 0 ? "address" : i === 1 && !looksLikeAddress(text) ? "note" : undefined;
+    const second = /^\d{1,3}$/.test(text) && /\.0$|::$/.test(cells[0] ?? "") ? "length" : "note";
+    const implied =
+      i === 0 ? "address" : i === 1 && !looksLikeAddress(text) && !text.startsWith("/") ? second : undefined;
     const heading = (headings.length > 0 ? headings[i] : implied) || `${i + 1}`;
     const role = roleOf(heading) === "address" && /network(container)?$/.test(type) ? "block" : roleOf(heading);
     if (!text || ignored.includes(heading.toLowerCase())) return [];
@@ -100,52 +102,81 @@ function noteOf(cells: Cell[]): string {
 }
 
 /** Each VRF is a routing domain of its own, so their addresses must not end up in one space. */
-function inOneVrf<T extends { cells: Cell[] }>(rows: T[], file: string, wanted: string | undefined): T[] {
+function inOneVrf<T extends { cells: Cell[]; headings: string[] }>(
+  rows: T[],
+  file: string,
+  wanted: string | undefined,
+): T[] {
   // NetBox calls the table that is in no VRF "Global", Infoblox "default", and phpIPAM "default" or nothing.
-  const named = (text = ""): string => text.toLowerCase().replace(/^(default)?$/, "global");
+  const named = (text = ""): string =>
+    text
+      .normalize("NFKC")
+      .toLowerCase()
+      .replace(/^(default)?$/, "global");
   const vrfOf = ({ cells }: T): string => named(textOf(cells, "vrf"));
-  const vrfs = [...new Set(rows.map(vrfOf))];
+  // Infoblox's DNS records have no such column, so they may belong to any VRF.
+  const saysVrf = ({ headings }: T): boolean => headings.some((heading) => roleOf(heading) === "vrf");
+  const vrfsOf = (some: T[]): string[] => [...new Set(some.filter(saysVrf).map(vrfOf))];
   if (wanted !== undefined) {
-    if (vrfs.includes(named(wanted))) return rows.filter((row) => vrfOf(row) === named(wanted));
-    throw new InputError(`${file}: has no VRF ${quote(wanted)}${suggestion(wanted, vrfs)}`);
+    if (vrfsOf(rows).includes(named(wanted)))
+      return rows.filter((row) => !saysVrf(row) || vrfOf(row) === named(wanted));
+    throw new InputError(`${file}: has no VRF ${quote(wanted)}${suggestion(wanted, vrfsOf(rows))}`);
   }
-  const bySpace = new Map<string | undefined, string>();
-  for (const row of rows) {
-    const space = textOf(row.cells, "space");
-    if ((bySpace.get(space) ?? vrfOf(row)) !== vrfOf(row) && space === undefined)
-      throw new InputError(
-        `${file}: has several VRFs (${listSome(vrfs)}): pick one with --vrf, or add a column "space"`,
-      );
-    bySpace.set(space, vrfOf(row));
-  }
-  return rows;
+  const mixed = vrfsOf(rows.filter(({ cells }) => !textOf(cells, "space")));
+  if (mixed.length <= 1) return rows;
+  throw new InputError(`${file}: has several VRFs (${listSome(mixed)}): pick one with --vrf, or add a column "space"`);
+}
+
+/** The one value that a row has for a role. Two, as for a second range, would need to be paired up. */
+function onlyTextOf(cells: Cell[], role: Role, meaningOf: (text: string) => unknown = String): string | undefined {
+  const [first, ...others] = cells.filter((cell) => cell.role === role);
+  const second = first && others.find(({ text }) => meaningOf(text) !== meaningOf(first.text));
+  if (second) throw new InputError(`column ${quote(second.heading)} has a second ${role}: give it a row of its own`);
+  return first?.text;
 }
 
 function rangesOf(cells: Cell[]): Range[] {
   const listed = (role: Role): string[] => cells.flatMap((cell) => (cell.role === role ? itemsOf(cell.text) : []));
-  const [mask, start, end] = [textOf(cells, "mask"), textOf(cells, "start"), textOf(cells, "end")];
+  const [mask, start, end] = [
+    onlyTextOf(cells, "mask", lengthIn),
+    onlyTextOf(cells, "start"),
+    onlyTextOf(cells, "end"),
+  ];
   const withMask = (text: string): string => (mask && !/[-–—/]/.test(text) ? `${text}/${lengthIn(mask)}` : text);
   const addresses = listed("address");
-  const own = addresses.map((text) => hostOrBlock(withMask(text)));
-  if (start || end) own.push(typedRange(`${withoutLength(start ?? addresses[0])}-${withoutLength(end)}`));
-  // Beside an address, a block that contains it is only its subnet, and a word is only that subnet's name.
-  const blocks = listed("block").filter((text) => own.length === 0 || looksLikeAddress(text));
-  const isSubnet = (block: Range): boolean => own.some((range) => contains(block, range));
-  const ranges = [...own, ...blocks.map((text) => blockOf(withMask(text))).filter((block) => !isSubnet(block))];
-  if (ranges.length === 0) throw new InputError("the row has no address");
-
-  const all = IpSet.of(ranges);
-  const isExplained = (range: Range): boolean => all.covers(range) || ranges.some((each) => contains(range, each));
-  for (const { heading, role, text } of cells) {
-    const strays = role === "unknown" ? itemsOf(text).map((item) => ifValid(() => parseRange(item))) : [];
-    const isWider = role === "count" && /^\d+$/.test(text) && BigInt(text) > all.size;
-    if (isWider || (strays.every(Boolean) && strays.some((range) => range && !isExplained(range)))) {
-      throw new InputError(
-        `column ${quote(heading)} has ${quote(text)}, which would not be reserved: rename it to "address", "end address" or "netmask", or pass --ignore-column`,
-      );
-    }
+  const ranges = addresses.map((text) => hostOrBlock(withMask(text)));
+  if (start || end) ranges.push(typedRange(`${withoutLength(start ?? addresses[0])}-${withoutLength(end)}`));
+  // Beside an address, a CIDR that contains it is only its subnet, and a word is only that subnet's name.
+  const own = [...ranges];
+  for (const text of listed("block")
+    .filter((each) => own.length === 0 || looksLikeAddress(each))
+    .map(withMask)) {
+    if (!isSubnetOf(own, text)) ranges.push(blockOf(text));
   }
-  return ranges;
+  if (ranges.length === 0) throw new InputError("the row has no address");
+  const left = cells.find((cell) => saysMore(cell, ranges));
+  if (!left) return ranges;
+  throw new InputError(
+    `column ${quote(left.heading)} has ${quote(left.text)}, which would not be reserved: rename it to "address", "end address" or "netmask", or pass --ignore-column`,
+  );
+}
+
+function isSubnetOf(ranges: Range[], text: string): boolean {
+  const cidr = ifValid(() => parseCidr(text));
+  return cidr !== undefined && cidr.address === cidr.first && ranges.some((range) => contains(cidr, range));
+}
+
+/** Whether a cell that has not been read would widen the row, or add an address to it. */
+function saysMore({ role, text }: Cell, ranges: Range[]): boolean {
+  const all = IpSet.of(ranges);
+  if (role === "count") return /^\d+$/.test(text) && BigInt(text) > all.size;
+  if (role !== "unknown") return false;
+  if (/^\/\d{1,3}$/.test(text)) return all.size === 1n;
+  const items = itemsOf(text).filter((item) => /^\d+(\.\d+){3}/.test(item) || ifValid(() => parseRange(item)));
+  const isRead = (item: string): boolean =>
+    isSubnetOf(ranges, item) || Boolean(ifValid(() => all.covers(hostOrBlock(item))));
+  // An address in the middle of a sentence is only mentioned.
+  return items[0] === itemsOf(text)[0] && !items.every(isRead);
 }
 
 /** One cell may list several addresses. Blanks around a range's dash do not separate two. */
@@ -177,9 +208,11 @@ function hostOrBlock(text: string): Range {
     : typedRange(text);
 }
 
-/** A subnet's address without a length most likely means that its length is in a column which we did not recognise. */
+/** An address that could begin a subnet, under a heading for subnets, most likely has its length in an unknown column. */
 function blockOf(text: string): Range {
-  if (/^[\d.]+\.0$|^[\da-f:]+::$/i.test(text)) throw new InputError(`${quote(text)} has no prefix length or netmask`);
+  const address = ifValid(() => parseAddress(text));
+  if (address !== undefined && address % 4n === 0n)
+    throw new InputError(`${quote(text)} has no prefix length or netmask: add one, or name the column "address"`);
   return typedRange(text);
 }
 

@@ -1,8 +1,9 @@
 /** What a cluster has of an original, the controller that a function replaces. */
 
 import * as z from "zod";
-import { parse } from "../../shared/base/schema.ts";
-import { defaultsOf, type FunctionDefinition, type Reader, watchesOf } from "../../shared/controller/index.ts";
+import { ifValid } from "../../shared/base/errors.ts";
+import { parse, parseJson } from "../../shared/base/schema.ts";
+import { type FunctionDefinition, type Reader, watchesOf } from "../../shared/controller/index.ts";
 import { type Kube, type KubeObject, nameOf, type Resource } from "../../shared/kube/index.ts";
 
 /** A webhook with this in its `objectSelector` is called for no object, since none has the label. */
@@ -28,7 +29,7 @@ const workload = z.object({
   }),
   status: z.object({ replicas: z.number().default(0) }).prefault({}),
 });
-const clientConfig = z.object({ service: z.object({ name: z.string() }).optional() });
+const clientConfig = z.looseObject({ service: z.looseObject({ name: z.string() }).optional() });
 const selector = z.object({ matchLabels: z.record(z.string(), z.string()).default({}) }).prefault({});
 const configuration = z.object({
   webhooks: z.array(z.object({ name: z.string(), clientConfig, objectSelector: selector })).default([]),
@@ -36,7 +37,7 @@ const configuration = z.object({
 const crd = z.object({
   spec: z.object({
     versions: z.array(z.object({ name: z.string(), served: z.boolean(), storage: z.boolean() })),
-    conversion: z.object({ webhook: z.object({ clientConfig }).optional() }).prefault({}),
+    conversion: z.looseObject({ webhook: z.looseObject({ clientConfig }).optional() }).prefault({}),
   }),
   status: z.object({ storedVersions: z.array(z.string()) }),
 });
@@ -52,6 +53,8 @@ export interface Leftovers {
 export interface Conversion {
   name: string;
   isOn: boolean;
+  /** `spec.conversion` as the original had it. */
+  setting: unknown;
   storageVersion: string;
   /** The positions of the other versions in `spec.versions`. */
   otherVersions: number[];
@@ -59,13 +62,18 @@ export interface Conversion {
   storedAs: string[];
 }
 
-export async function leftoversOf(definition: FunctionDefinition, kube: Kube, read: Reader): Promise<Leftovers> {
+export async function leftoversOf(
+  definition: FunctionDefinition,
+  config: unknown,
+  kube: Kube,
+  read: Reader,
+): Promise<Leftovers> {
+  const { pattern } = definition.replaces;
+  const original = pattern instanceof RegExp ? pattern : pattern.for(config);
   const listAll = async (kinds: Resource[]): Promise<KubeObject[]> =>
     (await Promise.all(kinds.map((kind) => read.list(kind)))).flat();
   const isItsOwn = ({ metadata }: KubeObject, ...names: (string | undefined)[]): boolean =>
-    [metadata.name, metadata.labels["cluster.x-k8s.io/provider"], ...names].some(
-      (name) => name && definition.replaces.pattern.test(name),
-    );
+    [metadata.name, metadata.labels["cluster.x-k8s.io/provider"], ...names].some((name) => name && original.test(name));
 
   const workloads = (await listAll(WORKLOADS)).flatMap((object) => {
     const { spec, status } = parse(workload, object);
@@ -82,7 +90,7 @@ export async function leftoversOf(definition: FunctionDefinition, kube: Kube, re
     return isItsOwn(object, ...services) ? [{ object, on: named(false), off: named(true) }] : [];
   });
   // By name, since a list of all CRDs is many megabytes on most clusters.
-  const names = watchesOf(definition, defaultsOf(definition)).flatMap(({ resource: { plural, group } }) =>
+  const names = watchesOf(definition, config).flatMap(({ resource: { plural, group } }) =>
     group ? [`${plural}.${group}`] : [],
   );
   const crds = await Promise.all(CRDS.flatMap((kind) => names.map((name) => kube.get(kind, { name }))));
@@ -93,11 +101,13 @@ export async function leftoversOf(definition: FunctionDefinition, kube: Kube, re
     const isOurs = webhook
       ? isItsOwn(object, webhook.clientConfig.service?.name)
       : SAVED_CONVERSION in object.metadata.annotations;
+    const saved = ifValid(() => parseJson(z.looseObject({}), object.metadata.annotations[SAVED_CONVERSION] ?? ""));
+    const setting = webhook ? spec.conversion : saved;
     const storageVersion = spec.versions.find(({ storage }) => storage)?.name ?? "";
     const otherVersions = spec.versions.flatMap(({ storage }, i) => (storage ? [] : [i]));
     const storedAs = status.storedVersions.filter((version) => version !== storageVersion);
     return isOurs
-      ? [{ name: object.metadata.name, isOn: webhook !== undefined, storageVersion, otherVersions, storedAs }]
+      ? [{ name: object.metadata.name, isOn: webhook !== undefined, setting, storageVersion, otherVersions, storedAs }]
       : [];
   });
   return { workloads, admission, conversion };

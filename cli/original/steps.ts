@@ -48,23 +48,16 @@ function switchWebhooks(kubectl: Kubectl, { admission }: Leftovers, to: "on" | "
   });
 }
 
-function patchConversion(kubectl: Kubectl, { name, otherVersions }: Conversion, to: "on" | "off"): string[] {
-  const served = otherVersions.map((i) => ({ op: "replace", path: `/spec/versions/${i}/served`, value: to === "on" }));
-  const read = (path: string): string => `"$(${kubectl("get", "crd", name, "-o", `jsonpath={${path}}`)})"`;
-  const patch = (type: string): string => kubectl("patch", "crd", name, "--type", type, "-p");
-  const none = { op: "replace", path: "/spec/conversion", value: { strategy: "None" } };
-  if (to === "off") {
-    return [
-      `${kubectl("annotate", "--overwrite", "crd", name)} ${SAVED_CONVERSION}=${read(".spec.conversion")}`,
-      `${patch("json")} ${shellWords(JSON.stringify([none, ...served]))}`,
-    ];
-  }
-  const saved = read(`.metadata.annotations.${SAVED_CONVERSION.replaceAll(".", "\\.")}`);
-  return [
-    `${patch("merge")} '{"spec":{"conversion":'${saved}'}}'`,
-    `${patch("json")} ${shellWords(JSON.stringify(served))}`,
-    kubectl("annotate", "crd", name, `${SAVED_CONVERSION}-`),
+/** The setting is spelt out in the commands, so that they do no harm when they are run twice. */
+function patchConversion(kubectl: Kubectl, { name, otherVersions, setting }: Conversion, to: "on" | "off"): string[] {
+  const patch = [
+    { op: "replace", path: "/spec/conversion", value: to === "on" ? setting : { strategy: "None" } },
+    ...otherVersions.map((i) => ({ op: "replace", path: `/spec/versions/${i}/served`, value: to === "on" })),
   ];
+  const change = kubectl("patch", "crd", name, "--type", "json", "-p", JSON.stringify(patch));
+  return to === "on"
+    ? [change, kubectl("annotate", "crd", name, `${SAVED_CONVERSION}-`)]
+    : [kubectl("annotate", "--overwrite", "crd", name, `${SAVED_CONVERSION}=${JSON.stringify(setting)}`), change];
 }
 
 /** Any write stores an object in the current version. */

@@ -1,4 +1,5 @@
 /** What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order. */
+
 import { allocating, Blocked, type Issuer, releasePending } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
@@ -22,7 +23,7 @@ import {
   isPaused,
 } from "./objects.ts";
 import { coolDownOf, type Pool, poolRefOf, readPool } from "./pools.ts";
-import { preparePool } from "./prepare-pool.ts";
+import { leftInOwnSpace, preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { checkAnnotations } from "./typos.ts";
 import { progressOfClaim } from "./watches.ts";
@@ -107,9 +108,12 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   const wanted = attempt(() => requestedRange(claim, pool));
   if (wanted instanceof InputError) throw new Blocked("InvalidRequest", wanted.message);
   await preparePool(kind, pool, context);
+  const left = await leftInOwnSpace(pool, context);
+  if (wanted && left.overlaps(wanted))
+    throw new Blocked("AddressHeld", `${formatRange(wanted)} is already held in the pool's own space`);
   const allocation = await (wanted
     ? issuer.exactly(space, name, wanted)
-    : issuer.any(space, [{ name, choose: (taken) => addresses.lowestBlock(blockLength, taken) }]));
+    : issuer.any(space, [{ name, choose: (taken) => addresses.lowestBlock(blockLength, taken.union(left)) }]));
   return { allocation, pool };
 }
 

@@ -24,9 +24,17 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
   name: "claim-binding",
   config: claimConfig,
   holds: "in-cluster-space",
+  sameInSpace: ["independentPools"],
   sweepMinutes: 5,
   replaces: {
-    pattern: /machine-ipam-controller|ipam-(provider-)?in-cluster|in-cluster-ipam|caip-in-cluster/,
+    pattern: {
+      for: (config) =>
+        new RegExp(
+          servedKinds(config)
+            .map(({ original }) => original.source)
+            .join("|"),
+        ),
+    },
     wouldRefuse,
   },
   controllers(config) {

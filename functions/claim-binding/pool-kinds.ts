@@ -38,6 +38,8 @@ export interface PoolKind {
   issuesBlocks: boolean;
   /** Whether the CRD has `status.ipAddresses`. */
   hasCounts: boolean;
+  /** Matches the name or image of the controller that serves it otherwise. */
+  original: RegExp;
   /** The fields that its spec may have. */
   fields: string[];
   /** Throws an InputError that names the field. */
@@ -83,6 +85,7 @@ const openShiftPool: PoolKind = {
   },
   issuesBlocks: false,
   hasCounts: false,
+  original: /machine-ipam-controller/,
   fields: [...Object.keys(openShiftSpec.shape.spec.shape), "nameserver"],
   offer(pool) {
     const { "address-cidr": block, prefix, gateway } = parse(openShiftSpec, pool).spec;
@@ -172,6 +175,7 @@ function inClusterKind(kind: string, offer: PoolKind["offer"]): PoolKind {
     },
     issuesBlocks: offer === prefixPoolOffer,
     hasCounts: true,
+    original: /ipam-(provider-)?in-cluster|in-cluster-ipam|caip-in-cluster/,
     fields: Object.keys((offer === prefixPoolOffer ? prefixPoolSpec : addressPoolSpec).shape.spec.shape),
     offer,
   };

@@ -2,9 +2,9 @@ import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/i
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
-import type { IpSet } from "../../shared/ip/index.ts";
+import { IpSet } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
-import { gateOf, memberName, presentMembers } from "../../shared/ledger/index.ts";
+import { clusterOf, gateOf, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
@@ -104,6 +104,8 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
     .map(({ key }) => refOfOwner(key))
     .filter((ref) => !fenced.has(refKey(ref)));
   await forEachRef(context, others, copy);
+  // An independent pool has relied on the reservations and cool-downs of its cluster's space, without copies of its own.
+  if (sources.has(ownSpace)) sources.add(cluster.space);
   for (const source of sources) {
     // The annotation may name any text. And a space that the cluster has left was copied by `cluster move`.
     const isOwn =
@@ -112,4 +114,16 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
     if (isOwn && source !== gateOf(space)) await copyReservationsAndCoolDowns(ledger, source, space, addresses);
   }
   return [...moved.values()];
+}
+
+/**
+ * When `independentPools` is switched off, each cluster moves its own addresses out of a pool's own space. Until all have
+ * done so, the pool must keep clear of what is left there.
+ */
+export async function leftInOwnSpace({ object, space }: Pool, context: ClaimContext): Promise<IpSet> {
+  const { cluster, ledger } = context;
+  const hasNeighbours = ledger.expectedMembers(space).some(({ member }) => clusterOf(member) !== cluster.name);
+  return space === cluster.space && hasNeighbours
+    ? (await ledger.space(ownSpaceOf(refTo(object), context))).taken
+    : IpSet.empty;
 }

@@ -13,7 +13,8 @@ export const prefixAllocation: FunctionDefinition<PrefixContext["config"]> = {
   config: typedObject({}),
   holds: "in-own-spaces",
   sweepMinutes: 5,
-  replaces: { pattern: /nephio.*ipam|k8s-ipam|^ipam-controller/ },
+  // Metal3's controller, which we do not replace, is named ipam-controller-manager.
+  replaces: { pattern: /nephio.*ipam|k8s-ipam|^ipam-controller$/ },
   controllers: () => [ipPrefixes, ipAllocations, instances],
   pools,
   audit,

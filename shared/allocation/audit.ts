@@ -1,6 +1,6 @@
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
 import type { InUse, Ref, Snapshot } from "../controller/index.ts";
-import { type Context, type Reader, type Reason, snapshotFor } from "../controller/index.ts";
+import { type Context, type Reader, type Reason, snapshotFor, watchesOf } from "../controller/index.ts";
 import { refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import { type Allocation, describeOwner, memberName, type OwnerDocument, type Space } from "../ledger/index.ts";
@@ -110,6 +110,7 @@ export async function otherFindings(
   context: Context,
   read: Snapshot,
 ): Promise<Finding[]> {
+  for (const { resource, optional } of watchesOf(definition, context.config)) if (optional) await read.list(resource);
   const overlaps = overlapsAmong((await definition.pools?.(context, read)) ?? []);
   const own = (await definition.audit?.(context, read)) ?? [];
   const unreadable = [...read.unreadable].map(

@@ -40,7 +40,9 @@ export async function conflictOf(
       message: `${text} has more than one holder: ${await describeOwners(context, space, range)}`,
     };
   if (state !== "held" || !(await context.ledger.withheldFrom(stored)).overlaps(range)) return undefined;
-  const user = (await allocationsThatCount(context, space, range)).find((other) => isWithheld(other.allocation));
+  const user = (await allocationsThatCount(context, space, range)).find(
+    ({ allocation: other }) => isWithheld(other) || (other.state === "reserved" && other.space !== space),
+  );
   return (
     user && {
       reason: "InUseElsewhere",

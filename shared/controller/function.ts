@@ -33,10 +33,12 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
 interface Basics<Config, Cloud, C> {
   name: string;
   config: z.ZodType<Config>;
+  /** Keys of its config that must have one value in all the clusters of a space. */
+  sameInSpace?: readonly string[];
   sweepMinutes: number;
   /** Matches the name or image of the controller that it replaces. With a `caveat`, finding it is only a warning. */
   replaces: {
-    pattern: RegExp;
+    pattern: RegExp | { for(config: Config): RegExp };
     caveat?: string;
     /** For `detach`: the objects that ipledger serves and that controller will refuse, each with the cause. */
     wouldRefuse?(read: Reader): Promise<string[]>;

@@ -20,8 +20,9 @@ export async function planMove(
   const clash = (a: OwnedAllocation, b: OwnedAllocation): boolean => {
     if (isSameOwner(a.owner, b.owner) || !overlaps(parseRange(a.allocation.range), parseRange(b.allocation.range)))
       return false;
-    if (a.allocation.state === "withheld" || b.allocation.state === "withheld") return false;
-    if (a.allocation.state === "reserved" && b.allocation.state === "reserved") return false;
+    // Reservations and withheld addresses only say that somebody else uses an address, so they agree with each other.
+    if ([a, b].every(({ allocation }) => allocation.state === "reserved" || allocation.state === "withheld"))
+      return false;
     const declarations = [a, b].filter(declaresOnly).length;
     return declarations === 0 || (declarations === 1 && a.allocation.range === b.allocation.range);
   };

@@ -8,7 +8,7 @@ import { describeIssue, plainMessages, typedObject } from "../base/schema.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
-export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config">[];
+export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config" | "sameInSpace">[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
 
@@ -66,6 +66,14 @@ export function configSchema(registry: Registry) {
     clusters: z.array(clusterSchema(registry)).min(1, "names no cluster"),
   }).superRefine(({ clusters }, context) => {
     for (const [i, cluster] of clusters.entries()) {
+      for (const { name, sameInSpace = [] } of registry.filter(({ name }) => name in cluster.functions)) {
+        const first = clusters.find((other) => other.space === cluster.space && name in other.functions) ?? cluster;
+        const [mine, theirs] = [cluster, first].map(({ functions }) => new Map(Object.entries(functions[name] ?? {})));
+        for (const key of sameInSpace.filter((each) => mine?.get(each) !== theirs?.get(each))) {
+          const message = `must be as for cluster ${first.name}, which is in the same space`;
+          context.addIssue({ code: "custom", path: ["clusters", i, "functions", name, key], message });
+        }
+      }
       if (clusters.findIndex((other) => other.name === cluster.name) === i) continue;
       context.addIssue({ code: "custom", path: ["clusters", i, "name"], message: `"${cluster.name}" is used twice` });
     }

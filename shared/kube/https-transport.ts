@@ -104,7 +104,12 @@ export class HttpsTransport implements Transport {
         resolve(message);
       });
       if (!signal) {
-        const late = (): unknown => outgoing.destroy(new Error(`no answer within ${REQUEST_DEADLINE_MS / 1000} s`));
+        const late = (): void => {
+          const error = new Error(`no answer within ${REQUEST_DEADLINE_MS / 1000} s`);
+          // While a proxy has yet to give it a socket, a destroyed request reports nothing.
+          reject(error);
+          outgoing.destroy(error);
+        };
         outgoing.on("close", this.clock.after(REQUEST_DEADLINE_MS, late));
       }
       outgoing.on("error", (error: NodeJS.ErrnoException) => {

@@ -1,6 +1,7 @@
 /** Chooses the proxy for an API server as kubectl does, whose rules are those of Go's HTTP client. */
 import http from "node:http";
 import https from "node:https";
+import { checkServerIdentity } from "node:tls";
 import { InputError, ifValid } from "../base/errors.ts";
 import { contains, parseRange } from "../ip/index.ts";
 
@@ -36,7 +37,10 @@ function matches({ hostname, port, protocol }: URL, entry: string): boolean {
 
 /** An agent that keeps its connections open. A proxy's library is loaded only if there is a proxy. */
 export async function agentFor(server: URL, tls: https.AgentOptions = {}, explicit?: string): Promise<http.Agent> {
-  const [proxy, options] = [proxyFor(server, explicit), { ...tls, keepAlive: true }];
+  // Through a proxy, Node would check the certificate against the proxy's name when the server has only an address.
+  const name = tls.servername ?? server.hostname.replace(/^\[|\]$/g, "");
+  const checkName: typeof checkServerIdentity = (_, certificate) => checkServerIdentity(name, certificate);
+  const [proxy, options] = [proxyFor(server, explicit), { ...tls, keepAlive: true, checkServerIdentity: checkName }];
   const isSecure = server.protocol === "https:";
   if (!proxy) return isSecure ? new https.Agent(options) : new http.Agent(options);
   if (proxy.protocol.startsWith("socks")) {
@@ -45,5 +49,6 @@ export async function agentFor(server: URL, tls: https.AgentOptions = {}, explic
     return new SocksProxyAgent(proxy.href.replace("socks5:", "socks5h:"), options);
   }
   const { HttpProxyAgent, HttpsProxyAgent } = (await import("hpagent")).default;
-  return new (isSecure ? HttpsProxyAgent : HttpProxyAgent)({ ...options, proxy });
+  // The library puts this host into its CONNECT request, where an IPv6 address needs its brackets.
+  return new (isSecure ? HttpsProxyAgent : HttpProxyAgent)({ ...options, proxy, host: server.hostname });
 }

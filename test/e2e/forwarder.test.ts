@@ -6,6 +6,7 @@ import { serveHealth } from "../../forwarder/health.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { CLAIM } from "../../functions/claim-binding/objects.ts";
 import { systemClock } from "../../shared/base/clock.ts";
+import { watchesOf } from "../../shared/controller/index.ts";
 import { logTo } from "../../shared/controller/log.ts";
 import { refTo } from "../../shared/controller/message.ts";
 import { connect } from "../../shared/host/assemble.ts";
@@ -169,7 +170,7 @@ it("announces the waiters of one pool again as one message", async () => {
     await cluster.create(claim(name));
     await cluster.patch(CLAIM.kind, name, { status: { conditions } }, "status");
   }
-  const seen = forward({ watches: claimBinding.controllers(claimBinding.config.parse({})).slice(0, 1) });
+  const seen = forward({ watches: watchesOf(claimBinding, claimBinding.config.parse({})).slice(0, 1) });
   await expect.poll(() => seen.published.length).toBeGreaterThan(3);
   expect(new Set(seen.published)).toEqual(new Set(["pool"]));
 });
@@ -216,7 +217,7 @@ it("waits out a 429, and reuses its connection", async () => {
 });
 
 it("starts to watch a kind whose CRD is installed late, and is healthy until then", async () => {
-  const seen = forward({ watches: claimBinding.controllers(claimBinding.config.parse({ poolKinds: ["IPPool"] })) });
+  const seen = forward({ watches: watchesOf(claimBinding, claimBinding.config.parse({ poolKinds: ["IPPool"] })) });
   await expect
     .poll(() => seen.forwarder.health())
     .toMatchObject({ fresh: true, watches: [{}, {}, {}, { state: "not-installed" }] });

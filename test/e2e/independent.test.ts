@@ -7,7 +7,7 @@ import { scratch } from "../support/scratch.ts";
 import { describeBothStores } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
-const cluster = useCluster("cluster-api", "in-cluster");
+const [cluster, other] = [0, 1].map(() => useCluster("cluster-api", "in-cluster"));
 const [RED, BLUE] = ["red", "blue"].map((name) => inCluster("InClusterIPPool", name));
 const OWN = "a/pools/InClusterIPPool/default/red";
 const pool = (name, last, annotations) => ({
@@ -130,4 +130,41 @@ it("obeys a freeze of the cluster's space, and goes along when the cluster moves
     ["first 192.168.0.1", "second 192.168.0.2"],
     [],
   ]);
+});
+
+it("keeps clear of a neighbour's addresses that have yet to follow, and refuses clusters that differ", async () => {
+  const ledger = { path: scratch() };
+  const fleet = (...settings) =>
+    openRig(
+      [cluster, other].map((each, i) => ({
+        cluster: each,
+        space: "a",
+        functions: { "claim-binding": { independentPools: settings[i] } },
+      })),
+      ledger,
+    );
+  for (const each of [cluster, other]) await each.create(pool("red", 20));
+  const on = await fleet(true, true);
+  await on.sweep();
+  await bindAll(other, on, ["theirs"], RED, "b");
+  await bindAll(cluster, await fleet(false, false), ["ours"], RED);
+  expect([await bindings(other), await bindings(cluster)]).toEqual([
+    { theirs: "192.168.0.1" },
+    { ours: "192.168.0.2" },
+  ]);
+  await expect(fleet(true, false)).rejects.toThrow("independentPools: must be as for cluster a");
+});
+
+it("refuses to reserve an independent pool's address, and takes reservations along to another space", async () => {
+  await cluster.create(pool("red", 20));
+  const rig = await open(true, undefined, { allowedSpaces: ["other"] });
+  await bindAll(cluster, rig, ["first"], RED);
+  expect(await rig.cli("reserve", "192.168.0.1", "--reason", "r")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining(OWN),
+  });
+  await rig.cli("reserve", "192.168.0.2", "--reason", "printer");
+  await cluster.patch(RED.kind, "red", { metadata: { annotations: { "ipledger.io/space": "other" } } });
+  await bindAll(cluster, rig, ["second"], RED);
+  expect(await bindings(cluster)).toEqual({ first: "192.168.0.1", second: "192.168.0.3" });
 });

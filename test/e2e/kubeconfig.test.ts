@@ -85,6 +85,7 @@ const CASES = {
   ],
   "another apiVersion": [/apiVersion/, () => [config(ALICE, {}, { apiVersion: "v2", kind: "Config" })]],
   "broken YAML": [/line \d+: is not YAML/, () => ["users: [{token: secret\n"]],
+  "a password that looks like a YAML alias": [/put quotes/, () => ["users: [{name: u, user: {password: *secret}}]\n"]],
   "a wrong token": [/401/, () => [config({ token: "wrong" })]],
   tokenFile: ["bob", () => [config({ tokenFile: "bob.token" })]],
   "tokenFile beside a token": ["bob", () => [config({ ...ALICE, tokenFile: "bob.token" })]],
@@ -258,6 +259,15 @@ const CASES = {
   "a SOCKS proxy": [
     "alice via socks api.example.test",
     () => [remote("api.example.test", { "proxy-url": `socks5://${the.proxies.socks}` })],
+  ],
+  "an IPv6 server behind a proxy": ["alice via http [fd00::1]", () => [remote("[fd00::1]"), proxied()]],
+  "a SOCKS proxy to an address that the certificate has": [
+    "alice via socks 10.96.0.1",
+    () => [config(ALICE, { server: server("10.96.0.1"), "proxy-url": `socks5://${the.proxies.socks}` })],
+  ],
+  "a SOCKS proxy to an address that the certificate lacks": [
+    /altnames/,
+    () => [config(ALICE, { server: server("192.0.2.1"), "proxy-url": `socks5://${the.proxies.socks}` })],
   ],
   "a proxy of another kind": [/proxy-url/, () => [config(ALICE, { "proxy-url": "ftp://127.0.0.1" })]],
 };

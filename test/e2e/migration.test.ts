@@ -5,7 +5,7 @@ import { bindings, claim, inCluster, inherit, ipPool } from "../support/claims.t
 import { TestCluster } from "../support/cluster.ts";
 import { stopAfterTest } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
-import { installProvider, POOL_CRD, restartApiServer } from "../support/originals.ts";
+import { installProvider, POOL_CRD, restartApiServer, startDeployment } from "../support/originals.ts";
 import { ipledger, logLines, writeConfig } from "../support/processes.ts";
 
 const CLAIM = "IPAddressClaim";
@@ -35,8 +35,15 @@ it("goes there, back, and there again", async () => {
     stdout: expect.stringMatching(/is running.*mutating-webhook-configuration is left.*stored as v1alpha1.*in order/s),
   });
 
+  // Neither another project's controller nor one whose pools ipledger is not to serve may be stopped.
+  await startDeployment(cluster, "ipam-controller-manager", "example.com/ip-address-manager");
+  const functions = { "claim-binding": { poolKinds: ["IPPool"] }, "prefix-allocation": {} };
+  const narrow = writeConfig({ clusters: [{ name: "a", kubeconfig: cluster.plane.kubeconfig, functions }] });
+  expect((await ipledger(["doctor", "-o", "sh", "-c", narrow])).stdout.trim()).toBe("set -e");
+
   expect(await sh(look)).toContain("Would record 3 addresses");
   await sh(stop);
+  await sh("sh stop-original.sh");
   expect(provider.isUp).toBe(false);
   await restartApiServer(cluster);
   let running = sh.start(run);

@@ -219,3 +219,17 @@ it("lists the pools that the in-cluster provider will refuse, before a detach", 
     ],
   ]);
 });
+
+it("lists another provider's address that a move would bring together with a claim's", async () => {
+  await cluster.create(ipAddress("master-0", "10.0.0.1", INSTALLER));
+  await other.create(ipPool("10.0.0.0/24"));
+  const before = await open({}, { cluster: other, space: "b" });
+  await before.sweep();
+  await bindAll(other, before, ["worker"], OPENSHIFT, "b");
+  const { configFile } = await openRig(
+    [cluster, other].map((each) => ({ cluster: each, space: "b", functions: { "claim-binding": {} } })),
+    before.config.ledger,
+  );
+  const { stdout } = await ipledger(["cluster", "move", "a", "--to", "b", "--dry-run", "-c", configFile]);
+  expect(stdout).toMatch(/10.0.0.1 +IPAddress default\/master-0 in cluster a +IPAddressClaim default\/worker/);
+});

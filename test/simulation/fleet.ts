@@ -127,7 +127,11 @@ function fleet(scheduler, story) {
       const asked = metadata.annotations?.["ipledger.io/address"];
       if (kind === "Machine") return hosts(operator.machineRange(cluster.name)).slice(0, 5);
       if (kind !== CLAIM) return undefined;
-      return asked ? [asked] : hosts(spec.poolRef.kind === "IPPool" ? SHARED : privateRange(cluster.name));
+      const gateways = operator.entries.flatMap(
+        ({ functions }) => functions["machine-ip"]?.networks[0].split(",")[1] ?? [],
+      );
+      const offered = asked ? [asked] : hosts(spec.poolRef.kind === "IPPool" ? SHARED : privateRange(cluster.name));
+      return offered.filter((address) => !gateways.includes(address));
     },
   };
 }

@@ -226,6 +226,20 @@ export const SAFEGUARDS = {
     "homeOf: homeOf &&",
     "homeOf: undefined &&",
   ),
+  "withheld addresses": safeguard(
+    "switchIndependentPools",
+    /uses the reserved/,
+    `${LEDGER}/space.ts`,
+    "(withheld ? [parseRange(range)] : [])",
+    "[]",
+  ),
+  "the mark on a pool that is moving": safeguard(
+    "switchIndependentPools",
+    DUPLICATE,
+    "functions/claim-binding/prepare-pool.ts",
+    "{ [MOVING_ANNOTATION]: space }",
+    "{}",
+  ),
   "the wait for an IPAddress to go": safeguard(
     "reshapeTwice",
     /still shows it/,

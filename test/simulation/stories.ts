@@ -4,7 +4,7 @@ import { moveCluster } from "../../shared/fleet/move.ts";
 import { renameCluster } from "../../shared/fleet/rename.ts";
 import { retireCluster } from "../../shared/fleet/retire.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { claim, inCluster, ipPool, OPENSHIFT } from "../support/claims.ts";
+import { claim, inCluster, ipAddress, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
 import { instance, prefix } from "../support/prefixes.ts";
 import { privateRange } from "./operator.ts";
@@ -338,6 +338,33 @@ async function switchOffAndOn(operator) {
   await operator.dawdle(5000);
 }
 
+/** The old config runs on beside the new one for a while. The pool has another provider's address in it. */
+async function switchIndependentPools(operator) {
+  const { world, scheduler, users, judge } = operator;
+  Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 1000, clusters: ["a"] });
+  operator.cluster("a").create(ipAddress("theirs", "10.0.1.1", { ...OPENSHIFT, apiGroup: "example.com" }));
+  judge.reservations.set("10.0.1.1", true);
+  const entry = (independentPools) =>
+    operator.entry("a", { functions: { "claim-binding": { poolKinds: ["InClusterIPPool"], independentPools } } });
+  let independent = scheduler.random() < 0.5;
+  await operator.install([entry(independent)]);
+  // A pool that was never served in its first space has no cool-downs there.
+  const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
+  for (; !isServed(); world.running[0].sweep()) await scheduler.sleep(2000);
+  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated"/.test(write) && scheduler.upTo(3000);
+  for (const _ of [0, 1]) {
+    await operator.dawdle(5000);
+    const old = world.running;
+    independent = !independent;
+    scheduler.note(`operator: sets independentPools to ${independent}`);
+    operator.entries = [entry(independent)];
+    world.deploy(operator.entries);
+    await operator.dawdle(10_000);
+    for (const deployment of old) deployment.stop();
+  }
+  await operator.dawdle(5000);
+}
+
 export const STORIES = {
   move,
   rename,
@@ -352,4 +379,5 @@ export const STORIES = {
   clusterctlMove,
   movePool,
   switchOffAndOn,
+  switchIndependentPools,
 };

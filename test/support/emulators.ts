@@ -7,7 +7,7 @@ export const INSTALL_EMULATORS =
   "install Java and run: gcloud components install cloud-firestore-emulator pubsub-emulator";
 
 /** Starts Google's Firestore and Pub/Sub emulators from the gcloud SDK. Undefined when they are not installed. */
-export async function startEmulators() {
+export async function startEmulators(firestores = 1) {
   const [gcloud, java] = [findProgram("gcloud"), findProgram("java")];
   if (!gcloud || !java) return undefined;
   const platform = join(realpathSync(gcloud), "..", "..", "platform");
@@ -21,18 +21,23 @@ export async function startEmulators() {
 
   const start = async (...args) => {
     const port = await freePort();
-    // The JVM keeps its statistics in a mapped file, and stops whole while heavy disk writes block that file.
-    const flags = ["-XX:-UsePerfData", "-Duser.language=en"];
-    const daemon = new Daemon(java, [...flags, ...args, "--host=127.0.0.1", `--port=${port}`]);
+    const daemon = new Daemon(java, ["-Duser.language=en", ...args, "--host=127.0.0.1", `--port=${port}`]);
     await daemon.ready(() => fetch(`http://127.0.0.1:${port}/`));
     return { daemon, host: `127.0.0.1:${port}` };
   };
-  const [firestore, pubsub] = await Promise.all([
-    start("-cp", firestoreJar, "com.google.cloud.datastore.emulator.firestore.CloudFirestore", "start"),
+  const [pubsub, ...firestore] = await Promise.all([
     start("-jar", pubsubJar),
+    ...Array.from({ length: firestores }, () =>
+      start("-cp", firestoreJar, "com.google.cloud.datastore.emulator.firestore.CloudFirestore", "start"),
+    ),
   ]);
+  const hosts = firestore.map(({ host }) => host);
   return {
-    env: { FIRESTORE_EMULATOR_HOST: firestore.host, PUBSUB_EMULATOR_HOST: pubsub.host },
-    stop: () => Promise.all([firestore.daemon.stop(), pubsub.daemon.stop()]),
+    env: {
+      FIRESTORE_EMULATOR_HOST: hosts[0],
+      IPLEDGER_TEST_FIRESTORES: hosts.join(),
+      PUBSUB_EMULATOR_HOST: pubsub.host,
+    },
+    stop: () => Promise.all([pubsub, ...firestore].map(({ daemon }) => daemon.stop())),
   };
 }

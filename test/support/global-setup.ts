@@ -4,14 +4,19 @@ import { join } from "node:path";
 import { obtainServers } from "../../testkit/servers.ts";
 import { startEmulators } from "./emulators.ts";
 
-export default async function setup() {
+export default async function setup({ config }) {
   await obtainServers(console.error);
-  const emulators = await startEmulators();
+  const emulators = await startEmulators(config.maxWorkers);
   const scratch = mkdtempSync(join(tmpdir(), "ipledger-test-"));
   // Never an inherited host: the tests talk only to what they started.
   Object.assign(
     process.env,
-    { FIRESTORE_EMULATOR_HOST: "", PUBSUB_EMULATOR_HOST: "", IPLEDGER_TEST_SCRATCH: scratch },
+    {
+      FIRESTORE_EMULATOR_HOST: "",
+      PUBSUB_EMULATOR_HOST: "",
+      IPLEDGER_TEST_FIRESTORES: "",
+      IPLEDGER_TEST_SCRATCH: scratch,
+    },
     emulators?.env,
   );
   return async () => {

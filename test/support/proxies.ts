@@ -11,8 +11,8 @@ export async function startProxies() {
     for (const socket of [client, server]) sockets.push(socket.on("error", () => {}));
   };
   const http = createHttpServer().on("connect", ({ url, headers }, client) => {
-    const note = ["http", url.split(":")[0], headers["proxy-authorization"]].filter(Boolean).join(" ");
-    tunnel(client, Number(url.split(":")[1]), note, "HTTP/1.1 200 OK\r\n\r\n");
+    const note = ["http", new URL(`tcp://${url}`).hostname, headers["proxy-authorization"]].filter(Boolean).join(" ");
+    tunnel(client, Number(new URL(`tcp://${url}`).port), note, "HTTP/1.1 200 OK\r\n\r\n");
   });
   // RFC 1928, without authentication.
   const socks = createServer(async (client) => {

@@ -37,6 +37,16 @@ it.each([
   ["address,backup\n10.0.0.1,10.0.0.2\n", 'f.csv:2: column "backup" has "10.0.0.2", which would not be reserved'],
   ["address,maske\n10.2.0.0,255.255.255.0\n", 'column "maske" has "255.255.255.0"'],
   ["address,size\n10.2.0.0,16\n", 'column "size" has "16"'],
+  ["10.0.1,a\n10.0.0.2,b\n", 'f.csv:1: "10.0.1" is not an IP address'],
+  ["address,peer\n10.0.0.5/24,10.0.0.6/24\n", 'column "peer" has "10.0.0.6/24"'],
+  ["address,peer\n10.0.0.5,10.0.0.2 (standby)\n", 'column "peer"'],
+  ["address,also\n10.0.0.4,10.0.0.4-10\n", 'column "also"'],
+  ["address,x\n10.2.0.64,/26\n", 'column "x" has "/26"'],
+  ["network,x\n10.2.0.64,26\n", "has no prefix length"],
+  ["Start IP 1,End IP 1,Start IP 2,End IP 2\n10.0.0.1,10.0.0.2,10.0.0.5,10.0.0.6\n", "has a second start"],
+  ["Subnet 1,Mask 1,Subnet 2,Mask 2\n10.1.0.0,28,10.2.0.0,16\n", "has a second mask"],
+  ["l0.0.0.9,printer\n10.0.0.10,b\n", 'f.csv:1: "l0.0.0.9"'],
+  ['address,note\n10.0.0.2,"\n10.0.0.3,"\n', "f.csv:3: a stray quote"],
   ["10.0.0.1,10.0.0.50\n", 'column "2" has "10.0.0.50"'],
   ["address,note\n10.0.0.1,a,10.0.0.2\n", 'column "3" has "10.0.0.2"'],
   ["subnet,taille\n10.2.0.0,24\n", '"10.2.0.0" has no prefix length or netmask'],
@@ -142,6 +152,18 @@ it.each([
     ["ip,subnet mask", "10.0.0.5,255.255.255.0", "10.1.0.0,255.255.254.0"],
     "10.0.0.5 10.1.0.0/23",
   ],
+  [
+    "a network address and its length",
+    ["Network Address,Prefix Length,Netmask", "10.2.0.0,24,255.255.255.0"],
+    "10.2.0.0/24",
+  ],
+  ["a subnet under unknown headings", ["Netz,Bits", "10.2.0.0,24"], "10.2.0.0/24"],
+  ["a range beside an address in it", ["Range,IP", "10.0.0.100-10.0.0.200,10.0.0.100"], "10.0.0.100-10.0.0.200"],
+  [
+    "two tables",
+    ["prefix,description", "10.1.0.0/24,lab", "10.5.0.0/24,", "address,description", "10.5.0.7,printer"],
+    "10.1.0.0/24 10.5.0.0/24",
+  ],
   ["a length under prefix", ["address,prefix", "10.1.0.0,/24"], "10.1.0.0/24"],
   ["an address and its end", ["address,end address", "10.0.0.4,10.0.0.7", "10.0.0.9,"], "10.0.0.4/30 10.0.0.9"],
   [
@@ -162,6 +184,14 @@ it.each([
 it("takes one VRF, or leaves out a column, when asked to", () => {
   const lines = ["address,vrf,peer", "10.0.0.5/24,Global,10.7.0.1", "10.0.0.6/24,GLOBAL,", "10.0.0.5/24,lab,"];
   expect(rangesIn(lines, { vrf: "global", ignoreColumn: ["Peer"] })).toEqual(["10.0.0.5", "10.0.0.6"]);
+  const infoblox = [
+    "header-network,address,netmask,network_view",
+    "header-arecord,address",
+    "network,10.1.0.0,24,prod",
+    "network,10.2.0.0,24,lab",
+    "arecord,10.3.0.1",
+  ];
+  expect(rangesIn(infoblox, { vrf: "prod" })).toEqual(["10.1.0.0/24", "10.3.0.1"]);
   expect(rangesIn(lines, { vrf: "LAB" })).toEqual(["10.0.0.5"]);
   expect(() => rangesIn(lines, { vrf: "lap" })).toThrow('has no VRF "lap"; did you mean "lab"?');
 });

@@ -1,25 +1,26 @@
 /** From a kubeconfig to the connection and the headers of a request. */
+
 import { createHash } from "node:crypto";
 import type { OutgoingHttpHeaders } from "node:http";
+import * as z from "zod";
 import { InputError, ifValid, within } from "../../base/errors.ts";
 import { readText } from "../../base/files.ts";
+import { parseJson } from "../../base/schema.ts";
 import type { Endpoint, EndpointSource } from "../https-transport.ts";
 import { agentFor } from "../proxy.ts";
 import { type Credential, runPlugin } from "./exec.ts";
 import { type Kubeconfig, type KubeconfigChoice, loadKubeconfig } from "./load.ts";
-import type { User } from "./schema.ts";
+import type { Exec, User } from "./schema.ts";
 
 /** Each call reads the files afresh, so that a rotated token or certificate is picked up. */
 export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
   let kept: { from: string; credential: Credential } | undefined;
 
   /** A sign-in may need a person, so its result is kept until it expires or the server refuses it. */
-  const signIn = async (config: Kubeconfig, ca: string | undefined, wasRefused: boolean): Promise<Credential> => {
-    const from = JSON.stringify(config);
-    if (wasRefused || kept?.from !== from || Date.now() >= (kept.credential.expiresAt ?? Number.POSITIVE_INFINITY)) {
-      const { user } = config;
-      kept = { from, credential: await (user.exec ? runPlugin(user.exec, clusterInfo(config, ca)) : oidcToken(user)) };
-    }
+  const signIn = async (exec: Exec, cluster: object, wasRefused: boolean): Promise<Credential> => {
+    const from = JSON.stringify([exec, cluster]);
+    if (wasRefused || kept?.from !== from || Date.now() >= (kept.credential.expiresAt ?? Number.POSITIVE_INFINITY))
+      kept = { from, credential: await runPlugin(exec, cluster) };
     return kept.credential;
   };
 
@@ -30,9 +31,13 @@ export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
     let credential: Credential = {};
     // kubectl sends no credentials over plain HTTP, and runs no plugin for a user that has others.
     if (server.protocol === "https:") {
-      credential = { token: tokenOf(user), cert: pemOf(user, "client-certificate"), key: pemOf(user, "client-key") };
-      if ((user.exec || user["auth-provider"]) && !credential.token && !credential.cert && !user.username)
-        credential = await signIn(config, ca, wasRefused);
+      credential = {
+        token: tokenOf(user) ?? oidcToken(user),
+        cert: pemOf(user, "client-certificate"),
+        key: pemOf(user, "client-key"),
+      };
+      if (user.exec && !credential.token && !credential.cert && !user.username)
+        credential = await signIn(user.exec, clusterInfo(config, ca), wasRefused);
     }
     const { token, cert, key, expiresAt } = credential;
     const tls = {
@@ -75,12 +80,15 @@ function tokenOf({ token, tokenFile }: User): string | undefined {
   return token ? (ifValid(read) ?? token) : within("tokenFile", read);
 }
 
-async function oidcToken(user: User): Promise<Credential> {
-  const { OpenIDConnectAuth } = await import("@kubernetes/client-node/dist/oidc_auth.js");
-  const headers: OutgoingHttpHeaders = {};
-  await new OpenIDConnectAuth().applyAuthentication({ name: "", authProvider: user["auth-provider"] }, { headers });
-  if (typeof headers.Authorization === "string") return { token: headers.Authorization.replace("Bearer ", "") };
-  throw new InputError("auth-provider: oidc has no id-token that is valid or can be refreshed");
+/** kubectl refreshes this token and writes it back. Were we to refresh it too, kubectl's refresh token might become void. */
+function oidcToken({ "auth-provider": provider }: User): string | undefined {
+  if (!provider) return undefined;
+  const token = provider.config?.["id-token"] ?? "";
+  const claims = Buffer.from(token.split(".")[1] ?? "", "base64url").toString();
+  if ((ifValid(() => parseJson(z.object({ exp: z.number() }), claims).exp) ?? 0) * 1000 > Date.now()) return token;
+  throw new InputError(
+    "auth-provider: its id-token has expired: run any kubectl command to refresh it, or use an exec plugin",
+  );
 }
 
 function clusterInfo({ cluster }: Kubeconfig, ca: string | undefined): object {

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve, sep } from "node:path";
-import { parseDocument } from "yaml";
+import { type Document, parseDocument } from "yaml";
 import { InputError, within } from "../../base/errors.ts";
 import { readText } from "../../base/files.ts";
 import { parse, suggestion } from "../../base/schema.ts";
@@ -42,7 +42,7 @@ function readFile(path: string): KubeconfigFile {
   // A YAML error's own message quotes the file, tokens and all.
   for (const { linePos, code } of document.errors)
     throw new InputError(`line ${linePos?.[0].line}: is not YAML (${code})`);
-  const file = parse(kubeconfigFile, document.toJS());
+  const file = parse(kubeconfigFile, plainOf(document));
   for (const list of ["clusters", "users", "contexts"] as const) {
     const twice = file[list].map(({ name }) => name).find((name, i, names) => names.indexOf(name) < i);
     if (twice !== undefined) throw new InputError(`${list}: has the name ${quote(twice)} twice`);
@@ -56,6 +56,15 @@ function readFile(path: string): KubeconfigFile {
     if (user.exec?.command?.includes(sep)) user.exec.command = beside(user.exec.command);
   }
   return file;
+}
+
+function plainOf(document: Document): unknown {
+  try {
+    return document.toJS();
+  } catch {
+    // The library's message names the alias, which is most likely a password.
+    throw new InputError("has a YAML alias without its anchor: put quotes around a value that begins with *");
+  }
 }
 
 function ofThisPod(): KubeconfigFile {
