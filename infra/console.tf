@@ -38,7 +38,7 @@ locals {
       advice = "A namespace's outbound traffic may be dropped. The reasons are listed in docs/egress-ip.md."
     }
     "an address is contested or quarantined" = {
-      filter = "jsonPayload.outcome=\"finding\" jsonPayload.reason=(\"Contested\" OR \"Quarantined\")"
+      filter = "jsonPayload.outcome=\"finding\" jsonPayload.reason=(\"Contested\" OR \"Quarantined\" OR \"InUseElsewhere\")"
       advice = "Only an operator can settle this. Find out which machine really uses the address."
     }
     "a sweep or a publish fails" = {

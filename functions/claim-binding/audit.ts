@@ -6,7 +6,7 @@ import { IpSet } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, isBound } from "./objects.ts";
-import { allPools, isPlausible, poolRefOf, rangeOf, spaceOf } from "./pools.ts";
+import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
 
@@ -54,12 +54,9 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
       .filter((each) => [undefined, claim.metadata.namespace].includes(each.namespace));
     found(claim, "PoolNotReady", `${refKey(pool)} does not exist${nearestPool(pool, reachable)}`);
   }
-  for (const { kind, object, pool } of all) {
-    const isUser = (claim: Claim): boolean =>
-      isBound(claim) &&
-      kindOf(config, claim.spec.poolRef) === kind &&
-      refKey(poolRefOf(kind, claim)) === refKey(refTo(object));
-    const names = isTerminating(object) ? claims.filter(isUser).map(({ metadata }) => nameOf(metadata)) : [];
+  for (const { object, pool } of all) {
+    const users = isTerminating(object) ? claims.filter((claim) => refersTo(refTo(object), claim, config)) : [];
+    const names = users.filter(isBound).map(({ metadata }) => nameOf(metadata));
     if (pool instanceof InputError) found(object, REASON.InvalidPool, pool.message);
     if (names.length > 0)
       found(object, REASON.PoolInUse, `it is being deleted, and waits for ${listSome(names.sort())}`);

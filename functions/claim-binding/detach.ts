@@ -8,7 +8,7 @@ import type { KubeObject, Patch } from "../../shared/kube/index.ts";
 import { type ClaimConfig, claimConfig, kindOf } from "./config.ts";
 import { ADDRESS, asAddress, asClaim, IPAM_GROUP, type IpAddress, isBound, readyOf } from "./objects.ts";
 import { POOL_KINDS, type PoolKind } from "./pool-kinds.ts";
-import { poolRefOf, rangeOf } from "./pools.ts";
+import { rangeOf, refersTo } from "./pools.ts";
 
 const OUR_REASONS = ["Bound", "PoolExhausted", "PoolNotReady", "AllocationFailed", "ReleasePending"];
 
@@ -25,15 +25,16 @@ export function detachedStatus(config: ClaimConfig, object: KubeObject): Patch |
 /** The pools that the in-cluster provider's webhook will let nobody update, so that even their deletion would hang. */
 export async function wouldRefuse(read: Reader): Promise<string[]> {
   const addresses = (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
+  const everyKind = claimConfig.parse({});
   const refused: string[] = [];
   for (const kind of POOL_KINDS.filter(({ resource }) => resource.group === IPAM_GROUP)) {
     for (const pool of await read.list(kind.resource)) {
-      const name = refKey(refTo(pool));
-      const own = addresses.filter(
-        (each) => kindOf(claimConfig.parse({}), each.spec.poolRef) === kind && refKey(poolRefOf(kind, each)) === name,
+      const problem = objectionTo(
+        kind,
+        pool,
+        addresses.filter((address) => refersTo(refTo(pool), address, everyKind)),
       );
-      const problem = objectionTo(kind, pool, own);
-      if (problem) refused.push(`${name}: ${problem}`);
+      if (problem) refused.push(`${refKey(refTo(pool))}: ${problem}`);
     }
   }
   return refused;

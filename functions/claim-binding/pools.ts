@@ -7,7 +7,7 @@ import { type Reader, type Ref, refKey, refTo } from "../../shared/controller/in
 import { bitsOf, blockAround, familyOf, lengthOf, parseAddress, type Range, single } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
 import { poolSpacesOf } from "../../shared/ledger/index.ts";
-import { type ClaimContext, servedKinds } from "./config.ts";
+import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import type { Offer, PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
@@ -105,6 +105,11 @@ export function poolRefOf({ resource }: PoolKind, { metadata, spec }: Claim | Ip
     namespace: resource.namespaced ? metadata.namespace : undefined,
     name: spec.poolRef.name,
   };
+}
+
+export function refersTo(pool: Ref, user: Claim | IpAddress, config: ClaimConfig): boolean {
+  const kind = kindOf(config, user.spec.poolRef);
+  return kind !== undefined && refKey(poolRefOf(kind, user)) === refKey(pool);
 }
 
 /** Undefined when the IPAddress is unreadable. */

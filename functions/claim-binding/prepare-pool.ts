@@ -5,7 +5,7 @@ import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/flee
 import { IpSet } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
 import { clusterOf, gateOf, memberName, presentMembers } from "../../shared/ledger/index.ts";
-import { type ClaimContext, kindOf } from "./config.ts";
+import type { ClaimContext } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
@@ -15,8 +15,8 @@ import {
   namesItsSpace,
   ownSpaceOf,
   type Pool,
-  poolRefOf,
   RECORDED_ANNOTATION,
+  refersTo,
   spaceOf,
 } from "./pools.ts";
 
@@ -29,8 +29,7 @@ export async function usersOf<T extends Claim | IpAddress>(
 ): Promise<T[]> {
   return (await kube.list(resource, { namespace: pool.namespace })).flatMap((object) => {
     const user = read(object);
-    const kind = user && kindOf(config, user.spec.poolRef);
-    return kind && refKey(poolRefOf(kind, user)) === refKey(pool) ? [user] : [];
+    return user && refersTo(pool, user, config) ? [user] : [];
   });
 }
 
