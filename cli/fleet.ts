@@ -166,7 +166,9 @@ export async function withRealLedger(fleet: Fleet, options: FleetOptions): Promi
   return fleet.ledger.store instanceof MemoryStore ? openFleet(options, "or-create") : fleet;
 }
 
-/** Like `openFleet`, for a command that reads only the ledger: `--cluster` may name one that the config no longer has. */
+/**
+ * Like `openFleet`, for a command that reads only the ledger: `--cluster` may name one that the config no longer has.
+ */
 export async function openFleetForRecords(options: FleetOptions): Promise<Fleet & { only?: ClusterNames }> {
   const { cluster: name } = options;
   if (name === undefined) return openFleet(options);

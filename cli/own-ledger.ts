@@ -1,6 +1,6 @@
 /**
- * A command that writes must write to the ledger that serves the clusters. A reservation in any other, such as the empty
- * one in a colleague's clone of the config, would protect nothing.
+ * A command that writes must write to the ledger that serves the clusters. A reservation in any other, such as the
+ * empty one in a colleague's clone of the config, would protect nothing.
  */
 
 import { contradictionOf, describeMismatch, isServedElsewhere, type Mismatch } from "../shared/fleet/mismatch.ts";

@@ -49,7 +49,8 @@ export class Reminders {
   private schedule(ref: Ref, reminder: Reminder, delay: number, announcedAt: number): void {
     reminder.cancel = this.clock.after(delay, () => {
       const now = this.clock.now();
-      // While others are settling, or a crowd waits, this one is most likely in a backlog, which a repeat would lengthen.
+      // While others are settling, or a crowd waits, this one is most likely in a backlog, which a repeat would
+      // lengthen.
       const isInBacklog = now - this.lastProgress < FIRST_MS || now - announcedAt < this.reminders.size * MS_A_REPEAT;
       if (isInBacklog && now + delay - announcedAt <= MOST_MS) {
         this.schedule(ref, reminder, delay, announcedAt);

@@ -6,8 +6,8 @@ import * as z from "zod";
 const definitions = z.record(z.string(), z.looseObject({}));
 
 /**
- * Compute Engine's client loads the definitions of its whole API, 11 MB of them. Keeping only those that Instances refers
- * to halves the memory of node-pod-cidr, and takes two fifths off its cold start.
+ * Compute Engine's client loads the definitions of its whole API, 11 MB of them. Keeping only those that Instances
+ * refers to halves the memory of node-pod-cidr, and takes two fifths off its cold start.
  */
 const instancesOnly: Plugin = {
   name: "instances-only",

@@ -1,4 +1,6 @@
-/** What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files. */
+/**
+ * What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files.
+ */
 import { FUNCTIONS } from "../functions/registry.ts";
 import { defaultsOf, type FunctionDefinition, watchesOf } from "../shared/controller/index.ts";
 import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";

@@ -84,7 +84,9 @@ export function reserve(root: Command): void {
     });
 }
 
-/** A row that is already reserved for the same reason is left as it is, so a file can be loaded again. Counts the rest. */
+/**
+ * A row that is already reserved for the same reason is left as it is, so a file can be loaded again. Counts the rest.
+ */
 export async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], epoch: number): Promise<number> {
   const stored = await ledger.space(space);
   const isDeserted = Object.keys(stored.members).length > 0 && presentMembers(stored).length === 0;

@@ -208,7 +208,9 @@ function hostOrBlock(text: string): Range {
     : typedRange(text);
 }
 
-/** An address that could begin a subnet, under a heading for subnets, most likely has its length in an unknown column. */
+/**
+ * An address that could begin a subnet, under a heading for subnets, most likely has its length in an unknown column.
+ */
 function blockOf(text: string): Range {
   const address = ifValid(() => parseAddress(text));
   if (address !== undefined && address % 4n === 0n)

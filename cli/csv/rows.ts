@@ -93,8 +93,8 @@ function linesOf(text: string, file: string): Line[] {
 }
 
 /**
- * A title fills one cell, a few lines above a header. phpIPAM puts a subnet there, with its addresses in the table below.
- * Any other address is data wherever it stands.
+ * A title fills one cell, a few lines above a header. phpIPAM puts a subnet there, with its addresses in the table
+ * below. Any other address is data wherever it stands.
  */
 function isTitle([title, ...below]: Line[]): boolean {
   const header = below.findIndex(({ cells }) => filled(cells) > 1 || isHeader(cells));

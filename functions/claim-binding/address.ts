@@ -144,7 +144,9 @@ export async function reconcileAddress(ref: Ref, context: ClaimContext): Promise
   return subject.left ? tidyUp(subject.left, owner, context) : GONE;
 }
 
-/** An IPAddress without a claim stays until someone deletes it, or an operator releases the allocation that it names. */
+/**
+ * An IPAddress without a claim stays until someone deletes it, or an operator releases the allocation that it names.
+ */
 export async function tidyUp(
   { kind, address, stale, foreign }: ClaimSubject,
   owner: Owner,
@@ -154,8 +156,8 @@ export async function tidyUp(
   if (stale) await deleteAddress(kind, stale, context);
   if (!address) return GONE;
   const allocation = owner.allocations.findLast((each) => !isWithheld(each));
-  // The repair has just handed its address over to the claim's namesake in another cluster. `clusterctl move` leaves the
-  // IPAddresses of a global pool behind like this.
+  // The repair has just handed its address over to the claim's namesake in another cluster. `clusterctl move` leaves
+  // the IPAddresses of a global pool behind like this.
   if (!allocation && !isTerminating(address)) return deleteAddress(kind, address, context).then(() => GONE);
   const wanted = isTerminating(address)
     ? { remove: [kind.finalizers.address] }

@@ -1,4 +1,6 @@
-/** What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order. */
+/**
+ * What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order.
+ */
 
 import { allocating, Blocked, type Issuer, releasePending } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
@@ -142,7 +144,9 @@ async function apply(target: ClaimTarget, { allocation, pool }: Got, context: Cl
   return unchanged(boundMessage(range), { space, address: range });
 }
 
-/** Sets the Ready condition. Consumers read the IPAddress as soon as the status names it, which is why this comes last. */
+/**
+ * Sets the Ready condition. Consumers read the IPAddress as soon as the status names it, which is why this comes last.
+ */
 async function report(
   { object: claim }: ClaimTarget,
   { outcome, reason, message }: Result,

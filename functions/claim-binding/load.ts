@@ -32,7 +32,9 @@ export type ClaimSubject = Subject & {
   poolError?: string;
   /** The claim's IPAddress or, with no claim, the one that it left. */
   address: IpAddress | undefined;
-  /** An IPAddress that a stalled or crashed reconcile left after the release. Another owner may have its address now. */
+  /**
+   * An IPAddress that a stalled or crashed reconcile left after the release. Another owner may have its address now.
+   */
   stale?: IpAddress;
   /** An IPAddress that has the name that the claim needs, but another pool or claim, or an unreadable address. */
   obstacle?: KubeObject;
@@ -134,7 +136,10 @@ function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddre
   return [observed];
 }
 
-/** The IPAddress is the authority. If a bound claim has lost it, and the ledger has nothing, the claim's annotation counts. */
+/**
+ * The IPAddress is the authority. If a bound claim has lost it, and the ledger has nothing, the claim's annotation
+ * counts.
+ */
 function statedRange(kind: PoolKind, { object: claim, address, isHeld }: ClaimSubject): Range | undefined {
   if (address) return claim || !isTerminating(address) ? rangeOf(kind, address) : undefined;
   if (!claim || !isBound(claim) || isTerminating(claim) || isHeld) return undefined;
@@ -171,7 +176,9 @@ export async function claimOf(ref: Ref, read: Reader): Promise<Ref | undefined> 
   return asClaim(await read.get(CLAIM, claimRef))?.status.addressRef.name === ref.name ? claimRef : undefined;
 }
 
-/** Until its pool is recorded in the new space, a stalled reconcile could still allocate from that pool in the old one. */
+/**
+ * Until its pool is recorded in the new space, a stalled reconcile could still allocate from that pool in the old one.
+ */
 async function homeOf(allocation: Allocation, context: ClaimContext): Promise<string | undefined> {
   const { kube, config } = context;
   const [kindName, ...path] = allocation.pool.split("/");

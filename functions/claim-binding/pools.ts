@@ -121,8 +121,8 @@ export function rangeOf(kind: PoolKind, { spec }: IpAddress): Range | undefined 
 }
 
 /**
- * Anyone who may create an IPAddress can write `prefix: 0` into it, and would then hold every address of the space. So a
- * range counts for more than one address only if its pool could have handed it out.
+ * Anyone who may create an IPAddress can write `prefix: 0` into it, and would then hold every address of the space. So
+ * a range counts for more than one address only if its pool could have handed it out.
  */
 export function isPlausible(range: Range, kind: PoolKind, pool: KubeObject | undefined): boolean {
   if (range.first === range.last) return true;

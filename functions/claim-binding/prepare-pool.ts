@@ -54,7 +54,8 @@ export async function preparePool(
     const offer = attempt(kind.offer.bind(kind, fresh));
     const addresses = namesItsSpace(fresh, context) && !(offer instanceof InputError) ? offer.addresses : undefined;
     const isRecorded = isRecordedIn(fresh, space);
-    // A process whose config has the other value of `independentPools` goes on issuing in the old space until it sees this.
+    // A process whose config has the other value of `independentPools` goes on issuing in the old space until it sees
+    // this.
     if (addresses && !isRecorded && RECORDED_ANNOTATION in fresh.metadata.annotations)
       fresh = await ensureMetadata(context.kube, kind.resource, fresh, { annotations: { [MOVING_ANNOTATION]: space } });
     const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
@@ -92,8 +93,8 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
     for (const allocation of elsewhere) sources.add(allocation.space);
     if (elsewhere.length > 0) moved.set(refKey(ref), ref);
   };
-  // A reconcile that read the pool before its space changed may be about to allocate in the old one. Every claim is fenced, so
-  // such a commit either fails, or has landed and is copied.
+  // A reconcile that read the pool before its space changed may be about to allocate in the old one. Every claim is
+  // fenced, so such a commit either fails, or has landed and is copied.
   const claims = (await usersOf(refTo(pool), CLAIM, asClaim, context)).map(refTo);
   await forEachRef(context, claims, copy);
   const member = memberName(cluster.name, context.functionName);
@@ -103,7 +104,8 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
     .map(({ key }) => refOfOwner(key))
     .filter((ref) => !fenced.has(refKey(ref)));
   await forEachRef(context, others, copy);
-  // An independent pool has relied on the reservations and cool-downs of its cluster's space, without copies of its own.
+  // An independent pool has relied on the reservations and cool-downs of its cluster's space, without copies of its
+  // own.
   if (sources.has(ownSpace)) sources.add(cluster.space);
   for (const source of sources) {
     // The annotation may name any text. And a space that the cluster has left was copied by `cluster move`.
@@ -116,8 +118,8 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
 }
 
 /**
- * When `independentPools` is switched off, each cluster moves its own addresses out of a pool's own space. Until all have
- * done so, the pool must keep clear of what is left there.
+ * When `independentPools` is switched off, each cluster moves its own addresses out of a pool's own space. Until all
+ * have done so, the pool must keep clear of what is left there.
  */
 export async function leftInOwnSpace({ object, space }: Pool, context: ClaimContext): Promise<IpSet> {
   const { cluster, ledger } = context;

@@ -33,7 +33,8 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<R
   // A sweep reconciles every Namespace anyway.
   if (isLeaving || !context.inSweep) {
     const concerned = (await ownersOf(context)).filter((owner) => concerns(owner, ref.name, host, isLeaving));
-    // Only a few run at once, because they take turns, and all that have begun must finish within the function's timeout.
+    // Only a few run at once, because they take turns, and all that have begun must finish within the function's
+    // timeout.
     await reconcileAll(
       context,
       concerned.map(({ key }) => ({ kind: NAMESPACE.kind, name: key.name })),

@@ -185,7 +185,8 @@ export async function confirmMove(reconcile: Reconcile, allocation: Allocation):
 /** Takes an address off its HostSubnet and its interface. It stays in the ledger. */
 export async function beginRelease(reconcile: Reconcile, before: Allocation): Promise<Allocation> {
   const { layout, context } = reconcile;
-  // Another Namespace has this address too. It stays on its host and interface, or that Namespace would lose its egress.
+  // Another Namespace has this address too. It stays on its host and interface, or that Namespace would lose its
+  // egress.
   if (reconcile.space.isContested(parseRange(before.range))) return before;
   const holder = holderOf(before.range, layout);
   const ours = holder && isOurs(holder, before.range, placementOf(before), layout) ? holder.id : undefined;

@@ -19,7 +19,9 @@ export interface Publication {
   patch: Patch;
 }
 
-/** Pure. An address is published only once it works, since SDN drops the traffic of a namespace whose addresses don't. */
+/**
+ * Pure. An address is published only once it works, since SDN drops the traffic of a namespace whose addresses don't.
+ */
 export function publications(reconcile: Reconcile, request: Request, kept: readonly string[]): Publication[] {
   const { namespace, net } = reconcile;
   const live = kept.filter((address) =>
@@ -32,7 +34,8 @@ export function publications(reconcile: Reconcile, request: Request, kept: reado
   };
 
   if (request.mode === "any" || request.mode === "these") {
-    // Once the annotation is written, it is the request. So it is not written while an address may still be chosen anew.
+    // Once the annotation is written, it is the request. So it is not written while an address may still be chosen
+    // anew.
     const isFinal =
       list &&
       kept.every(

@@ -28,7 +28,8 @@ export function requestOf(reconcile: Reconcile): Request {
   const { namespace } = reconcile;
   if (isReleasable(namespace, [FINALIZERS.namespace])) return { mode: "none" };
   if (!isOptedIn(namespace)) {
-    // The original released nothing on opt-out, so a Namespace that was imported this way may well rely on its addresses.
+    // The original released nothing on opt-out, so a Namespace that was imported this way may well rely on its
+    // addresses.
     const allocations = heldIn(reconcile);
     const wasFoundSo =
       ADDRESSES in namespace.metadata.annotations &&
@@ -101,7 +102,9 @@ async function obtainSpecified(reconcile: Reconcile, address: string): Promise<v
     raise(reconcile, address, result.reason, await namingOwners(context, result, space, range));
 }
 
-/** Allocates in all subnets in one commit, so that a reconcile that is cut short leaves all of the addresses or none. */
+/**
+ * Allocates in all subnets in one commit, so that a reconcile that is cut short leaves all of the addresses or none.
+ */
 async function obtainAny(reconcile: Reconcile): Promise<void> {
   const { context, owner, layout } = reconcile;
   const allocations = heldIn(reconcile);

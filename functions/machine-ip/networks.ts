@@ -19,14 +19,17 @@ export interface Network {
 }
 
 /**
- * The original skips every address whose last byte is 0 or 255. We do too, so that the order stays familiar, except in a
- * network so small that it keeps no edges for itself.
+ * The original skips every address whose last byte is 0 or 255. We do too, so that the order stays familiar, except in
+ * a network so small that it keeps no edges for itself.
  */
 function isByteEdge(address: Address, cidr: Cidr): boolean {
   return (address % 256n === 0n || address % 256n === 255n) && edgesOf(cidr).length > 0;
 }
 
-/** These are taken out of a network so that its size is exact. Above a /16 they are too many, and only `lowestFree` skips them. */
+/**
+ * These are taken out of a network so that its size is exact. Above a /16 they are too many, and only `lowestFree`
+ * skips them.
+ */
 export function byteEdgesOf(cidr: Cidr): Range[] {
   if (sizeOf(cidr) > 65_536n || edgesOf(cidr).length === 0) return [];
   const edges: Range[] = [];

@@ -1,4 +1,6 @@
-/** Copies the IPv6 range that the cloud gave a VM into its Node's pod CIDR. It allocates nothing, so it holds nothing. */
+/**
+ * Copies the IPv6 range that the cloud gave a VM into its Node's pod CIDR. It allocates nothing, so it holds nothing.
+ */
 
 import type { FunctionDefinition } from "../../shared/controller/index.ts";
 import { audit, probe } from "./audit.ts";

@@ -47,8 +47,8 @@ async function reconcile(ref: Ref, context: NodeContext): Promise<Result> {
 
   const podCIDR = formatCidr(range);
   try {
-    // Heartbeats keep changing the resource version, so the patch is conditional on the UID alone. That is enough to keep
-    // this VM's range from a Node that was recreated meanwhile.
+    // Heartbeats keep changing the resource version, so the patch is conditional on the UID alone. That is enough to
+    // keep this VM's range from a Node that was recreated meanwhile.
     await context.kube.patch(NODE, node, { spec: { podCIDR, podCIDRs: [podCIDR] } }, { guard: "uid" });
   } catch (error) {
     const fresh = await context.kube.get(NODE, ref);

@@ -84,7 +84,8 @@ export function controllerFor<Spec extends { instance: string }>(kind: Kind<Spec
     remnants: resource === IP_ALLOCATION ? withoutObjects : undefined,
     progress: (object) => progress(kind, object),
     prepare: async ({ object }) => (hasSpecKind(object) ? UNSUPPORTED : undefined),
-    // The annotation tells a later reconcile that the status is ours, and so is no sign of an address from the original.
+    // The annotation tells a later reconcile that the status is ours, and so is no sign of an address from the
+    // original.
     protect: ({ owner, object }) => ({
       add: FINALIZER,
       annotations: heldBy(owner, object).length > 0 || isTerminating(object) ? undefined : { [GRANTED]: NOTHING },

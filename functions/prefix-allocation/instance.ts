@@ -47,7 +47,9 @@ function summarize(instance: KubeObject): Summary {
   return { fields: isTerminating(instance), wake: [refTo(instance)], state: hasWork ? "unsettled" : "settled" };
 }
 
-/** Wakes what depends on a NetworkInstance, and shows its table. What was allocated in it stays held after it is gone. */
+/**
+ * Wakes what depends on a NetworkInstance, and shows its table. What was allocated in it stays held after it is gone.
+ */
 async function reconcile(ref: Ref, context: PrefixContext): Promise<Result> {
   const { kube } = context;
   const dependents = async (resource: typeof IP_PREFIX): Promise<KubeObject[]> =>

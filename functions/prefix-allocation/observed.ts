@@ -88,8 +88,10 @@ async function rangesOf(
   return GRANTED in annotations || !(await refersToPrefix(object, granted, read)) ? [{ ...where, range: prefix }] : [];
 }
 
-/** Whether it only refers to an IPPrefix's address, such as a gateway. This asks the cluster, because during an import the
- * ledger may not have that prefix yet. */
+/**
+ * Whether it only refers to an IPPrefix's address, such as a gateway. This asks the cluster, because during an import
+ * the ledger may not have that prefix yet.
+ */
 async function refersToPrefix(ipAllocation: KubeObject, { instance, prefix }: Granted, read: Reader): Promise<boolean> {
   const spec = readIpAllocation(ipAllocation);
   const entries = (await read.list(IP_PREFIX, { namespace: ipAllocation.metadata.namespace })).flatMap((object) => {

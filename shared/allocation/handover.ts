@@ -39,8 +39,8 @@ export async function completeHandover(context: Context, owner: Owner, allocatio
 }
 
 /**
- * Gives an owner the one address that it asks for: a free one, or one in quarantine for its namesake. `assign` makes the
- * allocation, or throws a Refusal. If the address is held, the space notes that somebody is waiting for it.
+ * Gives an owner the one address that it asks for: a free one, or one in quarantine for its namesake. `assign` makes
+ * the allocation, or throws a Refusal. If the address is held, the space notes that somebody is waiting for it.
  */
 export async function assignOrInherit(
   context: Context,

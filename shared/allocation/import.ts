@@ -1,4 +1,7 @@
-/** An import records the addresses that a cluster already uses. A space issues nothing until all its members are imported. */
+/**
+ * An import records the addresses that a cluster already uses. A space issues nothing until all its members are
+ * imported.
+ */
 
 import type { FunctionDefinition } from "../controller/function.ts";
 import { type Context, type Finding, snapshotFor } from "../controller/index.ts";
@@ -51,7 +54,9 @@ export async function recordMissing(definition: FunctionDefinition, context: Con
   return refsOf(findings.filter(({ reason }) => reason === "Unrecorded")).length;
 }
 
-/** Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that. */
+/**
+ * Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that.
+ */
 export async function importAddresses(definition: FunctionDefinition, context: Context): Promise<void> {
   const { ledger, clock, log } = context;
   const member = memberOf(context);

@@ -16,7 +16,9 @@ export interface Source {
   choose(unavailable: IpSet): Range | undefined;
 }
 
-/** `any` and `exactly` return what the object holds already, if anything, so a repeated reconcile issues nothing more. */
+/**
+ * `any` and `exactly` return what the object holds already, if anything, so a repeated reconcile issues nothing more.
+ */
 export class Issuer {
   /** The space that was last asked, for the log line of a refusal. */
   space?: string;
@@ -60,7 +62,9 @@ export class Issuer {
     return result;
   }
 
-  /** For a kind with rules of its own: like `exactly`, whatever the object holds, and only if `check` does not throw. */
+  /**
+   * For a kind with rules of its own: like `exactly`, whatever the object holds, and only if `check` does not throw.
+   */
   assign(space: string, range: Range, details: AllocationDetails, check?: (draft: Draft) => void): Promise<Allocation> {
     this.space = space;
     return assignOrInherit(this.context, this.owner, space, range, (draft, origin) => {

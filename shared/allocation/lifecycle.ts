@@ -2,7 +2,8 @@
  * The life of an allocation, for every kind whose objects each ask for addresses. A kind supplies an Allocator, and
  * `allocating` makes a controller of it, with import, repair, the audit and a queue of waiters.
  *
- * Guarantees: the writes are in an order that is safe wherever a reconcile is cut short, and the next one finishes them.
+ * Guarantees: the writes are in an order that is safe wherever a reconcile is cut short, and the next one finishes
+ * them.
  *
  *   To allocate: finalizer, ledger, address, status. Nothing shows an address before the ledger has it.
  *   To release:  others' finalizers, clean-up, ledger, our finalizer. An address is freed only once nothing uses it.

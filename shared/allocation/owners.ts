@@ -25,9 +25,9 @@ export interface Loaded<S> {
 /**
  * The start of every reconcile of an owner. It writes only the ledger, so it also runs for paused objects.
  *
- * The owner's document is read before the object, and every later commit is conditional on that read. This is the fence.
- * Suppose that this function stalls, and that the object is deleted meanwhile. When the function resumes its commit
- * fails, because the release has changed the owner's document.
+ * The owner's document is read before the object, and every later commit is conditional on that read. This is the
+ * fence. Suppose that this function stalls, and that the object is deleted meanwhile. When the function resumes its
+ * commit fails, because the release has changed the owner's document.
  */
 export async function loadAndRepair<S extends Subject, C extends Context>(
   kind: OwnerKind<S, C>,
@@ -57,7 +57,9 @@ export function ownerKindOf(definition: FunctionDefinition, config: unknown, kin
   return watchesOf(definition, config).find(({ resource }) => resource.kind === kind)?.owners;
 }
 
-/** Brings the ledger in line with one object of a function. If that is gone, `whyGone` is the note on its quarantine. */
+/**
+ * Brings the ledger in line with one object of a function. If that is gone, `whyGone` is the note on its quarantine.
+ */
 export async function repairRef(
   definition: FunctionDefinition,
   ref: Ref,
@@ -98,7 +100,9 @@ export function refOfOwner({ kind, namespace, name }: OwnerKey): Ref {
   return { kind, namespace: namespace || undefined, name };
 }
 
-/** The allocations that this very object may use: not those of an earlier object of its name, and none in quarantine. */
+/**
+ * The allocations that this very object may use: not those of an earlier object of its name, and none in quarantine.
+ */
 export function heldBy(owner: Owner, { metadata }: KubeObject): Allocation[] {
   return owner.allocations.filter(({ uid, state }) => uid === metadata.uid && state === "held");
 }

@@ -4,8 +4,8 @@ import type { KubeObject } from "../kube/index.ts";
 import { type Allocation, gatesOf, type Owner } from "../ledger/index.ts";
 
 /**
- * Frees all that an object holds. The caller has seen that it withdrew its request, and has undone its outside
- * effects. With nothing to free it still commits: a stalled reconcile that read this owner earlier then cannot allocate.
+ * Frees all that an object holds. The caller has seen that it withdrew its request, and has undone its outside effects.
+ * With nothing to free it still commits: a stalled reconcile that read this owner earlier then cannot allocate.
  */
 export async function releaseAll(
   context: Context,
@@ -25,7 +25,9 @@ export async function releaseAll(
   return released(message, { space: own[0]?.space, address: address || undefined });
 }
 
-/** Uses one commit for each space, so that nobody sees half of what an owner held, such as a gateway without its prefix. */
+/**
+ * Uses one commit for each space, so that nobody sees half of what an owner held, such as a gateway without its prefix.
+ */
 export async function releaseTogether(
   owner: Owner,
   allocations: readonly Allocation[],

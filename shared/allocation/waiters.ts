@@ -11,7 +11,9 @@ const LARGEST_WAVE = 200;
 /** A waiter whose reads or writes hang loses its place after this long, so that it cannot hold up those behind it. */
 const LONGEST_TURN_MS = 5000;
 
-/** Serves the waiters of the pools of one kind. Given a Resource it also watches them, and so notices a pool that grows. */
+/**
+ * Serves the waiters of the pools of one kind. Given a Resource it also watches them, and so notices a pool that grows.
+ */
 export function queueFor<C extends Context>(watch: Watch, pools: Resource | string): AnyController<C> {
   const reconcile = async (queue: Ref, context: C): Promise<Result> => {
     await serveWaiters(context, watch, queue, await context.kube.list(watch.resource, { namespace: queue.namespace }));
@@ -35,8 +37,8 @@ export function waitersIn(watch: Watch, queue: Ref, objects: readonly KubeObject
 }
 
 /**
- * Reconciles waiters in waves that grow, so that a full pool costs one reconcile and a crowd shares its commits. Once the
- * pool has refused one, those behind it that want the same are reconciled only if their status names another cause.
+ * Reconciles waiters in waves that grow, so that a full pool costs one reconcile and a crowd shares its commits. Once
+ * the pool has refused one, those behind it that want the same are reconciled only if their status names another cause.
  */
 export async function serveWaiters(
   context: Context,

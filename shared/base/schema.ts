@@ -16,7 +16,9 @@ export function suggestion(word: string, known: readonly string[]): string {
   return isNear ? `; did you mean "${known[lowered.indexOf(nearest)]}"?` : `; expected one of: ${known.join(", ")}`;
 }
 
-/** Stricter than `suggestion`, for where an unknown word may well be right: one typo in six letters, and two at most. */
+/**
+ * Stricter than `suggestion`, for where an unknown word may well be right: one typo in six letters, and two at most.
+ */
 export function isTypoOf(word: string, known: string): boolean {
   return distance(word.toLowerCase(), known.toLowerCase()) <= Math.min(2, known.length / 6);
 }

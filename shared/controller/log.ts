@@ -25,7 +25,9 @@ export const OUTCOMES = [
 ] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 
-/** Every field that a line can have, besides `app`, `severity`, `time` and `message`. Alerts and queries depend on them. */
+/**
+ * Every field that a line can have, besides `app`, `severity`, `time` and `message`. Alerts and queries depend on them.
+ */
 export interface LogFields {
   cluster?: string;
   function?: string;

@@ -1,6 +1,7 @@
 /**
- * A reason is the one word for why a reconcile ended as it did, or for what a check found. Reasons are a closed set: those
- * below, and those that a function declares with `defineReasons`. They appear in logs, Events and JSON, so none is renamed.
+ * A reason is the one word for why a reconcile ended as it did, or for what a check found. Reasons are a closed set:
+ * those below, and those that a function declares with `defineReasons`. They appear in logs, Events and JSON, so none
+ * is renamed.
  */
 
 /** These need no action, so they have no advice. */
@@ -83,7 +84,9 @@ export function adviceFor(reason: Reason): string | undefined {
   return adviceByReason.get(reason);
 }
 
-/** Whether the reason is about the pool or its space, so that everyone who asks that pool for the same must wait too. */
+/**
+ * Whether the reason is about the pool or its space, so that everyone who asks that pool for the same must wait too.
+ */
 export function isAboutPool(reason: Reason): boolean {
   return ["PoolExhausted", "PoolNotReady", "SpaceFrozen", "ImportPending", "SpaceFull"].includes(reason);
 }

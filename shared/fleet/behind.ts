@@ -25,7 +25,10 @@ import { readRegistration, writeRegistration } from "./registration.ts";
 
 type Parties = Pick<Context, "cluster" | "ledger" | "clock" | "log">;
 
-/** Makes spaces wait for a new import. A joining cluster is waited for too, since it may have been imported after the copy was taken. */
+/**
+ * Makes spaces wait for a new import. A joining cluster is waited for too, since it may have been imported after the
+ * copy was taken.
+ */
 export async function closeSpaces({ ledger, clock, log }: Parties, gates: string[], sign: string): Promise<void> {
   for (const gate of gates) {
     const expected = ledger.expectedMembers(gate).map(({ member }) => member);
@@ -55,7 +58,9 @@ function advance({ ledger }: Parties, uid: string, mark: number, byFunction = {}
   });
 }
 
-/** Read the cluster's `mark` before `stored`. In the other order, a sweep in between would look like a restored ledger. */
+/**
+ * Read the cluster's `mark` before `stored`. In the other order, a sweep in between would look like a restored ledger.
+ */
 export async function checkMark(parties: Parties, uid: string, mark: number, stored: Comparisons): Promise<void> {
   if (mark <= stored.mark) return;
   const { cluster } = parties;

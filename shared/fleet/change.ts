@@ -101,7 +101,9 @@ export async function ownersOfCluster(ledger: Ledger, { name, scopes }: ClusterR
   return (await Promise.all(Object.keys(scopes).map((each) => ledger.ownersOf(memberName(name, each))))).flat();
 }
 
-/** Each owner is read with this change's epoch, so a command that stalls cannot commit once a later change has begun. */
+/**
+ * Each owner is read with this change's epoch, so a command that stalls cannot commit once a later change has begun.
+ */
 export async function forEachOwner(
   ledger: Ledger,
   record: Changing,

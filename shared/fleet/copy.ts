@@ -1,6 +1,7 @@
 /**
  * Moves addresses from one space to another, for a cluster or a pool that changes its space. An allocation is copied
- * first, and released in its old space afterwards, so wherever this is cut short the address is taken in at least one of them.
+ * first, and released in its old space afterwards, so wherever this is cut short the address is taken in at least one
+ * of them.
  */
 
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
@@ -14,7 +15,9 @@ function hasCopyIn(space: string, allocation: Allocation, allocations: readonly 
   return allocations.some((each) => each.space === space && each.range === allocation.range);
 }
 
-/** Copies allocations into space `to`. It changes the owner's document even with none to copy, which fences that owner. */
+/**
+ * Copies allocations into space `to`. It changes the owner's document even with none to copy, which fences that owner.
+ */
 export function copyAllocations(
   owner: Owner,
   allocations: readonly Allocation[],

@@ -1,4 +1,6 @@
-/** Pure: the ways in which a config, a cluster and the ledger can disagree about that cluster, and the cure for each. */
+/**
+ * Pure: the ways in which a config, a cluster and the ledger can disagree about that cluster, and the cure for each.
+ */
 import { quote } from "../base/text.ts";
 import {
   type ClusterRecord,

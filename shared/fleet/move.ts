@@ -70,7 +70,9 @@ export async function moveCluster(ledger: Ledger, name: string, to: string): Pro
   }));
 }
 
-/** A move copies a freeze, which it would otherwise lift. It is refused if that would stop clusters that are not moving. */
+/**
+ * A move copies a freeze, which it would otherwise lift. It is refused if that would stop clusters that are not moving.
+ */
 async function requireSameFreeze(ledger: Ledger, from: string, to: string, movers: ClusterRecord[]): Promise<void> {
   const [source, target] = await Promise.all([ledger.space(from), ledger.space(to)]);
   const residents = presentMembers(target)
@@ -123,7 +125,10 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
   }
 }
 
-/** A member that was imported in its old space is imported in the new one, unless that has asked for an import meanwhile. */
+/**
+ * A member that was imported in its old space is imported in the new one, unless that has asked for an import
+ * meanwhile.
+ */
 function arrived(source: Member, target: Member = { imported: false }): Member {
   const imported = source.imported && (target.imported || target.joining === true);
   const joining = (!imported && source.joining && target.joining) || undefined;

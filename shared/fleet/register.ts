@@ -1,6 +1,6 @@
 /**
- * Registers a cluster with a ledger: first its record, then its members, and last the cluster's own ConfigMap. Each step
- * may be repeated, so the next contact finishes a registration that was cut short.
+ * Registers a cluster with a ledger: first its record, then its members, and last the cluster's own ConfigMap. Each
+ * step may be repeated, so the next contact finishes a registration that was cut short.
  */
 import { isDeepStrictEqual } from "node:util";
 import type { Context } from "../controller/index.ts";
@@ -53,7 +53,9 @@ export function isCopy({ records, location }: Pick<Sides, "records" | "location"
   return records.location !== undefined && records.location !== location;
 }
 
-/** The ledger knows this very cluster, but its registration is gone: `ipledger detach` or an etcd restore removed it. */
+/**
+ * The ledger knows this very cluster, but its registration is gone: `ipledger detach` or an etcd restore removed it.
+ */
 export function wasDetached({ name }: ClusterShape, { registered, records, uid }: Sides): boolean {
   return !registered && recordNamed(records, name)?.uid === uid;
 }
@@ -127,7 +129,9 @@ function located({ records, location, registered, ledgerId }: Sides, now: number
   return { ...records, location, generation: Math.max(now, generation + 1, followed + 1) };
 }
 
-/** A config may add functions and allowed spaces to a record. It takes none away: another config may still have them. */
+/**
+ * A config may add functions and allowed spaces to a record. It takes none away: another config may still have them.
+ */
 function withCluster(records: ClusterRecords, cluster: ClusterShape, uid: string): ClusterRecords {
   const named = recordNamed(records, cluster.name);
   const { isSpaceGuessed: _, ...before } = named && !named.retired ? named : ({} as Partial<ClusterRecord>);

@@ -57,7 +57,9 @@ const TO_READ_THE_REGISTRATION: Permission[] = [
   { resource: CONFIG_MAP, verbs: ["get"], ...USUAL_PLACE },
 ];
 
-/** With REGISTRATION_PERMISSIONS, all that a function needs in a cluster. The chart's roles are generated from the two. */
+/**
+ * With REGISTRATION_PERMISSIONS, all that a function needs in a cluster. The chart's roles are generated from the two.
+ */
 export function permissionsOf(definition: FunctionDefinition, config: unknown): Permission[] {
   const watches = watchesOf(definition, config);
   return [

@@ -1,6 +1,6 @@
 /**
- * The cluster records: which clusters the ledger serves, under which names and in which spaces. They share one document,
- * so that one commit decides between two configs that claim the same name, or give one cluster two names.
+ * The cluster records: which clusters the ledger serves, under which names and in which spaces. They share one
+ * document, so that one commit decides between two configs that claim the same name, or give one cluster two names.
  */
 import * as z from "zod";
 import { messageOf } from "../base/errors.ts";
@@ -39,7 +39,9 @@ export type ClusterRecord = z.infer<typeof clusterRecord>;
 const clusterRecords = z.object({
   /** The highest epoch given out. It rises whenever a cluster is registered or changes its shape. */
   epoch: z.int(),
-  /** Where the ledger was last in use. A copy has the original's location here, which is how it knows that it is one. */
+  /**
+   * Where the ledger was last in use. A copy has the original's location here, which is how it knows that it is one.
+   */
   location: z.string().optional(),
   /** Rises when the location changes. Of two copies of one ledger, the clusters follow the higher generation. */
   generation: z.int().optional(),

@@ -114,7 +114,8 @@ export class Committer {
     ];
     if (workspace.space !== stored.space) {
       writes.push(spaceWrite(workspace.space.toDocument(clock.now()), stored.version));
-      // An edit of the gate stops this commit by rewriting this space, which it cannot do while the space does not exist.
+      // An edit of the gate stops this commit by rewriting this space, which it cannot do while the space does not
+      // exist.
       if (stored.version === undefined && gate !== stored)
         writes.push(spaceWrite(gate.space.toDocument(clock.now()), gate.version));
     }

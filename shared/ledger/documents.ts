@@ -104,13 +104,17 @@ const member = z.object({
   completeSince: time.optional(),
   /** Changes with each request for an import, so that an import which began before the request does not answer it. */
   importRequest: z.string().optional(),
-  /** Its cluster has come back without a registration, so another controller may have served it since the last import. */
+  /**
+   * Its cluster has come back without a registration, so another controller may have served it since the last import.
+   */
   wasDetached: z.literal(true).optional(),
   /** Only its own cluster waits for its import. */
   joining: z.literal(true).optional(),
   /** Its cluster was moved, renamed or retired. The entry stays so that a config which still names it has no effect. */
   left: z.literal(true).optional(),
-  /** The epoch of the cluster records at which it last changed. A process that has seen only an earlier one is refused. */
+  /**
+   * The epoch of the cluster records at which it last changed. A process that has seen only an earlier one is refused.
+   */
   epoch: z.int().optional(),
 });
 export type Member = z.infer<typeof member>;
@@ -124,7 +128,9 @@ export const spaceDocument = z.object({
   contested: z.array(z.object({ range: z.string(), tenure: z.string(), owner: ownerKey })),
   packedCooling: z.array(packedCoolDown).optional(),
   packedBlocks: z.string().optional(),
-  /** Addresses that a waiter has asked for by name. Once one is free, it is kept for such a request `until` that time. */
+  /**
+   * Addresses that a waiter has asked for by name. Once one is free, it is kept for such a request `until` that time.
+   */
   askedFor: z.array(z.object({ range: z.string(), until: time.optional() })).optional(),
   /** Format 1 and exports have these two lists in place of the packed fields. */
   cooling: z.array(z.object({ range: z.string(), until: time })).optional(),

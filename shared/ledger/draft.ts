@@ -114,7 +114,8 @@ export class Draft {
       ]);
     this.workspace.space = this.space.withHeadStart(range, clock.now() + coolDownMs);
     this.allocations = this.allocations.filter((each) => !isSameAllocation(each, allocation));
-    // History under an allocation's id proves that it has ended. One that goes on in another space gets another id there.
+    // History under an allocation's id proves that it has ended. One that goes on in another space gets another id
+    // there.
     const goesOn = this.allocations.some(({ tenure }) => tenure === allocation.tenure);
     const ended = goesOn ? { ...allocation, tenure: clock.uniqueId() } : allocation;
     this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason });

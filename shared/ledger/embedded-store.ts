@@ -26,7 +26,8 @@ export class EmbeddedStore implements Store {
   constructor(path: string) {
     // Without overlapping sync a commit resolves only once it is on disk: a power cut cannot forget an issued address.
     this.root = open({ path, noSubdir: false, overlappingSync: false, encoding: "json" });
-    // The inode tells a copy that was put in the original's place from the original, which a process may still have open.
+    // The inode tells a copy that was put in the original's place from the original, which a process may still have
+    // open.
     this.location = `${realpathSync(path)} (inode ${statSync(join(path, "data.mdb"), { bigint: true }).ino})`;
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });

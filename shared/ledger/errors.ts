@@ -1,4 +1,6 @@
-/** The owner changed after it was read, so what was decided from that read is void. Read the owner and its object again. */
+/**
+ * The owner changed after it was read, so what was decided from that read is void. Read the owner and its object again.
+ */
 export class Fenced extends Error {}
 
 /** A member changed in its space since this process compared its config with the ledger. It must compare them again. */

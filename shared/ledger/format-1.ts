@@ -1,4 +1,6 @@
-/** Format 1 had no cluster records. They follow from each cluster's UID in `meta`, and from the members of the spaces. */
+/**
+ * Format 1 had no cluster records. They follow from each cluster's UID in `meta`, and from the members of the spaces.
+ */
 import type { ClusterRecord, ClusterRecords } from "./clusters.ts";
 import { clusterOf, decode, memberName, metaDocument, ownerDocument } from "./documents.ts";
 import type { Membership } from "./members.ts";

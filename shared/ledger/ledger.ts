@@ -228,7 +228,9 @@ export class Ledger {
     return value;
   }
 
-  /** A release that knows no cluster records reads the ledger's id before it serves a cluster, and stops at format 2. */
+  /**
+   * A release that knows no cluster records reads the ledger's id before it serves a cluster, and stops at format 2.
+   */
   private shutOutFormat1(): Promise<void> {
     return this.retryOnConflict(async () => {
       const stored = await this.records.get({ collection: "meta", id: LEDGER_ID });

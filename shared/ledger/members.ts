@@ -1,13 +1,17 @@
 /**
- * A member of a space is one function of one cluster. The members are listed in the space's own document, on which every
- * commit there is conditional, so they hold for every process whatever its config says.
+ * A member of a space is one function of one cluster. The members are listed in the space's own document, on which
+ * every commit there is conditional, so they hold for every process whatever its config says.
  *
- * An epoch is a counter that rises with each change to the cluster records. A member keeps the epoch of its last change.
+ * An epoch is a counter that rises with each change to the cluster records. A member keeps the epoch of its last
+ * change.
  */
 import { clusterOf, type Member, memberName } from "./documents.ts";
 import type { Space } from "./space.ts";
 
-/** Where a function's addresses live: in its cluster's spaces, or in spaces of its own such as one for each NetworkInstance. */
+/**
+ * Where a function's addresses live: in its cluster's spaces, or in spaces of its own such as one for each
+ * NetworkInstance.
+ */
 export const SCOPES = ["in-cluster-space", "in-own-spaces"] as const;
 export type Scope = (typeof SCOPES)[number];
 
@@ -76,7 +80,9 @@ export function isOutdated({ members }: Space, { epoch, member }: SeenEpoch): bo
   return concerned.some((each) => (each?.epoch ?? 0) > epoch);
 }
 
-/** Applies a step only to a member that has not had it or a later one, so a repeated or stalled step changes nothing. */
+/**
+ * Applies a step only to a member that has not had it or a later one, so a repeated or stalled step changes nothing.
+ */
 export function withMemberAt(gate: Space, name: string, epoch: number, next: (before?: Member) => Member): Space {
   const before = gate.members[name];
   return (before?.epoch ?? 0) >= epoch ? gate : gate.withMember(name, { ...next(before), epoch });

@@ -93,8 +93,8 @@ export function parseExport(text: string): Export {
 }
 
 /**
- * An export of a ledger in use is no snapshot, so each space is rebuilt from its owners' allocations. And it may be old, so
- * each space stays closed until its members have been imported again.
+ * An export of a ledger in use is no snapshot, so each space is rebuilt from its owners' allocations. And it may be
+ * old, so each space stays closed until its members have been imported again.
  */
 function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   const emptied = spaces.map((document) =>
@@ -140,7 +140,10 @@ function withoutLocation(document: MetaDocument): MetaDocument {
   return { ...document, value: JSON.stringify({ ...parseClusters(document.value), location: undefined }) };
 }
 
-/** The ledger's id is written last. Until then no cluster accepts this ledger, and a load that was cut short can be repeated. */
+/**
+ * The ledger's id is written last. Until then no cluster accepts this ledger, and a load that was cut short can be
+ * repeated.
+ */
 export async function loadExport(
   ledger: Ledger,
   exported: Export,

@@ -1,4 +1,7 @@
-/** What must be true before a function serves a cluster: the cluster is this ledger's, and the ledger knows its addresses. */
+/**
+ * What must be true before a function serves a cluster: the cluster is this ledger's, and the ledger knows its
+ * addresses.
+ */
 
 import { importAddresses, isImported, recordMissing } from "../allocation/import.ts";
 import { type Clock, pause } from "../base/clock.ts";
@@ -22,8 +25,8 @@ export class Preflight {
   private mustCompare = false;
 
   /**
-   * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster is
-   * being taken from another ledger a preflight waits, unless it `isImpatient`: then it throws a Refusal.
+   * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster
+   * is being taken from another ledger a preflight waits, unless it `isImpatient`: then it throws a Refusal.
    */
   constructor(
     private readonly definition: FunctionDefinition,
@@ -89,7 +92,9 @@ export class Preflight {
     return comparisons.byFunction[context.functionName] ?? 0;
   }
 
-  /** Awaited before each write to the cluster. Throws MembershipChanged once the cluster follows another ledger or copy. */
+  /**
+   * Awaited before each write to the cluster. Throws MembershipChanged once the cluster follows another ledger or copy.
+   */
   async confirm(): Promise<void> {
     while (this.registered && this.clock.now() - this.registered.readAt > REGISTRATION_TRUSTED_MS) {
       this.confirming ??= this.reread(this.registered).finally(() => {

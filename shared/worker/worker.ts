@@ -18,7 +18,9 @@ import { sweep } from "./sweep.ts";
 
 /** With a last wave of reconciles on top, this stays inside the deployed function's timeout of 120 s. */
 const FAN_OUT_BUDGET_MS = 45_000;
-/** Often enough that a closed space soon opens, and seldom enough that a crowd of waiters costs the neighbours little. */
+/**
+ * Often enough that a closed space soon opens, and seldom enough that a crowd of waiters costs the neighbours little.
+ */
 const NEIGHBOURS_WOKEN_EVERY_MS = 5000;
 /** One full batch of the ledger's. It leaves a share of an instance's 250 requests to other clusters. */
 export const MOST_IN_FLIGHT = 200;
@@ -104,7 +106,8 @@ export class Worker {
         this.events
           .record(object, notice)
           .catch((error: unknown) => log.write("debug", `no Event written: ${messageOf(error)}`)),
-      // This process reconciles an object once at a time. That only saves work: the fence is what stops other processes.
+      // This process reconciles an object once at a time. That only saves work: the fence is what stops other
+      // processes.
       reconcile: (ref, turn) =>
         this.reconciles.run(refKey(ref), () =>
           this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),

@@ -80,7 +80,10 @@ function tokenOf({ token, tokenFile }: User): string | undefined {
   return token ? (ifValid(read) ?? token) : within("tokenFile", read);
 }
 
-/** kubectl refreshes this token and writes it back. Were we to refresh it too, kubectl's refresh token might become void. */
+/**
+ * kubectl refreshes this token and writes it back. Were we to refresh it too, kubectl's refresh token might become
+ * void.
+ */
 function oidcToken({ "auth-provider": provider }: User): string | undefined {
   if (!provider) return undefined;
   const token = provider.config?.["id-token"] ?? "";

@@ -10,7 +10,10 @@ import { parse, parseJson } from "../../base/schema.ts";
 import type { Exec } from "./schema.ts";
 
 const GROUP = "client.authentication.k8s.io";
-/** Long enough for a person to sign in with a browser. Without a limit, a plugin that hangs would stop its cluster for good. */
+/**
+ * Long enough for a person to sign in with a browser. Without a limit, a plugin that hangs would stop its cluster for
+ * good.
+ */
 const LONGEST_SIGN_IN_MS = 5 * 60_000;
 /** Plugins that may ask something run one at a time, since they share the terminal. */
 const onTheTerminal = pLimit(1);
