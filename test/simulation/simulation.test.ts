@@ -1,10 +1,11 @@
 import { expect, it } from "vitest";
 import { runSchedule, SCENARIOS } from "./schedule.ts";
 
-const SCHEDULES = Number(process.env.IPLEDGER_TEST_SCHEDULES ?? 20);
+// The quick tests run one schedule of every second scenario.
+const [SCHEDULES, EVERY] = process.env.IPLEDGER_TEST_QUICK ? [1, 2] : [20, 1];
 const seedsOf = (scenario, count) => Array.from({ length: count }, (_, i) => scenario + i * SCENARIOS.length);
 
-it.each(SCENARIOS.map(([name], i) => [name, i]))(
+it.each(SCENARIOS.flatMap(([name], i) => (i % EVERY === 0 ? [[name, i]] : [])))(
   `keeps every guarantee through ${SCHEDULES} schedules: %s`,
   async (_, i) => {
     for (const seed of seedsOf(i, SCHEDULES)) expect(await runSchedule(seed)).toBeUndefined();
