@@ -111,7 +111,7 @@ async function explainObject(worker: Worker, resource: Resource, object: KubeObj
     (finding) => finding.severity === "problem" && finding.ref && refKey(finding.ref) === refKey(ref),
   );
   for (const allocation of allocations) {
-    const conflict = await conflictOf(context, allocation, await context.ledger.space(allocation.space));
+    const conflict = await conflictOf(context, allocation);
     if (conflict) findings.push({ severity: "problem", ...conflict });
   }
   const state = stateOf(result, findings);

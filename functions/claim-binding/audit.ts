@@ -5,7 +5,7 @@ import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } 
 import { IpSet } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
-import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, isBound } from "./objects.ts";
+import { addressesIn, asClaim, CLAIM, type Claim, isBound } from "./objects.ts";
 import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
@@ -15,10 +15,6 @@ const HOW_TO_SEPARATE =
 
 async function claimsIn(read: Reader): Promise<Claim[]> {
   return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
-}
-
-async function addressesIn(read: Reader): Promise<IpAddress[]> {
-  return (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
 }
 
 export async function pools(context: ClaimContext, read: Reader): Promise<PoolView[]> {

@@ -6,7 +6,7 @@ import { type Reader, refKey, refTo } from "../../shared/controller/index.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 import type { KubeObject, Patch } from "../../shared/kube/index.ts";
 import { type ClaimConfig, claimConfig, kindOf } from "./config.ts";
-import { ADDRESS, asAddress, asClaim, IPAM_GROUP, type IpAddress, isBound, readyOf } from "./objects.ts";
+import { addressesIn, asClaim, IPAM_GROUP, type IpAddress, isBound, readyOf } from "./objects.ts";
 import { POOL_KINDS, type PoolKind } from "./pool-kinds.ts";
 import { rangeOf, refersTo } from "./pools.ts";
 
@@ -24,7 +24,7 @@ export function detachedStatus(config: ClaimConfig, object: KubeObject): Patch |
 
 /** The pools that the in-cluster provider's webhook will let nobody update, so that even their deletion would hang. */
 export async function wouldRefuse(read: Reader): Promise<string[]> {
-  const addresses = (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
+  const addresses = await addressesIn(read);
   const everyKind = claimConfig.parse({});
   const refused: string[] = [];
   for (const kind of POOL_KINDS.filter(({ resource }) => resource.group === IPAM_GROUP)) {

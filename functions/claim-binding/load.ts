@@ -13,6 +13,7 @@ import {
   ADDRESS,
   ADDRESS_ANNOTATION,
   ALLOCATION_ID_ANNOTATION,
+  addressesIn,
   asAddress,
   asClaim,
   CLAIM,
@@ -157,7 +158,7 @@ export async function isInTheWay(address: IpAddress, read: Reader, config: Claim
 /** The IPAddresses that are named after a claim which is gone, or is another provider's. */
 async function unclaimedAddresses(read: Reader, context: ClaimContext): Promise<Remnant[]> {
   const remnants: Remnant[] = [];
-  for (const address of (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? [])) {
+  for (const address of await addressesIn(read)) {
     const ref = ownerRefOf(address);
     if (ref.kind !== CLAIM.kind) continue;
     const claim = asClaim(await read.get(CLAIM, ref));

@@ -1,8 +1,9 @@
 /** Cluster API's claim, address and cluster, as far as we read them. */
+
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
-import { isObjectName, type Ref } from "../../shared/controller/index.ts";
+import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
 import { condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
 
 export const IPAM_GROUP = "ipam.cluster.x-k8s.io";
@@ -107,4 +108,8 @@ export function claimRefOf({ metadata, spec }: IpAddress): Ref | undefined {
 
 export function samePool(a: PoolRef, b: PoolRef): boolean {
   return a.apiGroup === b.apiGroup && a.kind === b.kind && a.name === b.name;
+}
+
+export async function addressesIn(read: Reader): Promise<IpAddress[]> {
+  return (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
 }

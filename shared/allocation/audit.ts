@@ -1,10 +1,10 @@
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
 import type { InUse, Ref, Snapshot } from "../controller/index.ts";
 import { type Context, type Reader, type Reason, snapshotFor, watchesOf } from "../controller/index.ts";
-import { refKey } from "../controller/message.ts";
+import { distinctRefs, refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
-import { type Allocation, describeOwner, memberName, type OwnerDocument, type Space } from "../ledger/index.ts";
-import { conflictOf } from "./contested.ts";
+import { type Allocation, describeOwner, memberName, type OwnerDocument } from "../ledger/index.ts";
+import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
 import { type InventoryEntry, inventory, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
@@ -40,6 +40,10 @@ async function readBothSides(definition: FunctionDefinition, context: Context, r
   return { entries, inUse, owners, findings };
 }
 
+export function refsOf(findings: readonly Finding[]): Ref[] {
+  return distinctRefs(findings.flatMap(({ ref }) => ref ?? []));
+}
+
 /** What an import has to record: addresses of owners, and addresses to withhold. */
 export async function findUnrecorded(definition: FunctionDefinition, context: Context): Promise<Finding[]> {
   const { findings } = await readBothSides(definition, context, snapshotFor(definition, context));
@@ -56,7 +60,7 @@ export async function compareWithLedger(
   const observed = new Set(entries.map(({ ref, range }) => `${refKey(ref)} ${formatRange(range)}`));
   const used = new Set(inUse.map(({ ref, range, space }) => `${refKey(ref)} ${formatRange(range)} ${space}`));
   const unreadable = [...read.unreadable.keys()].map(({ kind }) => kind);
-  const spaces = new Map<string, Space>();
+  const spaces = new Map<string, SpaceReading>();
   for (const { key, holdings: allocations, alarms } of owners) {
     const ref = refOfOwner(key);
     for (const allocation of allocations) {
@@ -76,11 +80,11 @@ export async function compareWithLedger(
       else if (allocations.some((other) => areCopies(allocation, other)))
         found("Incomplete", `${range} is in space ${space} and in another: its move has not ended`);
       if (nests) continue;
-      const stored = spaces.get(space) ?? (await context.ledger.space(space));
-      spaces.set(space, stored);
-      if (!stored.taken.covers(parseRange(range)))
+      const reading = spaces.get(space) ?? (await readSpace(context, space));
+      spaces.set(space, reading);
+      if (!reading.stored.taken.covers(parseRange(range)))
         found("Unprotected", `${range} is held, but space ${space} counts it as free`);
-      const conflict = await conflictOf(context, allocation, stored);
+      const conflict = await conflictOf(context, allocation, reading);
       if (conflict) found(conflict.reason, conflict.message);
     }
     for (const { address, reason, message } of alarms) {

@@ -2,7 +2,7 @@
 
 import { listSome } from "../base/text.ts";
 import type { Context, Reason } from "../controller/index.ts";
-import { parseRange, type Range } from "../ip/index.ts";
+import { type IpSet, parseRange, type Range } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
 import type { OwnedAllocation } from "../ledger/index.ts";
 import { type Allocation, describeOwner, gateOf, isPoolSpace, type Refusal, type Space } from "../ledger/index.ts";
@@ -25,21 +25,32 @@ async function allocationsThatCount({ ledger }: Context, space: string, range: R
   return (await ledger.allocationsAt(range)).filter(({ allocation }) => spaces.includes(allocation.space));
 }
 
-/** Says who else has or uses an allocation's address, if anybody does. `stored` is its space. */
+export interface SpaceReading {
+  stored: Space;
+  withheld: IpSet;
+}
+
+export async function readSpace({ ledger }: Context, name: string): Promise<SpaceReading> {
+  const stored = await ledger.space(name);
+  return { stored, withheld: await ledger.withheldFrom(stored) };
+}
+
+/** Says who else has or uses an allocation's address, if anybody does. A caller that has read its space passes that. */
 export async function conflictOf(
   context: Context,
   allocation: Allocation,
-  stored: Space,
+  reading?: SpaceReading,
 ): Promise<{ reason: Reason; message: string } | undefined> {
   const { space, range: text, nests, state } = allocation;
   const range = parseRange(text);
   if (nests) return undefined;
+  const { stored, withheld } = reading ?? (await readSpace(context, space));
   if (stored.isContested(range))
     return {
       reason: "Contested",
       message: `${text} has more than one holder: ${await describeOwners(context, space, range)}`,
     };
-  if (state !== "held" || !(await context.ledger.withheldFrom(stored)).overlaps(range)) return undefined;
+  if (state !== "held" || !withheld.overlaps(range)) return undefined;
   const user = (await allocationsThatCount(context, space, range)).find(
     ({ allocation: other }) => isWithheld(other) || (other.state === "reserved" && other.space !== space),
   );
@@ -53,8 +64,7 @@ export async function conflictOf(
 
 /** Writes an Event on the object if somebody else has or uses its address too. */
 export async function reportContest(context: Context, object: KubeObject, allocation: Allocation): Promise<void> {
-  const conflict =
-    !allocation.nests && (await conflictOf(context, allocation, await context.ledger.space(allocation.space)));
+  const conflict = await conflictOf(context, allocation);
   if (conflict) await context.event(object, { type: "Warning", ...conflict });
 }
 

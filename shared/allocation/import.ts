@@ -4,8 +4,8 @@
  */
 
 import type { FunctionDefinition } from "../controller/function.ts";
-import { type Context, type Finding, snapshotFor } from "../controller/index.ts";
-import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
+import { type Context, snapshotFor } from "../controller/index.ts";
+import { type Ref, refKey } from "../controller/message.ts";
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
 import { OWNERS_AT_ONCE } from "../fleet/copy.ts";
 import {
@@ -17,7 +17,7 @@ import {
   Refusal,
   type Space,
 } from "../ledger/index.ts";
-import { compareWithLedger, findUnrecorded } from "./audit.ts";
+import { compareWithLedger, findUnrecorded, refsOf } from "./audit.ts";
 import { repairRef } from "./owners.ts";
 
 /** The note on a quarantine whose address the original controller has most likely freed. */
@@ -49,7 +49,6 @@ export async function requestImport(context: Context): Promise<void> {
 /** Records the addresses that the ledger lacks, and counts their owners. If time runs out, the next call goes on. */
 export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
   const findings = await findUnrecorded(definition, context);
-  const refsOf = (some: Finding[]): Ref[] => distinctRefs(some.flatMap(({ ref }) => ref ?? []));
   await forEachRef(context, refsOf(findings), (ref, each) => repairRef(definition, ref, each));
   return refsOf(findings.filter(({ reason }) => reason === "Unrecorded")).length;
 }
@@ -63,7 +62,7 @@ export async function importAddresses(definition: FunctionDefinition, context: C
   const gates = await readGates(context);
   if (gates.some(({ members }) => members[member]?.wasDetached)) {
     const findings = await compareWithLedger(definition, context, snapshotFor(definition, context));
-    const refs = distinctRefs(findings.flatMap(({ reason, ref }) => (reason === "Leaked" && ref) || []));
+    const refs = refsOf(findings.filter(({ reason }) => reason === "Leaked"));
     await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each, ENDED_WHILE_DETACHED));
   }
   const found = await recordMissing(definition, context);

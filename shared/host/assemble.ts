@@ -48,7 +48,7 @@ export function workerFor(
     kube,
     ledger,
     log,
-    clock: systemClock,
+    clock: ledger.clock,
   });
 }
 

@@ -1,6 +1,6 @@
 /** The safety net: it finds all that needs a reconcile from the cluster and the ledger alone, without the forwarder. */
 
-import { compareWithLedger, otherFindings } from "../allocation/audit.ts";
+import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts";
 import { usageOf } from "../allocation/index.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
@@ -47,10 +47,6 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     outcome: "swept",
     reason: "Swept",
   });
-}
-
-function refsOf(findings: readonly Finding[]): Ref[] {
-  return distinctRefs(findings.flatMap(({ ref }) => ref ?? []));
 }
 
 function keyOf({ reason, ref, address }: Finding): string {

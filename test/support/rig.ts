@@ -4,7 +4,7 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { fullAudit } from "../../shared/allocation/audit.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { logTo } from "../../shared/controller/log.ts";
-import { connect, enabledIn, ledgerOver } from "../../shared/host/assemble.ts";
+import { connect, enabledIn, ledgerOver, workerFor } from "../../shared/host/assemble.ts";
 import { readConfig } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/index.ts";
 import { Worker } from "../../shared/worker/worker.ts";
@@ -70,19 +70,9 @@ export class Rig {
       this.cleanUps.push(() => real.close());
       const send = (request) => effect({ ...request, cluster: cluster.name }, () => real.send(request));
       const kube = new Kube({ send, stream: (...args) => real.stream(...args) }, clock);
-      const workers = enabledIn(cluster, FUNCTIONS).map((definition) => {
-        const config = cluster.functions[definition.name];
-        return new Worker({
-          definition,
-          config,
-          cloud: definition.cloud?.connect(config),
-          cluster,
-          kube,
-          ledger: this.ledger,
-          log: this.log,
-          clock,
-        });
-      });
+      const workers = enabledIn(cluster, FUNCTIONS).map((definition) =>
+        workerFor(definition, cluster, kube, this.ledger, this.log),
+      );
       return { cluster, kube, workers };
     });
   }
