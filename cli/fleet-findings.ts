@@ -6,6 +6,7 @@ import { comparisonsOf } from "../shared/fleet/behind.ts";
 import { describeMismatch } from "../shared/fleet/mismatch.ts";
 import { type Inspection, isCopy } from "../shared/fleet/register.ts";
 import { formatRange, type IpSet } from "../shared/ip/index.ts";
+import type { SweepReport } from "../shared/ledger/index.ts";
 import {
   clusterOf,
   commandFor,
@@ -15,12 +16,24 @@ import {
   outerSpaceOf,
   presentMembers,
 } from "../shared/ledger/index.ts";
+import { unpackedPool } from "../shared/worker/report.ts";
 import { type Fleet, patientContext, type ServedCluster } from "./fleet.ts";
-import { printWarning } from "./output.ts";
+import { healthOf } from "./health.ts";
+import { age, printWarning } from "./output.ts";
 
 export type FleetFinding = Omit<Finding, "ref" | "object"> & { cluster?: string };
 
-export type Pool = PoolView & { cluster: string };
+export type Pool = PoolView & {
+  cluster: string;
+  /** Set when the pool is known only from the report of a sweep: that sweep's time. */
+  asOf?: string;
+};
+
+export function reportedPools(reports: readonly SweepReport[]): Pool[] {
+  return reports.flatMap(
+    ({ cluster, sweep }) => sweep?.pools.map((pool) => ({ ...unpackedPool(pool), cluster, asOf: sweep.at })) ?? [],
+  );
+}
 
 export async function poolsOf({ cluster, workers }: ServedCluster): Promise<Pool[]> {
   const views = await Promise.all(
@@ -74,6 +87,16 @@ export async function unconfigured({ config, ledger }: Fleet): Promise<FleetFind
     }
   }
   return findings;
+}
+
+/** So that no command speaks of good health while the functions are down. One that has never run may be about to. */
+export async function overdueSweeps(fleet: Fleet, only: string | undefined): Promise<FleetFinding[]> {
+  return (await healthOf(fleet, only)).flatMap(({ cluster, function: name, state, report }): FleetFinding[] => {
+    if (!report || (state !== "overdue" && state !== "failing")) return [];
+    const last = report.sweep ? `for ${age(report.sweep.at)}` : "yet";
+    const message = `${name} has not finished a sweep ${last}: run "ipledger status" and "ipledger verify"`;
+    return [{ severity: "notice", cluster, reason: "SweepOverdue", message }];
+  });
 }
 
 /** Signs that two spaces are one network. Each address could then be issued once in each. */

@@ -1,5 +1,6 @@
 import { styleText } from "node:util";
 import { Option } from "commander";
+import { stringify } from "csv-stringify/sync";
 import { printable } from "../shared/base/text.ts";
 
 export interface OutputOptions {
@@ -44,6 +45,28 @@ export function table(
       .trimEnd(),
   );
   return aligned.map((line, i) => paint(line, i > 0 ? colourOf?.(i - 1) : undefined)).join("\n");
+}
+
+/** For a spreadsheet: no cell can start a formula. */
+export function csv(columns: readonly string[], rows: readonly (readonly string[])[]): string {
+  const cells = rows.map((row) => row.map(printable));
+  // Unquoted, `;=` would start a formula in a spreadsheet that splits at semicolons.
+  return stringify(cells, { header: true, columns, escape_formulas: true, quoted_match: /[;\t]/ });
+}
+
+/** The count of an IPv6 range would take half a line. */
+export function briefCount(count: bigint): string {
+  return count < 10n ** 10n ? `${count}` : Number(count).toExponential(1);
+}
+
+/** In its largest unit of which there are two, as kubectl shows an age. */
+export function age(since: string, until?: string): string {
+  const seconds = Math.max(0, ((until ? Date.parse(until) : Date.now()) - Date.parse(since)) / 1000);
+  const [unit, size] = Object.entries({ d: 86_400, h: 3600, m: 60 }).find(([, each]) => seconds >= 2 * each) ?? [
+    "s",
+    1,
+  ];
+  return `${Math.floor(seconds / size)}${unit}`;
 }
 
 export function printError(message: string): void {

@@ -1,5 +1,5 @@
 import { Command } from "commander";
-import manifest from "../package.json" with { type: "json" };
+import { VERSION } from "../shared/base/version.ts";
 import { check } from "./commands/check.ts";
 import { cluster } from "./commands/cluster/index.ts";
 import { demo } from "./commands/demo.ts";
@@ -14,7 +14,9 @@ import { pools } from "./commands/pools.ts";
 import { release } from "./commands/release.ts";
 import { reserve } from "./commands/reserve.ts";
 import { run } from "./commands/run.ts";
+import { status } from "./commands/status.ts";
 import { validate } from "./commands/validate.ts";
+import { verify } from "./commands/verify.ts";
 import { whois } from "./commands/whois.ts";
 
 const COMMANDS = [
@@ -22,6 +24,8 @@ const COMMANDS = [
   run,
   forward,
   doctor,
+  verify,
+  status,
   validate,
   pools,
   whois,
@@ -40,7 +44,7 @@ const COMMANDS = [
 export function program(): Command {
   const root = new Command("ipledger")
     .description("IP address management for Kubernetes fleets")
-    .version(manifest.version)
+    .version(VERSION)
     .showHelpAfterError("(add --help for usage)")
     .addHelpText("after", "\nExit status: 0 if all is well, 1 for findings or a failure, 2 for wrong usage or input.")
     .exitOverride();

@@ -1,11 +1,13 @@
 /** What `run` and `forward` share: staying up, showing health, and stopping cleanly. */
+
 import { InvalidArgumentError, Option } from "commander";
 import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
-import type { Log } from "../shared/controller/log.ts";
+import { type Log, logTo } from "../shared/controller/log.ts";
 import type { Config } from "../shared/host/config.ts";
 import { createLog } from "../shared/host/log-sinks.ts";
+import type { Worker } from "../shared/worker/worker.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;
@@ -17,7 +19,7 @@ export interface ServiceOptions {
 export function healthOption(): Option {
   return new Option(
     "--health <[host:]port>",
-    "serve /healthz and /livez here (host: 127.0.0.1 by default, * for every interface)",
+    "serve /healthz, /livez and /metrics here (host: 127.0.0.1 by default, * for every interface)",
   ).argParser((text) => {
     const [, host = "127.0.0.1", port] = /^(?:\[?(.+?)\]?:)?(\d{1,5})$/.exec(text) ?? [];
     if (port === undefined || Number(port) > 65_535) throw new InvalidArgumentError("Expected PORT or HOST:PORT.");
@@ -31,16 +33,32 @@ export function stopRequested(): Promise<void> {
   });
 }
 
-export async function serveUntilStopped(forwarders: Forwarder[], { health }: ServiceOptions, log: Log): Promise<void> {
-  const stopping = stopRequested();
-  const server = health && (await serveHealth(forwarders, health.host, health.port));
-  await stopping;
-  server?.close();
-  await Promise.race([Promise.all(forwarders.map((forwarder) => forwarder.stop())), pause(systemClock, STOP_GRACE_MS)]);
-  log.write("info", "stopped");
+export interface Service {
+  log: Log;
+  /** Resolves once a signal has come and the forwarders have stopped. */
+  serve(forwarders: Forwarder[], workers?: Worker[]): Promise<void>;
 }
 
-export async function openLog({ logLevel, logProject, ledger }: Config): Promise<Log> {
-  const copyTo = logProject ? (await import("./cloud-logging.ts")).cloudLoggingSink(logProject) : undefined;
-  return createLog(logLevel, ledger.firestore?.project, copyTo);
+export async function openService(
+  { logLevel, logProject, ledger }: Config,
+  { health }: ServiceOptions,
+): Promise<Service> {
+  const metrics = health && new (await import("../forwarder/metrics.ts")).Metrics();
+  const copy = logProject ? new (await import("./cloud-logging.ts")).CloudLogging(logProject) : undefined;
+  const output = createLog(logLevel, ledger.firestore?.project, copy?.sink);
+  const log = logTo((severity, message, fields) => {
+    metrics?.count(fields);
+    output.write(severity, message, fields);
+  });
+  const serve: Service["serve"] = async (forwarders, workers) => {
+    const stopping = stopRequested();
+    metrics?.watchForwarders(forwarders, () => copy?.dropped ?? 0);
+    if (workers) metrics?.watchWorkers(workers);
+    const server = health && (await serveHealth(forwarders, health.host, health.port, metrics?.registry));
+    await stopping;
+    server?.close();
+    await Promise.race([Promise.all(forwarders.map((each) => each.stop())), pause(systemClock, STOP_GRACE_MS)]);
+    log.write("info", "stopped");
+  };
+  return { log, serve };
 }

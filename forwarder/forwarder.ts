@@ -1,24 +1,20 @@
 import { setMaxListeners } from "node:events";
 import type { Clock } from "../shared/base/clock.ts";
-import type { Watch } from "../shared/controller/index.ts";
-import type { Log } from "../shared/controller/log.ts";
+import { type Log, logTo } from "../shared/controller/log.ts";
 import { groupOf, SWEEP } from "../shared/controller/message.ts";
-import type { Kube } from "../shared/kube/index.ts";
+import { PROBE_KIND, PROBE_PLACE } from "../shared/controller/probe.ts";
+import { CONFIG_MAP, type Kube } from "../shared/kube/index.ts";
+import type { Problem } from "../shared/ledger/index.ts";
+import type { Lane, Route } from "./lane.ts";
 import { ListWatch, WATCH_TIMING, type WatchHealth, type WatchTiming } from "./list-watch.ts";
 import { Outbox, type Publish } from "./outbox.ts";
+import { Probes } from "./probes.ts";
 import { Reminders } from "./reminders.ts";
 import { Tracker } from "./tracker.ts";
 
 const HEARTBEAT_MS = 60_000;
-
-/** All that the forwarder knows of a function. */
-export interface Route {
-  function: string;
-  watches: Watch[];
-  publish: Publish;
-  /** Set where no Cloud Scheduler job sends the sweeps. */
-  sweepEveryMs?: number;
-}
+/** As often as a waiter is reminded at the least. */
+const RETRY_AFTER_PROBLEM_MS = 30_000;
 
 export interface ForwarderParts {
   cluster: string;
@@ -27,50 +23,39 @@ export interface ForwarderParts {
   clock: Clock;
   log: Log;
   timing?: WatchTiming;
+  /** Whether it also watches for the probes of `ipledger verify`. */
+  takesProbes?: boolean;
 }
 
 export interface ForwarderHealth {
   cluster: string;
   fresh: boolean;
   queued: number;
-  watches: (Omit<WatchHealth, "confirmedAt"> & { fresh: boolean; secondsSinceConfirmed: number | null })[];
+  watches: (Omit<WatchHealth, "confirmedAt"> & {
+    function: string;
+    fresh: boolean;
+    secondsSinceConfirmed: number | null;
+  })[];
+  /** What keeps the functions in this process from serving the cluster. */
+  problems: (Problem & { function: string })[];
 }
 
 /** Turns the changes of one cluster into messages. It keeps no state that matters, so two replicas are harmless. */
 export class Forwarder {
+  readonly lanes: Lane[] = [];
   private readonly stopping = new AbortController();
-  private readonly loops: ListWatch[] = [];
-  private readonly outboxes: Outbox[] = [];
   private readonly cleanUps: (() => void)[] = [];
   private readonly timing: WatchTiming;
+  private readonly probes: Probes;
 
-  constructor(private readonly parts: ForwarderParts) {
-    const { cluster, kube, routes, clock } = parts;
+  constructor(readonly parts: ForwarderParts) {
+    const { cluster, kube, routes } = parts;
     this.timing = parts.timing ?? WATCH_TIMING;
-    for (const route of routes) {
-      const log = parts.log.with({ cluster, function: route.function });
-      const publish: Publish = (ref, trace) =>
-        route.publish({ ...ref, group: groupOf(ref.kind, route.watches) }, trace);
-      const outbox = new Outbox(publish, clock, log);
-      const reminders = new Reminders(outbox, clock);
-      this.outboxes.push(outbox);
-      this.cleanUps.push(() => reminders.stop());
-      for (const watch of route.watches) {
-        this.loops.push(
-          new ListWatch(watch.resource, new Tracker(watch, outbox, reminders), {
-            kube,
-            clock,
-            log,
-            timing: this.timing,
-          }),
-        );
-      }
-      // A first sweep catches up with all that happened while no forwarder was running.
-      outbox.add(SWEEP);
-      if (route.sweepEveryMs) this.every(route.sweepEveryMs, () => outbox.add(SWEEP));
-    }
-    setMaxListeners(this.loops.length + 1, this.stopping.signal);
-    for (const loop of this.loops) void loop.run(this.stopping.signal);
+    this.probes = new Probes(this.lanes, kube, parts.log.with({ cluster }));
+    for (const route of routes) this.lanes.push(this.open(route));
+    const loops = [...this.lanes.flatMap(({ loops }) => loops), ...(parts.takesProbes ? [this.watchProbes()] : [])];
+    setMaxListeners(loops.length + 1, this.stopping.signal);
+    for (const loop of loops) void loop.run(this.stopping.signal);
     this.every(HEARTBEAT_MS, () => {
       if (!this.health().fresh) return;
       parts.log.write("info", "all watches are fresh", { cluster, outcome: "heartbeat", reason: "Heartbeat" });
@@ -78,20 +63,58 @@ export class Forwarder {
   }
 
   health(): ForwarderHealth {
-    const watches = this.loops.map(({ health: { confirmedAt, ...rest } }) => {
-      const age = confirmedAt === undefined ? undefined : this.parts.clock.now() - confirmedAt;
-      // Half as long again as the idle limit leaves time to notice a dead connection and replace it.
-      const fresh = age !== undefined && age < this.timing.idleMs * 1.5 && rest.state !== "failing";
-      return { ...rest, fresh, secondsSinceConfirmed: age === undefined ? null : Math.round(age / 1000) };
+    const watches = this.lanes.flatMap(({ route, loops }) =>
+      loops.map(({ health: { confirmedAt, ...rest } }) => {
+        const age = confirmedAt === undefined ? undefined : this.parts.clock.now() - confirmedAt;
+        // Half as long again as the idle limit leaves time to notice a dead connection and replace it.
+        const fresh = age !== undefined && age < this.timing.idleMs * 1.5 && rest.state !== "failing";
+        const secondsSinceConfirmed = age === undefined ? null : Math.round(age / 1000);
+        return { ...rest, function: route.function, fresh, secondsSinceConfirmed };
+      }),
+    );
+    const queued = this.lanes.reduce((sum, { outbox }) => sum + outbox.size, 0);
+    const problems = this.lanes.flatMap(({ route }) => {
+      const problem = route.problem?.();
+      return problem ? [{ function: route.function, ...problem }] : [];
     });
-    const queued = this.outboxes.reduce((sum, outbox) => sum + outbox.size, 0);
-    return { cluster: this.parts.cluster, fresh: watches.every(({ fresh }) => fresh), queued, watches };
+    return { cluster: this.parts.cluster, fresh: watches.every(({ fresh }) => fresh), queued, watches, problems };
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
     for (const cleanUp of this.cleanUps) cleanUp();
-    await Promise.all(this.outboxes.map((outbox) => outbox.close()));
+    await Promise.all(this.lanes.map(({ outbox }) => outbox.close()));
+  }
+
+  private open(route: Route): Lane {
+    const { cluster, kube, clock } = this.parts;
+    const log = this.parts.log.with({ cluster, function: route.function });
+    const publish: Publish = (ref, trace) =>
+      ref.kind === PROBE_KIND
+        ? this.probes.publish(ref, lane)
+        : route.publish({ ...ref, group: groupOf(ref.kind, route.watches) }, trace);
+    const outbox = new Outbox(publish, clock, log);
+    const reminders = new Reminders(outbox, clock);
+    this.cleanUps.push(() => reminders.stop());
+    const parts = { kube, clock, log, timing: this.timing };
+    const loops = route.watches.map(
+      (watch) => new ListWatch(watch.resource, new Tracker(watch, outbox, reminders), parts),
+    );
+    const lane: Lane = { route, loops, outbox };
+    // A first sweep catches up with all that happened while no forwarder was running.
+    outbox.add(SWEEP);
+    if (route.sweepEveryMs) this.every(route.sweepEveryMs, () => outbox.add(SWEEP));
+    // In an idle cluster nothing else would notice, before the next sweep, that the problem has been mended.
+    if (route.problem) this.every(RETRY_AFTER_PROBLEM_MS, () => route.problem?.() && outbox.add(SWEEP));
+    return lane;
+  }
+
+  /** The roles of an older chart do not allow this watch. So its failure is no warning, and no part of the health. */
+  private watchProbes(): ListWatch {
+    const { cluster, kube, clock } = this.parts;
+    const log = logTo((_, message) => this.parts.log.write("debug", message, { cluster }));
+    const only = { namespace: PROBE_PLACE.namespace, fieldSelector: `metadata.name=${PROBE_PLACE.name}` };
+    return new ListWatch(CONFIG_MAP, this.probes, { kube, clock, log, timing: this.timing, only });
   }
 
   private every(ms: number, action: () => void): void {

@@ -1,7 +1,7 @@
 import { backoff, type Clock, pause } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
 import type { Log } from "../shared/controller/log.ts";
-import { type Kube, type KubeObject, NotServed, type Resource } from "../shared/kube/index.ts";
+import { type Kube, type KubeObject, type ListOptions, NotServed, type Resource } from "../shared/kube/index.ts";
 
 /** Where the loop puts what it sees. The calls are synchronous: when one returns, the event is queued. */
 export interface Sink {
@@ -39,7 +39,7 @@ export class ListWatch {
   constructor(
     private readonly resource: Resource,
     private readonly sink: Sink,
-    private readonly parts: { kube: Kube; clock: Clock; log: Log; timing: WatchTiming },
+    private readonly parts: { kube: Kube; clock: Clock; log: Log; timing: WatchTiming; only?: ListOptions },
   ) {
     const name = [resource.plural, resource.group].filter(Boolean).join(".");
     this.health = { resource: name, state: "starting", confirmedAt: undefined };
@@ -68,7 +68,7 @@ export class ListWatch {
   private async list(): Promise<string> {
     let position = "";
     this.sink.listing();
-    for await (const { items, resourceVersion } of this.parts.kube.pages(this.resource)) {
+    for await (const { items, resourceVersion } of this.parts.kube.pages(this.resource, this.parts.only)) {
       this.sink.listed(items);
       position = resourceVersion;
     }
@@ -78,14 +78,14 @@ export class ListWatch {
   }
 
   private async watch(from: string, stop: AbortSignal): Promise<void> {
-    const { kube, clock, timing } = this.parts;
+    const { kube, clock, timing, only } = this.parts;
     const connection = new AbortController();
     const hangUp = (): void => connection.abort();
     if (stop.aborted) return;
     stop.addEventListener("abort", hangUp);
     let cancelIdleTimer = clock.after(timing.idleMs, hangUp);
     try {
-      for await (const event of kube.watch(this.resource, from, timing.watchSeconds, connection.signal)) {
+      for await (const event of kube.watch(this.resource, from, timing.watchSeconds, connection.signal, only)) {
         cancelIdleTimer();
         cancelIdleTimer = clock.after(timing.idleMs, hangUp);
         if (event.type === "DELETED") this.sink.deleted(event.object);
@@ -105,7 +105,7 @@ export class ListWatch {
 
   /** After an etcd restore, a watch from a version in the future raises no error: it stays silent, for hours. */
   private async checkPosition(): Promise<void> {
-    for await (const { resourceVersion } of this.parts.kube.pages(this.resource, { limit: 1 })) {
+    for await (const { resourceVersion } of this.parts.kube.pages(this.resource, { ...this.parts.only, limit: 1 })) {
       if (Number(resourceVersion) < Number(this.position)) throw new Error("the resource version went backwards");
       return;
     }

@@ -13,6 +13,8 @@ export class Outbox {
   private readonly inFlight = new Map<string, Promise<void>>();
   private readonly delayed = new Map<string, () => void>();
   private readonly failures = new Map<string, number>();
+  /** For each reference that is queued, in flight or to be tried again: since when it has been due. Oldest first. */
+  private readonly dueSince = new Map<string, number>();
   private closed = false;
 
   constructor(
@@ -25,13 +27,21 @@ export class Outbox {
     return this.queued.size + this.inFlight.size + this.delayed.size;
   }
 
+  /** For how long the oldest message has been due. */
+  get backlogMs(): number {
+    const [oldest] = this.dueSince.values();
+    return oldest === undefined ? 0 : this.clock.now() - oldest;
+  }
+
   has(ref: Ref): boolean {
     const key = refKey(ref);
     return this.queued.has(key) || this.inFlight.has(key) || this.delayed.has(key);
   }
 
   add(ref: Ref): void {
-    this.queued.set(refKey(ref), ref);
+    const key = refKey(ref);
+    this.queued.set(key, ref);
+    if (!this.dueSince.has(key)) this.dueSince.set(key, this.clock.now());
     this.pump();
   }
 
@@ -70,6 +80,8 @@ export class Outbox {
     try {
       await this.publish(ref, trace);
       this.failures.delete(key);
+      this.dueSince.delete(key);
+      if (this.queued.has(key)) this.dueSince.set(key, this.clock.now());
     } catch (error) {
       const failures = this.failures.get(key) ?? 0;
       this.failures.set(key, failures + 1);

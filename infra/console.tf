@@ -1,5 +1,9 @@
 locals {
-  ours = "jsonPayload.app=\"ipledger\""
+  # A pod of an older chart names no deployment, and must not seem silent between `terraform apply` and `helm upgrade`.
+  ours = "jsonPayload.app=\"ipledger\" (jsonPayload.deployment=\"${var.name}\" OR NOT jsonPayload.deployment:*)"
+
+  # A log-based metric cannot be a gauge. The mean of a distribution is exact whatever its buckets, so it serves as one.
+  counts = [for power in range(21) : pow(2, power)]
 
   metrics = {
     decisions = {
@@ -17,41 +21,25 @@ locals {
       labels = ["cluster", "pool"]
       value  = { field = "jsonPayload.usedPercent", unit = "%", bounds = range(0, 102, 2) }
     }
+    pool_free = {
+      filter = "jsonPayload.outcome=\"usage\""
+      labels = ["cluster", "pool"]
+      value  = { field = "jsonPayload.free", unit = "1", bounds = local.counts }
+    }
+    pool_waiters = {
+      filter = "jsonPayload.outcome=\"usage\""
+      labels = ["cluster", "pool"]
+      value  = { field = "jsonPayload.waiters", unit = "1", bounds = local.counts }
+    }
+    sweeps = {
+      filter = "jsonPayload.outcome=\"swept\""
+      labels = ["cluster", "function"]
+      value  = null
+    }
     heartbeats = {
       filter = "jsonPayload.outcome=\"heartbeat\""
       labels = ["cluster"]
       value  = null
-    }
-  }
-
-  log_alerts = {
-    "a pool is nearly full" = {
-      filter = "jsonPayload.outcome=\"usage\" jsonPayload.usedPercent>=${var.alerts.pool_full_percent}"
-      advice = "Grow the pool, or release what is quarantined in it."
-    }
-    "an object has waited long" = {
-      filter = "jsonPayload.outcome=\"waiting\" jsonPayload.waitedSeconds>=${var.alerts.long_wait_seconds} jsonPayload.reason!=\"ReleasePending\""
-      advice = "The line's message says what it waits for."
-    }
-    "an egress address is in trouble" = {
-      filter = "jsonPayload.outcome=\"alarm\""
-      advice = "A namespace's outbound traffic may be dropped. The reasons are listed in docs/egress-ip.md."
-    }
-    "an address is contested or quarantined" = {
-      filter = "jsonPayload.outcome=\"finding\" jsonPayload.reason=(\"Contested\" OR \"Quarantined\" OR \"InUseElsewhere\")"
-      advice = "Only an operator can settle this. Find out which machine really uses the address."
-    }
-    "a sweep or a publish fails" = {
-      filter = "((jsonPayload.outcome=\"failed\" jsonPayload.object=\"Sweep/all\") OR jsonPayload.reason=\"PublishFailed\")"
-      advice = "If it goes on, nothing is being served there. A revoked token or missing RBAC shows only here: run ipledger doctor."
-    }
-    "a cluster and the ledger do not belong together" = {
-      filter = "jsonPayload.reason=\"LedgerMismatch\""
-      advice = "Nothing is written for this cluster. The line names the command to run. Check its kubeconfig and the database before you rebind."
-    }
-    "the ledger was behind its clusters" = {
-      filter = "jsonPayload.reason=\"LedgerBehind\""
-      advice = "The clusters are imported again by themselves. Repeat the reservations and freezes that were made since the backup."
     }
   }
 
@@ -60,6 +48,9 @@ locals {
     { title = "Decisions a second, by reason", metric = "decisions", aligner = "ALIGN_RATE", reducer = "REDUCE_SUM", by = ["cluster", "reason"] },
     { title = "Duration, p99 (ms)", metric = "duration", aligner = "ALIGN_DELTA", reducer = "REDUCE_PERCENTILE_99", by = ["function"] },
     { title = "Pools used (%)", metric = "pool_used", aligner = "ALIGN_DELTA", reducer = "REDUCE_MEAN", by = ["cluster", "pool"] },
+    { title = "Free addresses", metric = "pool_free", aligner = "ALIGN_DELTA", reducer = "REDUCE_MEAN", by = ["cluster", "pool"] },
+    { title = "Waiters", metric = "pool_waiters", aligner = "ALIGN_DELTA", reducer = "REDUCE_MEAN", by = ["cluster", "pool"] },
+    { title = "Sweeps", metric = "sweeps", aligner = "ALIGN_DELTA", reducer = "REDUCE_SUM", by = ["cluster", "function"] },
     { title = "Forwarder heartbeats", metric = "heartbeats", aligner = "ALIGN_DELTA", reducer = "REDUCE_SUM", by = ["cluster"] },
   ]
 }
@@ -98,93 +89,6 @@ resource "google_logging_metric" "metric" {
   }
 
   depends_on = [google_project_service.api]
-}
-
-resource "google_monitoring_alert_policy" "from_log" {
-  for_each = local.log_alerts
-
-  project               = var.project
-  display_name          = "${var.name}: ${each.key}"
-  combiner              = "OR"
-  notification_channels = var.alerts.channels
-
-  conditions {
-    display_name = each.key
-
-    condition_matched_log {
-      filter           = "${local.ours} ${each.value.filter}"
-      label_extractors = { for label in ["cluster", "reason"] : label => "EXTRACT(jsonPayload.${label})" }
-    }
-  }
-
-  alert_strategy {
-    # The sweep repeats a finding every five minutes, so half an hour without one means that it is over.
-    auto_close = "1800s"
-
-    notification_rate_limit {
-      period = "3600s"
-    }
-  }
-
-  documentation {
-    content = each.value.advice
-  }
-
-  depends_on = [google_project_service.api]
-}
-
-resource "google_monitoring_alert_policy" "dead_letters" {
-  project               = var.project
-  display_name          = "${var.name}: messages were dead-lettered"
-  combiner              = "OR"
-  notification_channels = var.alerts.channels
-
-  conditions {
-    display_name = "Dead letters are waiting"
-
-    condition_threshold {
-      filter          = "metric.type=\"pubsub.googleapis.com/subscription/num_undelivered_messages\" AND resource.type=\"pubsub_subscription\" AND resource.label.subscription_id=\"${google_pubsub_subscription.dead_letters.name}\""
-      comparison      = "COMPARISON_GT"
-      threshold_value = 0
-      duration        = "60s"
-    }
-  }
-
-  documentation {
-    content = "A function could not reach its cluster or the ledger for a quarter of an hour. Mend that, then purge the subscription: the sweep redoes the work."
-  }
-}
-
-resource "google_monitoring_alert_policy" "silent_forwarder" {
-  for_each = local.clusters
-
-  project               = var.project
-  display_name          = "${var.name}: the forwarder of ${each.key} is silent"
-  combiner              = "OR"
-  notification_channels = var.alerts.channels
-
-  conditions {
-    display_name = "No heartbeat for ten minutes"
-
-    condition_absent {
-      filter   = "metric.type=\"logging.googleapis.com/user/${google_logging_metric.metric["heartbeats"].name}\" AND resource.type=\"${contains(keys(local.sends_log), each.key) ? "generic_task" : "k8s_container"}\" AND metric.label.cluster=\"${each.key}\""
-      duration = "600s"
-
-      # Summed, or every replaced pod would count as a silent one.
-      aggregations {
-        alignment_period     = "120s"
-        per_series_aligner   = "ALIGN_DELTA"
-        cross_series_reducer = "REDUCE_SUM"
-      }
-    }
-  }
-
-  documentation {
-    content = "The pod is down, or one of its watches is stale: see its /healthz. Meanwhile only the sweep serves this cluster."
-  }
-
-  # A new metric takes minutes to become known to Monitoring. The functions take that long to build.
-  depends_on = [google_cloudfunctions2_function.function]
 }
 
 resource "google_monitoring_dashboard" "overview" {

@@ -94,7 +94,7 @@ resource "google_cloudfunctions2_function" "function" {
     max_instance_request_concurrency = 250
     max_instance_count               = 4
     timeout_seconds                  = local.timeout_seconds
-    environment_variables            = { IPLEDGER_CONFIG = jsonencode(local.function_config) }
+    environment_variables            = { IPLEDGER_CONFIG = jsonencode(local.function_config), IPLEDGER_DEPLOYMENT = var.name }
 
     vpc_connector                 = try(var.vpc.connector, null)
     vpc_connector_egress_settings = try(var.vpc.connector, null) == null ? null : local.egress

@@ -1,5 +1,5 @@
 locals {
-  # Each function's sweep schedule, and whether it uses the ledger. The file is generated from functions/registry.ts.
+  # Each function's sweep period, and whether it uses the ledger. The file is generated from functions/registry.ts.
   functions = jsondecode(file("${path.module}/functions.json"))
 
   clusters = {

@@ -2,9 +2,10 @@ output "helm_values" {
   description = "By cluster: the values for `helm install`, as YAML."
   value = {
     for name, cluster in local.clusters : name => yamlencode({
-      cluster = name
-      mode    = cluster.outbound_only ? "run" : "forward"
-      config  = merge(local.config, { for key in ["logProject"] : key => var.project if contains(keys(local.sends_log), name) })
+      deployment = var.name
+      cluster    = name
+      mode       = cluster.outbound_only ? "run" : "forward"
+      config     = merge(local.config, { for key in ["logProject"] : key => var.project if contains(keys(local.sends_log), name) })
       google = {
         audience = cluster.on_gke ? "" : "//iam.googleapis.com/${google_iam_workload_identity_pool_provider.cluster[name].name}"
       }

@@ -118,7 +118,7 @@ resource "google_cloud_scheduler_job" "sweep" {
   project   = var.project
   region    = var.region
   name      = "${var.name}-${each.key}"
-  schedule  = local.functions[each.value.function].sweep
+  schedule  = local.functions[each.value.function].sweep_minutes == 1 ? "* * * * *" : "*/${local.functions[each.value.function].sweep_minutes} * * * *"
   time_zone = "Etc/UTC"
 
   pubsub_target {

@@ -163,11 +163,12 @@ variable "history_days" {
 }
 
 variable "alerts" {
-  description = "Where alerts go (ids of notification channels), and when a pool is nearly full or a wait is long."
+  description = "Where alerts go (ids of notification channels), when a pool is nearly full or a wait is long, and the URL of your copy of docs/runbook.md."
   type = object({
     channels          = optional(list(string), [])
     pool_full_percent = optional(number, 90)
     long_wait_seconds = optional(number, 600)
+    runbook_url       = optional(string, "docs/runbook.md")
   })
   default = {}
 

@@ -1,4 +1,7 @@
-/** `npm run build`: the `ipledger` command and, unless the argument is `cli`, one artefact a function. */
+/**
+ * `npm run build` builds the `ipledger` command, and one artefact for each function. The argument `cli` or
+ * `functions [FOLDER]` builds only that part.
+ */
 
 import { chmodSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
@@ -7,23 +10,29 @@ import { buildFunction, packFunction } from "./artefact.ts";
 import { BUNDLING } from "./bundling.ts";
 import { writeLicences } from "./licences.ts";
 
-rmSync("dist/cli", { recursive: true, force: true });
-// lmdb has a native part. The rest is bundled, so the installed package is small and starts quickly.
-const { metafile } = await build({
-  ...BUNDLING,
-  entryPoints: { ipledger: "cli/main.ts" },
-  outdir: "dist/cli",
-  external: ["lmdb"],
-});
-writeLicences("dist/cli", metafile);
-chmodSync("dist/cli/ipledger.js", 0o755);
+const FUNCTIONS_FOLDER = "dist/functions";
+const [part, folder = FUNCTIONS_FOLDER] = process.argv.slice(2);
 
-if (process.argv[2] !== "cli") {
-  rmSync("dist/functions", { recursive: true, force: true });
+if (part !== "functions") {
+  rmSync("dist/cli", { recursive: true, force: true });
+  // lmdb has a native part. The rest is bundled, so the installed package is small and starts quickly.
+  const { metafile } = await build({
+    ...BUNDLING,
+    entryPoints: { ipledger: "cli/main.ts" },
+    outdir: "dist/cli",
+    external: ["lmdb"],
+  });
+  writeLicences("dist/cli", metafile);
+  chmodSync("dist/cli/ipledger.js", 0o755);
+}
+
+if (part !== "cli") {
+  // A folder that the caller has named is not ours to empty.
+  if (folder === FUNCTIONS_FOLDER) rmSync(folder, { recursive: true, force: true });
   const manifest: Record<string, string> = {};
   for (const { name } of FUNCTIONS) {
-    await buildFunction(name, `dist/functions/${name}`);
-    manifest[name] = packFunction(name, `dist/functions/${name}`);
+    await buildFunction(name, `${folder}/${name}`);
+    manifest[name] = packFunction(name, `${folder}/${name}`);
   }
-  writeFileSync("dist/functions/manifest.json", JSON.stringify(manifest, null, 2));
+  writeFileSync(`${folder}/manifest.json`, JSON.stringify(manifest, null, 2));
 }

@@ -1,11 +1,13 @@
 /**
  * What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files.
  */
+
 import { FUNCTIONS } from "../functions/registry.ts";
 import { defaultsOf, type FunctionDefinition, watchesOf } from "../shared/controller/index.ts";
+import { PROBE_PERMISSIONS } from "../shared/controller/probe.ts";
 import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";
-import { permissionsOf } from "../shared/host/assemble.ts";
 import type { Permission } from "../shared/kube/index.ts";
+import { permissionsOf, permissionsToWatch } from "../shared/worker/permissions.ts";
 
 export interface Rule {
   apiGroups: string[];
@@ -30,8 +32,12 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
   // Granted by name in every namespace, since some clusters allow no Role in kube-system.
   const toRegister = definition.holds === "nothing" ? [] : REGISTRATION_PERMISSIONS.flat();
   return {
-    watch: watchesOf(definition, config).map(({ resource }) => ruleFor({ resource, verbs: ["list", "watch"] })),
-    act: [...permissionsOf(definition, config).filter(({ namespace }) => !namespace), ...toRegister].map(ruleFor),
+    watch: [...permissionsToWatch(watchesOf(definition, config)), PROBE_PERMISSIONS.pod].map(ruleFor),
+    act: [
+      ...permissionsOf(definition, config).filter(({ namespace }) => !namespace),
+      ...toRegister,
+      PROBE_PERMISSIONS.function,
+    ].map(ruleFor),
   };
 }
 
@@ -41,11 +47,11 @@ export function chartAccess(): Record<string, Access> {
 }
 
 /** The module's `functions.json`. */
-export function moduleFunctions(): Record<string, { sweep: string; ledger: boolean }> {
+export function moduleFunctions(): Record<string, { sweep_minutes: number; ledger: boolean }> {
   return Object.fromEntries(
     FUNCTIONS.map(({ name, sweepMinutes, holds }) => [
       name,
-      { sweep: `${sweepMinutes === 1 ? "*" : `*/${sweepMinutes}`} * * * *`, ledger: holds !== "nothing" },
+      { sweep_minutes: sweepMinutes, ledger: holds !== "nothing" },
     ]),
   );
 }

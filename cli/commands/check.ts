@@ -16,6 +16,7 @@ import {
 } from "../fleet.ts";
 import {
   type FleetFinding,
+  overdueSweeps,
   overlapsBetweenSpaces,
   poolsOf,
   registrationProblem,
@@ -42,6 +43,7 @@ export function check(root: Command): void {
         ...byCluster.flatMap((each) => each.rows),
         ...(await lasting(() => checkSpaces(fleet, isWhole))),
         ...(await unconfigured(fleet)).filter(({ cluster }) => (options.cluster ?? cluster) === cluster),
+        ...(await overdueSweeps(fleet, options.cluster)),
         ...(await overlapsBetweenSpaces(
           byCluster.flatMap(({ pools }) => pools),
           fleet.ledger,

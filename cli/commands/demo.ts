@@ -9,8 +9,9 @@ export function demo(root: Command): void {
     .command("demo")
     .description("try ipledger on a throwaway local API server")
     .option("--exit", "exit once all is bound (the default when not on a terminal)")
+    .option("--cloud", "run it as it is deployed, on the emulators of Pub/Sub and Firestore, and end with verify")
     .addHelpText("after", "\nExamples:\n  ipledger demo\n  KUBEBUILDER_ASSETS=/opt/envtest ipledger demo --exit")
-    .action(async (options: { exit?: boolean }) => {
+    .action(async (options: { exit?: boolean; cloud?: boolean }) => {
       const { show } = await import("../demo/show.ts");
       const folder = mkdtempSync(join(tmpdir(), "ipledger-demo-"));
       const stayUp = process.stdout.isTTY && !options.exit;
@@ -19,7 +20,10 @@ export function demo(root: Command): void {
         if (!stayUp) throw new Error("interrupted");
       });
       try {
-        await Promise.race([show(folder, stayUp, (step) => undo.unshift(step)), interrupted]);
+        await Promise.race([
+          show(folder, { stayUp, cloud: options.cloud ?? false }, (step) => undo.unshift(step)),
+          interrupted,
+        ]);
       } finally {
         for (const step of undo) await step();
       }

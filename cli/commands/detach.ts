@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { systemClock } from "../../shared/base/clock.ts";
-import { InputError } from "../../shared/base/errors.ts";
+import { InputError, messageOf } from "../../shared/base/errors.ts";
 import type { Controller, Reader } from "../../shared/controller/index.ts";
 import {
   defaultsOf,
@@ -12,11 +12,13 @@ import {
   snapshotOf,
   watchesOf,
 } from "../../shared/controller/index.ts";
+import { PROBE_PLACE } from "../../shared/controller/probe.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
 import { deleteRegistration } from "../../shared/fleet/registration.ts";
 import { connect, enabledIn } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
 import {
+  CONFIG_MAP,
   ensureMetadata,
   type Kube,
   KubeError,
@@ -69,6 +71,7 @@ export function detach(root: Command): void {
         await forEachInParallel(removals, 16, (removal) => withRestarts(systemClock, () => strip(kube, removal)));
         // Without its registration the cluster can join any ledger, which then imports it afresh.
         await deleteRegistration(kube);
+        await deleteProbes(kube);
       }
       const rows = removals.map(({ object, finalizers, annotations, detachedStatus }) => ({
         object: refKey(refTo(object)),
@@ -88,6 +91,12 @@ export function detach(root: Command): void {
         options.output === "sh" ? `set -e\n\n${commands}` : `${listing}\n\n${summary}${next}`,
       );
     });
+}
+
+/** What `ipledger verify` leaves is an empty ConfigMap, which is no reason for a detach to fail. */
+async function deleteProbes(kube: Kube): Promise<void> {
+  const configMap = await kube.get(CONFIG_MAP, PROBE_PLACE).catch(() => undefined);
+  if (configMap) await kube.delete(CONFIG_MAP, configMap).catch((error: unknown) => printWarning(messageOf(error)));
 }
 
 function detachStep({ name }: ClusterConfig, { config, kubeconfig, context }: Options): Step {

@@ -1,14 +1,11 @@
 import type { Command } from "commander";
-import * as z from "zod";
 import { messageOf } from "../../shared/base/errors.ts";
-import { parseJson } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { type Reader, snapshotFor, snapshotOf, watchesOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
-import { REGISTRATION_PERMISSIONS } from "../../shared/fleet/registration.ts";
-import { permissionsOf } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
-import { type Kube, KubeError, type Permission, type Resource } from "../../shared/kube/index.ts";
+import { KubeError, missingPermissions, type Resource } from "../../shared/kube/index.ts";
+import { missingToAct, permissionsToWatch } from "../../shared/worker/permissions.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import {
   describeLedger,
@@ -21,7 +18,7 @@ import {
   type ServedCluster,
   serverOf,
 } from "../fleet.ts";
-import { overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
+import { overdueSweeps, overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
 import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
 import { kubectlFor, type Step, script, stepsToStop } from "../original/steps.ts";
 import { type OutputOptions, outputOption, print, table, withProgress } from "../output.ts";
@@ -93,6 +90,7 @@ async function examineFleet(fleet: Fleet, results: Result[], only: string | unde
   const pools = (await Promise.all(reachable.map((served) => poolsOf(served).catch(() => [])))).flat();
   const findings = [
     ...(await unconfigured(fleet)).filter(({ cluster }) => (only ?? cluster) === cluster),
+    ...(await overdueSweeps(fleet, only)),
     ...(await overlapsBetweenSpaces(pools, fleet.ledger)),
   ];
   return findings.map(({ cluster = "", message }) => ({ status: "warning", cluster, check: "fleet", detail: message }));
@@ -155,35 +153,10 @@ async function apis(worker: Worker): Promise<Verdict> {
   ];
 }
 
-const review = z.object({ status: z.object({ allowed: z.boolean() }) });
-
-async function isAllowed(
-  kube: Kube,
-  { resource, subresource, namespace, name }: Permission,
-  verb: string,
-): Promise<boolean> {
-  const resourceAttributes = { group: resource.group, resource: resource.plural, subresource, namespace, name, verb };
-  const request = {
-    method: "POST",
-    path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-    body: { spec: { resourceAttributes } },
-  } as const;
-  return parseJson(review, await kube.send(request)).status.allowed;
-}
-
-async function rbac({ parts: { definition, config, kube } }: Worker): Promise<Verdict> {
-  const lacking = async (permissions: Permission[]): Promise<string[]> => {
-    const asked = permissions.flatMap((permission) => permission.verbs.map((verb) => ({ permission, verb })));
-    const allowed = await Promise.all(asked.map(({ permission, verb }) => isAllowed(kube, permission, verb)));
-    return asked.flatMap(({ permission: { resource, subresource }, verb }, i) =>
-      allowed[i] ? [] : [`${verb} ${resource.plural}${subresource ? `/${subresource}` : ""}`],
-    );
-  };
-  const places = definition.holds === "nothing" ? [] : await Promise.all(REGISTRATION_PERMISSIONS.map(lacking));
-  const toRegister = places.some((missing) => missing.length === 0) ? [] : (places[0] ?? []);
-  const toAct = [...new Set([...(await lacking(permissionsOf(definition, config))), ...toRegister])];
+async function rbac({ parts: { definition, config, kube }, watches }: Worker): Promise<Verdict> {
+  const toAct = await missingToAct(kube, definition, config);
   if (toAct.length > 0) return ["problem", `this account may not ${listSome(toAct)}: grant the chart's roles`];
-  const toWatch = await lacking(watchesOf(definition, config).map(({ resource }) => ({ resource, verbs: ["watch"] })));
+  const toWatch = await missingPermissions(kube, permissionsToWatch(watches));
   return toWatch.length > 0
     ? ["warning", `enough for the function, but "run" and "forward" must also ${listSome(toWatch)}`]
     : ["ok", "this account has all that it needs"];

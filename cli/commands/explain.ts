@@ -8,6 +8,7 @@ import { printable, quote } from "../../shared/base/text.ts";
 import type { Finding } from "../../shared/controller/index.ts";
 import { adviceFor, isObjectName, type Result, refKey, refTo, snapshotFor } from "../../shared/controller/index.ts";
 import { EVENT, EVENT_SOURCE, type KubeObject, nameOf, type Resource } from "../../shared/kube/index.ts";
+import { configDigest } from "../../shared/worker/report.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import { dryRunOf } from "../dry-run.ts";
 import {
@@ -43,7 +44,9 @@ const SHORT_NAMES: Record<string, string> = {
 };
 
 const PENDING_ADVICE =
-  'Nothing stands in its way. If it stays so, check that the forwarder or "ipledger run" is up, and see the Events for a write that is refused.';
+  'Nothing stands in its way. If it stays so, run "ipledger verify", and see the Events for a write that is refused.';
+const OTHER_CONFIG_ADVICE =
+  "This config would serve it, but the function runs with other settings. Restart or deploy ipledger with this config.";
 
 export function explain(root: Command): void {
   fleetCommand(root, "explain", "say why an object waits, and what to do; it changes nothing", [
@@ -126,9 +129,14 @@ async function explainObject(worker: Worker, resource: Resource, object: KubeObj
     message: state === "pending" ? `the next reconcile will end with: ${message}` : message,
     holds: allocations.map(({ range, state, space }) => `${range} (${state} in ${space})`),
     findings: findings.map((finding) => `${finding.reason}: ${finding.message}`),
-    advice: state === "pending" ? PENDING_ADVICE : adviceFor(state === "contested" ? "Contested" : reason),
+    advice: state === "pending" ? await pendingAdvice(worker) : adviceFor(state === "contested" ? "Contested" : reason),
     events: await eventsOf(worker, object),
   };
+}
+
+async function pendingAdvice({ parts: { cluster, definition, config, ledger } }: Worker): Promise<string> {
+  const report = await ledger.reports.sweepOf(cluster.name, definition.name);
+  return report && report.config !== configDigest(cluster, config) ? OTHER_CONFIG_ADVICE : PENDING_ADVICE;
 }
 
 function stateOf({ outcome, reason }: Result, findings: readonly Finding[]): Explanation["state"] {

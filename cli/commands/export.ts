@@ -1,6 +1,4 @@
 import type { Command } from "commander";
-import { stringify } from "csv-stringify/sync";
-import { printable } from "../../shared/base/text.ts";
 import {
   type Allocation,
   allocationsOf,
@@ -10,7 +8,7 @@ import {
 } from "../../shared/ledger/index.ts";
 import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
 import { type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
-import { json, type OutputOptions, outputOption, withProgress } from "../output.ts";
+import { csv, json, type OutputOptions, outputOption, withProgress } from "../output.ts";
 
 export function exportCommand(root: Command): void {
   fleetCommand(root, "export", "print the whole ledger: as JSON that `import` loads, or as CSV for people", [
@@ -23,7 +21,7 @@ export function exportCommand(root: Command): void {
       const { ledger, only } = await openFleetForRecords(options);
       const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
       const exported = only ? partOf(whole, only) : whole;
-      process.stdout.write(options.output === "csv" ? csv(exported) : `${json(exported)}\n`);
+      process.stdout.write(options.output === "csv" ? asCsv(exported) : `${json(exported)}\n`);
     });
 }
 
@@ -39,27 +37,26 @@ function partOf({ format, owners, history }: Export, cluster: ClusterNames): Exp
   };
 }
 
-function csv({ owners, history }: Export): string {
+function asCsv({ owners, history }: Export): string {
   const row = (
     { cluster, kind, namespace, name }: OwnerKey,
     allocation: Allocation,
     state: string,
     until: string,
     reason: string,
-  ): string[] =>
-    [
-      allocation.space,
-      allocation.range,
-      state,
-      cluster,
-      kind,
-      namespace,
-      name,
-      allocation.pool,
-      allocation.since,
-      until,
-      reason,
-    ].map(printable);
+  ): string[] => [
+    allocation.space,
+    allocation.range,
+    state,
+    cluster,
+    kind,
+    namespace,
+    name,
+    allocation.pool,
+    allocation.since,
+    until,
+    reason,
+  ];
   const rows = [
     ...allocationsOf(owners).map(({ owner, allocation }) =>
       row(owner, allocation, allocation.state, "", allocation.note ?? ""),
@@ -79,6 +76,5 @@ function csv({ owners, history }: Export): string {
     "until",
     "reason",
   ];
-  // Unquoted, `;=` would start a formula in a spreadsheet that splits at semicolons.
-  return stringify(rows, { header: true, columns, escape_formulas: true, quoted_match: /[;\t]/ });
+  return csv(columns, rows);
 }

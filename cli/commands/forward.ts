@@ -6,9 +6,8 @@ import { InputError } from "../../shared/base/errors.ts";
 import { watchesOf } from "../../shared/controller/index.ts";
 import { connect, enabledIn } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
-
 import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
-import { healthOption, openLog, type ServiceOptions, serveUntilStopped } from "../service.ts";
+import { healthOption, openService, type ServiceOptions } from "../service.ts";
 
 export function forward(root: Command): void {
   fleetCommand(root, "forward", "watch clusters and publish their changes to Pub/Sub", [
@@ -17,7 +16,7 @@ export function forward(root: Command): void {
     .addOption(healthOption())
     .action(async (options: FleetOptions & ServiceOptions) => {
       const { config, clusters } = await select(options);
-      const log = await openLog(config);
+      const { log, serve } = await openService(config, options);
       for (const cluster of clusters)
         log.write("info", `forwarding ${await serverOf(cluster)} to ${topicOf(cluster)}`, { cluster: cluster.name });
       const { openTopic } = await import("../../forwarder/pubsub.ts");
@@ -27,10 +26,18 @@ export function forward(root: Command): void {
           function: definition.name,
           watches: watchesOf(definition, cluster.functions[definition.name]),
           publish: publisherFor(definition.name),
+          topic: cluster.topic,
         }));
-        return new Forwarder({ cluster: cluster.name, kube: connect(cluster), routes, clock: systemClock, log });
+        return new Forwarder({
+          cluster: cluster.name,
+          kube: connect(cluster),
+          routes,
+          clock: systemClock,
+          log,
+          takesProbes: true,
+        });
       });
-      await serveUntilStopped(forwarders, options, log);
+      await serve(forwarders);
     });
 }
 

@@ -1,45 +1,50 @@
 import type { Command } from "commander";
-import { isWithheld, usageOf } from "../../shared/allocation/index.ts";
-import { countIn, type Usage } from "../../shared/allocation/usage.ts";
+import pLimit from "p-limit";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
-import { compare, quote } from "../../shared/base/text.ts";
+import { listSome, quote } from "../../shared/base/text.ts";
+import type { PoolView } from "../../shared/controller/index.ts";
+import { formatRange } from "../../shared/ip/index.ts";
+import type { Fleet, FleetOptions, ServedCluster } from "../fleet.ts";
+import { fleetCommand, openFleet, serverOf, warnIfNotImported, withNextStep } from "../fleet.ts";
+import { type Pool, poolsOf, reportedPools } from "../fleet-findings.ts";
 import {
-  contains,
-  formatAddress,
-  formatRange,
-  IpSet,
-  parseRange,
-  type Range,
-  single,
-  sizeOf,
-} from "../../shared/ip/index.ts";
-import { describeOwner, type Ledger, type OwnedAllocation, type Space } from "../../shared/ledger/index.ts";
-import { type FleetOptions, fleetCommand, forEachCluster, openFleet, warnIfNotImported } from "../fleet.ts";
-import { type Pool, poolsOf } from "../fleet-findings.ts";
-import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
+  age,
+  briefCount,
+  csv,
+  type OutputOptions,
+  outputOption,
+  print,
+  printError,
+  printWarning,
+  table,
+} from "../output.ts";
+import { COUNTS, type Counts, countsOf, NEARLY_FULL_PERCENT, readSpaces, type SpaceState } from "../pools/counts.ts";
+import { grid, segmentsOf } from "../pools/map.ts";
+import { type Subnet, subnetsOf } from "../pools/subnets.ts";
 
-interface SpaceState {
-  space: Space;
-  allocations: OwnedAllocation[];
-  withheld: IpSet;
-}
+type Options = FleetOptions & OutputOptions & { bySubnet?: boolean };
 
-const SYMBOLS = { held: "#", reserved: "R", quarantined: "Q", withheld: "W", cooling: "~", free: "." };
-/** Sixteen rows of the grid. */
-const MOST_CELLS = 1024n;
+/** `names` are the columns that say what is counted. */
+type Row = { names: Record<string, string | string[]>; counts: Counts; asOf: string | undefined };
+
+/** Clusters that do not answer then cost their timeouts side by side, and few lists are in memory at once. */
+const CLUSTERS_AT_ONCE = 10;
 
 export function pools(root: Command): void {
-  fleetCommand(root, "pools", "show how full each pool is, or the map of one", [
+  fleetCommand(root, "pools", "show how full each pool or subnet is, or the map of one pool", [
     "pools",
+    "pools --by-subnet -o csv",
     "pools vsphere",
     "pools IPPool/default/vsphere --cluster prod-a -o json",
   ])
     .argument("[pool]", "a pool's name, or as much of KIND/NAMESPACE/NAME as tells it from the others")
-    .addOption(outputOption())
-    .action(async (name: string | undefined, options: FleetOptions & OutputOptions) => {
+    .option("--by-subnet", "one row for each subnet, in which a range that several pools offer counts once")
+    .addOption(outputOption(["table", "json", "csv"]))
+    .action(async (name: string | undefined, options: Options) => {
+      if (name !== undefined && options.bySubnet) throw new InputError("give a pool's name or --by-subnet, not both");
       const fleet = await openFleet(options);
-      const all = (await forEachCluster(fleet, poolsOf)).flat();
+      const all = await allPools(fleet);
       await warnIfNotImported(fleet);
       const chosen = name === undefined ? all : [findPool(all, name)];
       for (const { name: pool, cluster, problem } of chosen.filter(({ problem }) => problem)) {
@@ -49,27 +54,45 @@ export function pools(root: Command): void {
       }
       const shown = chosen.filter(({ problem }) => !problem);
       const states = await readSpaces(fleet.ledger, shown);
-      const entries = await Promise.all(
-        shown.map(async (pool) => {
-          const state = states.get(pool.space) as SpaceState;
-          return { pool, state, summary: summaryOf(pool, state, await usageOf(pool, fleet.ledger, state.space)) };
-        }),
+      const stateOf = ({ space }: PoolView): SpaceState => states.get(space) as SpaceState;
+      const rowOf = async (view: PoolView, members: Pool[], names: Row["names"]): Promise<Row> => ({
+        names,
+        counts: await countsOf(view, stateOf(view), fleet.ledger),
+        asOf: members.flatMap(({ asOf }) => asOf ?? []).sort()[0],
+      });
+      const rows = await Promise.all(
+        options.bySubnet
+          ? subnetsOf(shown).map((subnet) => rowOf(subnet, subnet.pools, namesOfSubnet(subnet)))
+          : shown.map((pool) => rowOf(pool, [pool], { cluster: pool.cluster, pool: pool.name, space: pool.space })),
       );
-      const summaries = entries.map(({ summary }) => summary);
-      const [only] = entries;
-      if (name === undefined || !only)
-        return print(options, summaries, () =>
-          summaries.length > 0 ? summaryTable(summaries) : "There are no pools.",
-        );
-      const segments = segmentsOf(only.pool, only.state);
-      const ranges = segments.map(({ range, ...rest }) => ({ range: formatRange(range), ...rest }));
-      const parts = [
-        summaryTable(summaries),
-        grid(only.pool, segments),
-        table(["RANGE", "STATE", "HOLDER"], ranges.map(Object.values)),
-      ];
-      print(options, { ...only.summary, ranges }, () => parts.filter(Boolean).join("\n\n"));
+      const [pool] = shown;
+      if (name !== undefined && pool) return printMap(options, rows, pool, stateOf(pool));
+      const columns = options.bySubnet ? ["space", "subnet", "pools"] : ["cluster", "pool", "space"];
+      if (options.output === "csv") process.stdout.write(asCsv(columns, rows));
+      else print(options, rows.map(asJson), () => (rows.length > 0 ? asTable(rows) : "There are no pools."));
     });
+}
+
+/** A cluster that cannot be reached fails the command, and is shown with the pools that its last sweeps reported. */
+async function allPools({ served, ledger }: Fleet): Promise<Pool[]> {
+  const ofCluster = async (each: ServedCluster): Promise<Pool[]> => {
+    const { cluster, workers } = each;
+    try {
+      await serverOf(cluster);
+      return await poolsOf(each);
+    } catch (error) {
+      const reports = await Promise.all(
+        workers.map(({ parts }) => ledger.reports.sweepOf(cluster.name, parts.definition.name)),
+      );
+      const reported = reportedPools(reports.flatMap((report) => report ?? []));
+      if (served.length === 1 && (reported.length === 0 || error instanceof InputError)) throw error;
+      printError(`cluster ${cluster.name}: ${withNextStep(error)}`);
+      if (reported[0]?.asOf) printWarning(`its pools are shown as a sweep saw them ${age(reported[0].asOf)} ago`);
+      process.exitCode = 1;
+      return reported;
+    }
+  };
+  return (await pLimit(CLUSTERS_AT_ONCE).map(served, ofCluster)).flat();
 }
 
 function findPool(all: Pool[], text: string): Pool {
@@ -92,144 +115,53 @@ function findPool(all: Pool[], text: string): Pool {
   return found[0];
 }
 
-async function readSpaces(ledger: Ledger, shown: Pool[]): Promise<Map<string, SpaceState>> {
-  const names = [...new Set(shown.map(({ space }) => space))];
-  const read = async (name: string): Promise<[string, SpaceState]> => {
-    const space = await ledger.space(name);
-    return [name, { space, allocations: await ledger.allocationsIn(name), withheld: await ledger.withheldFrom(space) }];
-  };
-  return new Map(await Promise.all(names.map(read)));
+function namesOfSubnet({ space, name, pools: members }: Subnet): Row["names"] {
+  return { space, subnet: name, pools: members.map((pool) => `${pool.cluster}/${pool.name}`) };
 }
 
-type Summary = Record<"cluster" | "pool" | "space", string> &
-  Record<"size" | "used" | "free" | "cooling" | "reserved" | "quarantined" | "withheld", bigint> & {
-    waiting: number;
-    usedPercent: number;
-    frozen: boolean;
-  };
-
-function summaryOf(pool: Pool, { space, allocations }: SpaceState, usage: Usage): Summary {
-  const { size, free, cooling, withheld, usedPercent } = usage;
-  const inState = (state: string): IpSet =>
-    IpSet.of(
-      within(pool, allocations).flatMap(({ allocation }) =>
-        allocation.state === state ? [parseRange(allocation.range)] : [],
-      ),
-    );
-  // An address with two owners is counted once, under the first of held, quarantined and reserved.
-  const [held, quarantinedSet] = [inState("held"), inState("quarantined")];
-  const touched = (set: IpSet): bigint => size - countIn(pool, pool.addresses.subtract(set));
-  const quarantined = touched(held.union(quarantinedSet)) - touched(held);
-  const reserved = touched(held.union(quarantinedSet).union(inState("reserved"))) - touched(held) - quarantined;
-  const counts = {
-    size,
-    used: size - free - cooling - reserved - quarantined - withheld,
-    free,
-    cooling,
-    reserved,
-    quarantined,
-    withheld,
-  };
-  return {
-    cluster: pool.cluster,
-    pool: pool.name,
-    space: pool.space,
-    ...counts,
-    waiting: pool.waiting,
-    usedPercent,
-    frozen: space.frozen !== undefined,
-  };
+function printMap(options: Options, rows: Row[], pool: Pool, state: SpaceState): void {
+  const segments = segmentsOf(pool, state);
+  const ranges = segments.map(({ range, ...rest }) => ({ range: formatRange(range), ...rest }));
+  const cells = ranges.map(Object.values);
+  if (options.output === "csv") return void process.stdout.write(csv(["range", "state", "holder"], cells));
+  const parts = [asTable(rows), grid(pool, segments), table(["RANGE", "STATE", "HOLDER"], cells)];
+  print(options, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
 }
 
-/** A prefix does not take up room in itself, and nor do those around it. */
-function within({ addresses }: Pool, allocations: OwnedAllocation[]): OwnedAllocation[] {
-  return allocations.filter(({ allocation }) => {
-    const range = parseRange(allocation.range);
-    return (
-      addresses.overlaps(range) &&
-      !(allocation.nests && !isWithheld(allocation) && addresses.ranges.some((own) => contains(range, own)))
-    );
-  });
+function asJson({ names, counts, asOf }: Row): object {
+  return { ...names, ...counts, asOf };
 }
 
-function summaryTable(summaries: Summary[]): string {
-  const count = (value: bigint): string => (value < 10n ** 10n ? `${value}` : Number(value).toExponential(1));
-  const rows = summaries.map((each) => {
-    const bar = "#".repeat(each.free === 0n ? 10 : Math.min(9, Math.ceil(each.usedPercent / 10))).padEnd(10, ".");
-    const counts = [each.size, each.used, each.free, each.cooling, each.reserved, each.quarantined, each.withheld].map(
-      count,
-    );
+function asCsv(columns: string[], rows: Row[]): string {
+  const numbers = [...COUNTS, "waiting", "usedPercent", "frozen"] as const;
+  return csv(
+    [...columns, ...numbers, "asOf"],
+    rows.map(({ names, counts, asOf = "" }) => [
+      ...Object.values(names).map((name) => [name].flat().join(" ")),
+      ...numbers.map((column) => `${counts[column]}`),
+      asOf,
+    ]),
+  );
+}
+
+function asTable(rows: Row[]): string {
+  const header = [...Object.keys(rows[0]?.names ?? {}), ...COUNTS, "waiting", "usage"].map((each) =>
+    each.toUpperCase(),
+  );
+  const lines = rows.map(({ names, counts, asOf }) => {
+    const { free, usedPercent, frozen, waiting } = counts;
+    const bar = "#".repeat(free === 0n ? 10 : Math.min(9, Math.ceil(usedPercent / 10))).padEnd(10, ".");
     return [
-      each.cluster,
-      each.pool,
-      each.space + (each.frozen ? " (frozen)" : ""),
-      ...counts,
-      `${each.waiting}`,
-      `[${bar}] ${Math.floor(each.usedPercent)}%`,
+      ...Object.entries(names).map(([column, name]) =>
+        Array.isArray(name) ? listSome(name, 2) : name + (column === "space" && frozen ? " (frozen)" : ""),
+      ),
+      ...COUNTS.map((column) => briefCount(counts[column])),
+      `${waiting}`,
+      `[${bar}] ${Math.floor(usedPercent)}%${asOf ? ` (pools as of ${age(asOf)} ago)` : ""}`,
     ];
   });
-  const header = [
-    "CLUSTER",
-    "POOL",
-    "SPACE",
-    "SIZE",
-    "USED",
-    "FREE",
-    "COOLING",
-    "RESERVED",
-    "QUARANTINED",
-    "WITHHELD",
-    "WAITING",
-    "USAGE",
-  ];
-  return table(header, rows, (row) =>
-    summaries[row]?.free === 0n ? "red" : (summaries[row]?.usedPercent ?? 0) >= 90 ? "yellow" : undefined,
-  );
-}
-
-interface Segment {
-  range: Range;
-  state: keyof typeof SYMBOLS;
-  holder: string;
-}
-
-function segmentsOf(pool: Pool, { space, allocations, withheld }: SpaceState): Segment[] {
-  const held = within(pool, allocations).map(({ owner, allocation: { range, state, note } }) => ({
-    range: parseRange(range),
-    state,
-    holder: state === "reserved" ? (note ?? "") : describeOwner(owner),
-  }));
-  const unheld = pool.addresses.subtract(IpSet.of(held.map(({ range }) => range)));
-  const [unused, cooling] = [unheld.subtract(withheld), space.cooling(Date.now())];
-  const of = (set: IpSet, state: Segment["state"]): Segment[] =>
-    set.ranges.map((range) => ({ range, state, holder: "" }));
-  return [
-    ...held,
-    ...of(unheld.intersect(withheld), "withheld"),
-    ...of(unused.intersect(cooling), "cooling"),
-    ...of(unused.subtract(cooling), "free"),
-  ].sort((a, b) => compare(a.range.first, b.range.first));
-}
-
-/** One character an address, for a pool that is small enough. */
-function grid({ addresses }: Pool, segments: Segment[]): string {
-  const [first, last] = [addresses.ranges[0]?.first, addresses.ranges.at(-1)?.last];
-  if (first === undefined || last === undefined || sizeOf({ first, last }) > MOST_CELLS) return "";
-  const rows: string[][] = [];
-  for (let start = first - (first % 64n); start <= last; start += 64n) {
-    const cells = Array.from({ length: 64 }, (_, i) => {
-      const segment = segments.findLast(({ range }) => contains(range, single(start + BigInt(i))));
-      return (i > 0 && i % 16 === 0 ? " " : "") + (segment ? SYMBOLS[segment.state] : "_");
-    });
-    rows.push([formatAddress(start), cells.join("")]);
-  }
-  return table(
-    [
-      "FROM",
-      `${Object.entries(SYMBOLS)
-        .map(([state, symbol]) => `${symbol} ${state}`)
-        .join("  ")}  _ not in the pool`,
-    ],
-    rows,
-  );
+  return table(header, lines, (row) => {
+    const { free, usedPercent = 0 } = rows[row]?.counts ?? {};
+    return free === 0n ? "red" : usedPercent >= NEARLY_FULL_PERCENT ? "yellow" : undefined;
+  });
 }

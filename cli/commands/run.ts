@@ -16,7 +16,7 @@ import {
   serverOf,
 } from "../fleet.ts";
 import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
-import { healthOption, openLog, type ServiceOptions, serveUntilStopped } from "../service.ts";
+import { healthOption, openService, type ServiceOptions } from "../service.ts";
 
 export function run(root: Command): void {
   fleetCommand(root, "run", "watch clusters and run the functions in this process", [
@@ -26,19 +26,19 @@ export function run(root: Command): void {
     .addOption(healthOption())
     .action(async (options: FleetOptions & ServiceOptions) => {
       const { config, clusters } = await select(options);
-      const log = await openLog(config);
+      const { log, serve } = await openService(config, options);
       for (const cluster of clusters) {
         const message = `serving ${await serverOf(cluster)} with ${Object.keys(cluster.functions).join(", ")}; ledger: ${describeLedger(config)}`;
         log.write("info", message, { cluster: cluster.name });
       }
       const ledger = await openLedger(config);
       const served = clusters.map((cluster) => servedCluster(cluster, ledger, log));
-      Worker.startTogether(served.flatMap(({ workers }) => workers));
+      const workers = served.flatMap((each) => each.workers);
+      Worker.startTogether(workers);
       for (const each of served) void warnOfOriginals(each, log);
-      await serveUntilStopped(
+      await serve(
         served.map((each) => runInProcess(each, log)),
-        options,
-        log,
+        workers,
       );
     });
 }
@@ -57,5 +57,12 @@ async function warnOfOriginals({ cluster, kube, workers }: ServedCluster, log: L
 }
 
 export function runInProcess({ cluster, kube, workers }: ServedCluster, log: Log): Forwarder {
-  return new Forwarder({ cluster: cluster.name, kube, routes: workers.map(routeTo), clock: systemClock, log });
+  return new Forwarder({
+    cluster: cluster.name,
+    kube,
+    routes: workers.map(routeTo),
+    clock: systemClock,
+    log,
+    takesProbes: true,
+  });
 }

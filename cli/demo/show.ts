@@ -2,11 +2,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
-import { FUNCTIONS } from "../../functions/registry.ts";
 import { isWithheld } from "../../shared/allocation/index.ts";
 import { compare } from "../../shared/base/text.ts";
 import { type LogSink, logTo } from "../../shared/controller/log.ts";
-import { readConfig } from "../../shared/host/config.ts";
 import { readableSink } from "../../shared/host/log-sinks.ts";
 import { type KubeObject, NODE, nameOf } from "../../shared/kube/index.ts";
 import { allocationsOf, type Ledger, memberName } from "../../shared/ledger/index.ts";
@@ -16,18 +14,23 @@ import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { runInProcess } from "../commands/run.ts";
-import { openLedger, type ServedCluster, servedCluster } from "../fleet.ts";
+import { describeResults, verifyFleet } from "../commands/verify.ts";
+import { openFleet, type ServedCluster, servedCluster } from "../fleet.ts";
 import { table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
+import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
 import { showFailover } from "./failover.ts";
+import { type Defer, progress } from "./steps.ts";
 
-/** Registers something to undo when the demo ends. The last registered is undone first. */
-export type Defer = (undo: () => unknown) => void;
+export interface DemoOptions {
+  stayUp: boolean;
+  /** Whether to run it in the deployed shape, and not in this process. */
+  cloud: boolean;
+}
 
-const progress = (message: string): void => console.error(message);
-
-export async function show(folder: string, stayUp: boolean, defer: Defer): Promise<void> {
+export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer: Defer): Promise<void> {
   Object.assign(process.env, OFFLINE_ENVIRONMENT);
+  if (cloud) await prepareCloud(folder, defer);
   const servers = await obtainServers(progress);
   progress("Starting etcd and kube-apiserver on 127.0.0.1…");
   const plane = await ControlPlane.create(servers, folder);
@@ -37,7 +40,7 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
 
   const configFile = join(folder, "ipledger.yaml");
   const { gce, ec2 } = await startDemoClouds();
-  for (const cloud of [gce, ec2]) defer(cloud.stop);
+  for (const standIn of [gce, ec2]) defer(standIn.stop);
   process.env.AWS_ENDPOINT_URL = ec2.url;
   const functions = {
     "claim-binding": {},
@@ -46,9 +49,13 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
     "node-pod-cidr": { gceEndpoint: gce.url },
     "egress-ip": { clusterName: "demo", region: "eu-central-1" },
   };
-  writeFileSync(configFile, stringify({ clusters: [{ name: "demo", kubeconfig: plane.kubeconfig, functions }] }));
-  const config = readConfig(configFile, FUNCTIONS);
-  const ledger = await openLedger(config);
+  const config = {
+    ledger: cloud ? { firestore: { project: PROJECT } } : {},
+    clusters: [{ name: "demo", kubeconfig: plane.kubeconfig, topic: cloud ? TOPIC : undefined, functions }],
+  };
+  writeFileSync(configFile, stringify(config));
+  const fleet = await openFleet({ config: configFile }, "or-create");
+  const { ledger } = fleet;
   defer(() => ledger.store.close());
 
   let isLive = false;
@@ -57,18 +64,21 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
     severity === "error" || (isLive && severity !== "debug" && rest[1].object) ? print(severity, ...rest) : undefined;
   progress("Applying examples/ and running ipledger…\n");
   const examples = await createAll(plane.admin, readManifests(packagePath("examples")));
-  for (const served of config.clusters.map((cluster) => servedCluster(cluster, ledger, logTo(sink)))) {
-    const forwarder = runInProcess(served, logTo(sink));
-    defer(() => forwarder.stop());
+  const processes = cloud ? await deploy(folder, configFile, config, defer) : undefined;
+  for (const served of fleet.clusters.map((cluster) => servedCluster(cluster, ledger, logTo(sink)))) {
+    const forwarder = cloud ? undefined : runInProcess(served, logTo(sink));
+    defer(() => forwarder?.stop());
     await untilSettled(served, examples);
-    console.log(
-      table(
-        ["FUNCTION", "OBJECT", "ADDRESS", "FROM"],
-        [...(await heldRows(served, ledger)), ...(await nodeRows(served))],
-      ),
-    );
+    const rows = [...(await heldRows(served, ledger)), ...(await nodeRows(served))];
+    console.log(table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], rows));
   }
   console.log(`\n${await showFailover(plane.admin, ec2.vpc)}`);
+  if (processes) {
+    console.log(`\n${await showTrace(plane.admin, processes)}`);
+    const results = await verifyFleet(fleet, 30_000);
+    console.log(`\n$ ipledger verify\n${describeResults(results)}`);
+    if (results.some(({ passed }) => !passed)) throw new Error("a probe failed");
+  }
   if (!stayUp) return;
 
   const kubectl = findProgram("kubectl") ? "kubectl" : join(servers.apiServer, "..", "kubectl");
@@ -76,6 +86,10 @@ export async function show(folder: string, stayUp: boolean, defer: Defer): Promi
   console.log(
     `  export IPLEDGER_CONFIG_FILE=${configFile} AWS_ENDPOINT_URL=${ec2.url} AWS_ACCESS_KEY_ID=demo AWS_SECRET_ACCESS_KEY=demo`,
   );
+  if (cloud)
+    console.log(
+      `  export FIRESTORE_EMULATOR_HOST=${process.env.FIRESTORE_EMULATOR_HOST} METADATA_SERVER_DETECTION=none`,
+    );
   console.log(`  ${kubectl} get ipaddressclaims\n  ${process.argv[1]} pools\n`);
   isLive = true;
   await new Promise(() => {});

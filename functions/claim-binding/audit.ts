@@ -28,8 +28,8 @@ export async function pools(context: ClaimContext, read: Reader): Promise<PoolVi
     const name = refKey(refTo(object));
     const view = { name, space: spaceOf(object, context), waiting: waiting.get(name) ?? 0 };
     if (pool instanceof InputError) return { ...view, addresses: IpSet.empty, problem: pool.message };
-    const blockLength = kind.issuesBlocks ? pool.blockLength : undefined;
-    return { ...view, addresses: pool.addresses, gateway: pool.gateway, blockLength, howToSeparate: HOW_TO_SEPARATE };
+    const lengths = kind.issuesBlocks ? { blockLength: pool.blockLength } : { subnetLength: pool.prefix };
+    return { ...view, ...lengths, addresses: pool.addresses, gateway: pool.gateway, howToSeparate: HOW_TO_SEPARATE };
   });
 }
 

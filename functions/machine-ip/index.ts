@@ -31,7 +31,14 @@ async function pools({ config, cluster }: MachineContext, read: Reader): Promise
     const waiting = waiters.filter(
       ({ wants }) => networksFor(wants === "IPv6" ? 6 : 4, config).at(-1) === network,
     ).length;
-    const { name, addresses, gateway } = network;
-    return { name, space: cluster.space, addresses, gateway: formatAddress(gateway), waiting };
+    const { name, addresses, gateway, cidr } = network;
+    return {
+      name,
+      space: cluster.space,
+      addresses,
+      subnetLength: cidr.length,
+      gateway: formatAddress(gateway),
+      waiting,
+    };
   });
 }

@@ -11,6 +11,9 @@ mode: forward
 cluster: ""
 config: {}
 
+# The name by which log lines and alerts tell this installation from another. Default in alerts: the release's name.
+deployment: ""
+
 google:
   # Outside GKE: the workload identity provider, as //iam.googleapis.com/projects/…/providers/…
   audience: ""
@@ -37,3 +40,16 @@ podSecurityContext: {}
 env: []
 nodeSelector: {}
 tolerations: []
+
+# For the Prometheus Operator and Grafana's dashboard sidecar. The pod serves /metrics on its port `health` in any case.
+monitoring:
+  serviceMonitor: false
+  # These need the ServiceMonitor, or a scrape job with the labels job=ipledger and namespace.
+  rules: false
+  dashboard: false
+  # Labels for all three, such as the one by which your Prometheus selects them.
+  labels: {}
+  poolFullPercent: 90
+  longWaitSeconds: 600
+  # The URL of your copy of the runbook.
+  runbookUrl: docs/runbook.md

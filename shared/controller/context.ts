@@ -27,6 +27,8 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
   clock: Clock;
   log: Log;
   inSweep: boolean;
+  /** In a sweep: the latest result for each object that it has reconciled, directly or through a queue, by `refKey`. */
+  results?: Map<string, Result>;
   /** Past this time a reconcile starts no further ones, and leaves the rest to a later message. */
   deadline: number;
   /** Set for a waiter that is served together with others. */

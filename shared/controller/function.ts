@@ -161,6 +161,8 @@ export interface PoolView {
   blockLength?: number;
   /** For a pool in which blocks nest: the blocks that take up room in it. */
   nested?: IpSet;
+  /** The prefix length of the network that its addresses are in, if it names one. */
+  subnetLength?: number;
   gateway?: string;
   waiting: number;
   /** Why it offers nothing, if it is malformed. */

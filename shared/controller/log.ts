@@ -22,6 +22,7 @@ export const OUTCOMES = [
   "usage",
   "finding",
   "alarm",
+  "probed",
 ] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 
@@ -29,6 +30,7 @@ export type Outcome = (typeof OUTCOMES)[number];
  * Every field that a line can have, besides `app`, `severity`, `time` and `message`. Alerts and queries depend on them.
  */
 export interface LogFields {
+  deployment?: string;
   cluster?: string;
   function?: string;
   object?: string;
@@ -40,6 +42,8 @@ export interface LogFields {
   trace?: string;
   pool?: string;
   usedPercent?: number;
+  free?: number;
+  waiters?: number;
   waitedSeconds?: number;
   stack_trace?: string;
 }

@@ -16,6 +16,7 @@ type Informative =
   | "Moved"
   | "NotFound"
   | "NotOurs"
+  | "Probed"
   | "Released"
   | "Swept"
   | "UpToDate"
@@ -36,6 +37,7 @@ const ADVICE = {
   CloudUnavailable: RETRIED,
   ClusterUnreachable: DOCTOR,
   Contested: 'Its address has another owner: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
+  Forbidden: "Upgrade the chart, which grants the roles, and undo any edit of them.",
   ImportPending: 'Run "ipledger import". It needs to reach every cluster that shares the space.',
   Incomplete: SWEPT,
   InstanceNotFound: "Check that the VM exists, and that spec.providerID names it.",
@@ -63,6 +65,8 @@ const ADVICE = {
   SpaceFrozen: 'When it is safe, run "ipledger unfreeze".',
   SpaceFull: 'Split the space with "ipledger cluster move".',
   SpaceOverlap: "If the two spaces are one network, put their clusters in one space.",
+  SweepOverdue: '"ipledger verify" names the part that is down.',
+  Unauthorized: "The token was revoked or has expired. Give the function a new kubeconfig.",
   UnknownCluster: 'Add the cluster to the config, or run "ipledger cluster retire".',
   Unprotected: 'Run "ipledger export", and load the export into an empty ledger, which rebuilds every space.',
   Unrecorded: SWEPT,
@@ -80,7 +84,7 @@ export function defineReasons<Name extends string>(advice: Record<Name, string>)
   return Object.fromEntries(Object.keys(advice).map((name) => [name, name])) as Record<Name, Reason>;
 }
 
-export function adviceFor(reason: Reason): string | undefined {
+export function adviceFor(reason: string): string | undefined {
   return adviceByReason.get(reason);
 }
 

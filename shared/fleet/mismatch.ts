@@ -11,7 +11,15 @@ import {
 } from "../ledger/index.ts";
 import type { RegistrationData } from "./registration.ts";
 
-export class LedgerMismatch extends Error {}
+export class LedgerMismatch extends Error {
+  /** If another ledger serves the cluster, nothing at all may be written to it, not even an Event. */
+  constructor(
+    message: string,
+    readonly isServedElsewhere = false,
+  ) {
+    super(message);
+  }
+}
 
 export interface Mismatch {
   kind: "other ledger" | "other copy" | "other cluster" | "retired" | "other name" | "other space" | "unfinished";
@@ -37,7 +45,10 @@ export function describeMismatch({ cause, advice }: Mismatch): string {
 }
 
 export function refusalOf(cluster: string, mismatch: Mismatch): LedgerMismatch {
-  return new LedgerMismatch(`cluster ${cluster} is left alone: ${describeMismatch(mismatch)}`);
+  return new LedgerMismatch(
+    `cluster ${cluster} is left alone: ${describeMismatch(mismatch)}`,
+    isServedElsewhere(mismatch),
+  );
 }
 
 export function unfinishedChange({ name, change }: ClusterRecord): Mismatch | undefined {

@@ -3,11 +3,9 @@
 import { type Clock, systemClock } from "../base/clock.ts";
 import { lazily } from "../base/coalesce.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
-import { watchesOf } from "../controller/index.ts";
 import type { Log } from "../controller/log.ts";
-import { USUAL_PLACE } from "../fleet/registration.ts";
 import { type EndpointSource, HttpsTransport } from "../kube/https-transport.ts";
-import { CONFIG_MAP, EVENT, Kube, NAMESPACE, type Permission } from "../kube/index.ts";
+import { Kube } from "../kube/index.ts";
 import { Ledger, type Store } from "../ledger/index.ts";
 import { Worker } from "../worker/worker.ts";
 import type { ClusterConfig, Config } from "./config.ts";
@@ -50,28 +48,4 @@ export function workerFor(
     log,
     clock: ledger.clock,
   });
-}
-
-const TO_READ_THE_REGISTRATION: Permission[] = [
-  { resource: NAMESPACE, verbs: ["get"], name: USUAL_PLACE.namespace },
-  { resource: CONFIG_MAP, verbs: ["get"], ...USUAL_PLACE },
-];
-
-/**
- * With REGISTRATION_PERMISSIONS, all that a function needs in a cluster. The chart's roles are generated from the two.
- */
-export function permissionsOf(definition: FunctionDefinition, config: unknown): Permission[] {
-  const watches = watchesOf(definition, config);
-  return [
-    ...watches.map(({ resource }) => ({ resource, verbs: ["get", "list"] })),
-    ...watches.flatMap(({ resource, verbs: byPart = {} }) =>
-      Object.entries(byPart).map(([part, verbs]) => ({
-        resource,
-        verbs,
-        subresource: part === "object" ? undefined : part,
-      })),
-    ),
-    { resource: EVENT, verbs: ["create"] },
-    ...(definition.holds === "nothing" ? [] : TO_READ_THE_REGISTRATION),
-  ];
 }

@@ -5,20 +5,29 @@ import { type Log, type LogSink, logTo, type Severity } from "../controller/log.
 
 const SEVERITIES: Severity[] = ["debug", "info", "warning", "error"];
 
+/** Some thousands of lines. Beyond them, lines that cannot be written are dropped. */
+const MOST_UNWRITTEN_BYTES = 1_000_000;
+
 /** Every line has this as its field `app`, so that one filter finds the functions' lines and the pods'. */
 export const APP = "ipledger";
 
 /** Cloud Logging JSON, or readable lines on a terminal. `project` links lines to their trace. */
 export function createLog(least: Severity, project?: string, copyTo?: LogSink): Log {
   const sink = process.stdout.isTTY ? readableSink(process.stdout) : jsonSink(process.stdout.fd, project);
-  return logTo((severity, message, fields) => {
+  const write: LogSink = (severity, message, fields) => {
     if (SEVERITIES.indexOf(severity) < SEVERITIES.indexOf(least)) return;
     sink(severity, message, fields);
     copyTo?.(severity, message, fields);
-  });
+  };
+  // It tells apart the lines of two deployments in one project, so that each has only its own alerts.
+  return logTo(write, { deployment: process.env.IPLEDGER_DEPLOYMENT || undefined });
 }
 
 function jsonSink(fd: number, project: string | undefined): LogSink {
+  // Synchronous, since a function's instance may be stopped the moment that it has answered.
+  const destination = pino.destination({ fd, sync: true, maxLength: MOST_UNWRITTEN_BYTES });
+  // A log on a full disk must not end the process. Its lines are kept, and go out with the next that can be written.
+  destination.on("error", () => {});
   const logger = pino(
     {
       level: "debug",
@@ -27,8 +36,7 @@ function jsonSink(fd: number, project: string | undefined): LogSink {
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ severity: label === "warn" ? "WARNING" : label.toUpperCase() }) },
     },
-    // Synchronous, since a function's instance may be stopped the moment that it has answered.
-    pino.destination({ fd, sync: true }),
+    destination,
   );
   return (severity, message, fields) => {
     const trace = project && fields.trace ? `projects/${project}/traces/${fields.trace}` : undefined;

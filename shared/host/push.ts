@@ -1,4 +1,5 @@
 /** A deployed function: Pub/Sub pushes to `/clusters/NAME/`, so the cluster comes from the subscription. */
+
 import { randomBytes } from "node:crypto";
 import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
@@ -7,6 +8,7 @@ import { parse } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { decodeMessage } from "../controller/message.ts";
+import { PROBE_KIND } from "../controller/probe.ts";
 import { FirestoreStore } from "../ledger/firestore-store.ts";
 import { connect, ledgerOver, workerFor } from "./assemble.ts";
 import { type Config, parseConfig, type Registry } from "./config.ts";
@@ -36,26 +38,32 @@ export function serve(
   http("reconcile", async (request, response) => {
     const worker = workers.get(request.path.replace(/\/$/, ""));
     const delivery = attempt(() => {
-      if (!worker)
-        throw new InputError(
-          `path: ${quote(request.path)} is not /clusters/NAME for a cluster that this function serves`,
-        );
       const { data, attributes } = parse(envelope, request.body).message;
-      return { attributes, ref: within("message.data", () => decodeMessage(Buffer.from(data, "base64").toString())) };
+      return {
+        ref: within("message.data", () => decodeMessage(Buffer.from(data, "base64").toString())),
+        isOwn: (attributes.function ?? definition.name) === definition.name,
+        trace: /^[0-9a-f]{32}$/.exec(attributes.trace ?? "")?.[0] ?? randomBytes(16).toString("hex"),
+      };
     });
+    // What is malformed is acknowledged: it would be no better the next time, and a nack slows every other message.
+    const logMalformed = (message: string, trace?: string): void =>
+      log.write("error", `malformed push: ${message}`, {
+        ...{ cluster: worker?.parts.cluster.name, function: definition.name },
+        ...{ outcome: "failed", reason: "MalformedMessage", trace },
+      });
     let verdict = "ack";
     if (delivery instanceof InputError) {
-      // Acknowledged: it would be no better the next time, and a nack slows every other message.
-      const fields = {
-        cluster: worker?.parts.cluster.name,
-        function: definition.name,
-        outcome: "failed",
-        reason: "MalformedMessage",
-      } as const;
-      log.write("error", `malformed push: ${delivery.message}`, fields);
-    } else if (worker && (delivery.attributes.function ?? definition.name) === definition.name) {
-      const trace = /^[0-9a-f]{32}$/.exec(delivery.attributes.trace ?? "")?.[0] ?? randomBytes(16).toString("hex");
-      verdict = await worker.handle(delivery.ref, trace);
+      logMalformed(delivery.message);
+    } else if (!worker) {
+      const message = `path: ${quote(request.path)} is not /clusters/NAME for a cluster that this function serves`;
+      logMalformed(message, delivery.trace);
+      // Without a cluster, the ledger is the only place where `ipledger verify` can learn of it.
+      if (delivery.isOwn && delivery.ref.kind === PROBE_KIND && definition.holds !== "nothing")
+        await ledger.reports
+          .writeProbe(delivery.ref.name, { problem: { reason: "MalformedMessage", message } })
+          .catch(() => {});
+    } else if (delivery.isOwn) {
+      verdict = await worker.handle(delivery.ref, delivery.trace);
     }
     response.status(verdict === "ack" ? 204 : 503).end();
   });

@@ -184,14 +184,21 @@ export class Kube {
   }
 
   /** Ends when the server closes the watch. An error inside the stream is thrown like one in the HTTP status. */
-  async *watch(resource: Resource, from: string, seconds: number, signal: AbortSignal): AsyncGenerator<WatchEvent> {
+  async *watch(
+    resource: Resource,
+    from: string,
+    seconds: number,
+    signal: AbortSignal,
+    { namespace, fieldSelector }: ListOptions = {},
+  ): AsyncGenerator<WatchEvent> {
     const query = new URLSearchParams({
       watch: "true",
       allowWatchBookmarks: "true",
       resourceVersion: from,
       timeoutSeconds: `${seconds}`,
+      ...(fieldSelector && { fieldSelector }),
     });
-    const request: Request = { method: "GET", path: `${await this.pathOf(resource)}?${query}` };
+    const request: Request = { method: "GET", path: `${await this.pathOf(resource, namespace)}?${query}` };
     const { status, lines } = await this.transport.stream(request.path, signal);
     if (status !== 200) {
       let body = "";

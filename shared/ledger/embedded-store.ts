@@ -1,7 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { realpathSync, statSync } from "node:fs";
-import { join } from "node:path";
-import { type Database, open, type RootDatabase } from "lmdb";
+import type { Database, RootDatabase } from "lmdb";
+import * as z from "zod";
+import { messageOf } from "../base/errors.ts";
+import { dataFileIn, openDataFile } from "./data-file.ts";
 import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
 
 interface Row {
@@ -14,6 +16,9 @@ interface Row {
 /** More than a commit can add, so that expired documents never pile up, and few enough to go unnoticed. */
 const EXPIRED_PER_COMMIT = 500;
 
+/** The library gives the cause of a failed commit as a second promise, which ends the process unless it is awaited. */
+const failedCommit = z.object({ commitError: z.instanceof(Promise) });
+
 /** The ledger in a folder on this machine. Several processes may open it at once. */
 export class EmbeddedStore implements Store {
   readonly location: string;
@@ -23,12 +28,11 @@ export class EmbeddedStore implements Store {
   private readonly byTag: Database<true, [Collection, string, string]>;
   private readonly byExpiry: Database<true, [number, Collection, string]>;
 
-  constructor(path: string) {
-    // Without overlapping sync a commit resolves only once it is on disk: a power cut cannot forget an issued address.
-    this.root = open({ path, noSubdir: false, overlappingSync: false, encoding: "json" });
+  constructor(private readonly path: string) {
+    this.root = openDataFile(path);
     // The inode tells a copy that was put in the original's place from the original, which a process may still have
     // open.
-    this.location = `${realpathSync(path)} (inode ${statSync(join(path, "data.mdb"), { bigint: true }).ino})`;
+    this.location = `${realpathSync(path)} (inode ${statSync(dataFileIn(path), { bigint: true }).ino})`;
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });
     this.byExpiry = this.root.openDB({ name: "expiry" });
@@ -55,7 +59,21 @@ export class EmbeddedStore implements Store {
       .flatMap((id) => this.read(collection, id) ?? []);
   }
 
-  commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
+  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
+    try {
+      return await this.transact(writes);
+    } catch (error) {
+      const cause = await failedCommit.safeParse(error).data?.commitError.catch(messageOf);
+      if (cause === undefined) throw error;
+      throw new Error(`cannot write to ${dataFileIn(this.path)} (${cause}): its disk may be full`);
+    }
+  }
+
+  close(): Promise<void> {
+    return this.root.close();
+  }
+
+  private transact(writes: readonly Write[]): Promise<string[] | "conflict"> {
     // A child transaction is rolled back if a write in it throws; a plain one would keep the writes before it.
     return this.root.childTransaction(() => {
       if (writes.some(({ collection, id, expected }) => this.rows.get([collection, id])?.version !== expected)) {
@@ -71,10 +89,6 @@ export class EmbeddedStore implements Store {
       }
       return writes.map(() => version);
     });
-  }
-
-  close(): Promise<void> {
-    return this.root.close();
   }
 
   private read(collection: Collection, id: string): Stored | undefined {

@@ -26,5 +26,6 @@ export type { AllocationDetails, Draft } from "./draft.ts";
 export * from "./errors.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";
+export { type PoolReport, type ProbeReport, type Problem, problem, type SweepReport } from "./reports.ts";
 export { gateOf, isPoolSpace, outerSpaceOf, poolSpacesOf, type Space } from "./space.ts";
 export type { Store } from "./store.ts";

@@ -1,4 +1,4 @@
-import { backoff, type Clock, pause } from "../base/clock.ts";
+import type { Clock } from "../base/clock.ts";
 import { blockAround, cidrsOf, type IpSet, overlaps, parseRange, type Range } from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
@@ -21,12 +21,12 @@ import {
   tags,
 } from "./documents.ts";
 import type { Draft } from "./draft.ts";
-import { LedgerUnavailable } from "./errors.ts";
 import { clustersOfFormat1 } from "./format-1.ts";
 import { type ClusterShape, type ExpectedMember, membershipsOf, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
+import { Reports } from "./reports.ts";
 import { gateOf, isPoolSpace, poolSpacesOf, type Space, withheldFrom } from "./space.ts";
-import type { Store, Write } from "./store.ts";
+import type { Store } from "./store.ts";
 
 /** An allocation together with its owner. */
 export interface OwnedAllocation {
@@ -93,6 +93,7 @@ export interface LedgerOptions {
 
 export class Ledger {
   readonly records: Records;
+  readonly reports: Reports;
   readonly clock: Clock;
   private readonly committer: Committer;
   private readonly expected = new Map<string, ExpectedMember[]>();
@@ -103,6 +104,7 @@ export class Ledger {
   ) {
     this.clock = options.clock;
     this.records = new Records(store, options.clock);
+    this.reports = new Reports(this.records, options.clock);
     this.committer = new Committer(this.records, { ...options, expectedMembers: (gate) => this.expectedMembers(gate) });
     for (const cluster of options.configured) {
       for (const { gate, member } of membershipsOf(cluster))
@@ -220,7 +222,7 @@ export class Ledger {
   /** Changes a small named value, such as the ledger's id or a sweep's cursor, and returns what then stands. */
   async editMeta(name: string, edit: (value: string | undefined) => string | Promise<string>): Promise<string> {
     let value = "";
-    await this.retryOnConflict(async () => {
+    await this.records.retryOnConflict(async () => {
       const { document, version } = await this.records.read(metaDocument, { collection: "meta", id: documentId(name) });
       value = await edit(document?.value);
       return value === document?.value ? undefined : metaWrite({ format: FORMAT, name, value }, version);
@@ -232,7 +234,7 @@ export class Ledger {
    * A release that knows no cluster records reads the ledger's id before it serves a cluster, and stops at format 2.
    */
   private shutOutFormat1(): Promise<void> {
-    return this.retryOnConflict(async () => {
+    return this.records.retryOnConflict(async () => {
       const stored = await this.records.get({ collection: "meta", id: LEDGER_ID });
       const write = stored && metaWrite(decode(metaDocument, stored), stored.version);
       return write?.body === stored?.body ? undefined : write;
@@ -240,7 +242,7 @@ export class Ledger {
   }
 
   private rewriteSpace(name: string, edit: (space: Space) => Space): Promise<void> {
-    return this.retryOnConflict(async () => {
+    return this.records.retryOnConflict(async () => {
       const { space, version } = await this.records.space(name);
       const edited = edit(space);
       return edited === space ? undefined : spaceWrite(edited.toDocument(this.clock.now()), version);
@@ -249,15 +251,6 @@ export class Ledger {
 
   private async owners(withTags: string[]): Promise<OwnerDocument[]> {
     return (await this.records.scan("owners", withTags)).map((stored) => decode(ownerDocument, stored));
-  }
-
-  private async retryOnConflict(prepare: () => Promise<Write | undefined>): Promise<void> {
-    for (let losses = 0; losses < 30; losses++) {
-      const write = await prepare();
-      if (!write || (await this.records.commit([write])) !== "conflict") return;
-      await pause(this.clock, backoff(this.clock, losses, 20, 500));
-    }
-    throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
   }
 }
 

@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import { type Clock, withDeadline } from "../base/clock.ts";
+import { backoff, type Clock, pause, withDeadline } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import { decode, documentId, spaceDocument } from "./documents.ts";
 import { LedgerUnavailable, LedgerUnreadable } from "./errors.ts";
@@ -27,11 +27,20 @@ interface PendingRead {
 export class Records {
   private waiting: PendingRead[] = [];
   private readsInFlight = 0;
+  /** Reads and writes are kept apart because a full disk fails only the writes. */
+  private readonly failures: { read?: string; write?: string } = {};
+  /** How many commits have lost to another. */
+  conflicts = 0;
 
   constructor(
     private readonly store: Store,
     private readonly clock: Clock,
   ) {}
+
+  /** Why the latest write or the latest read failed, if one of them did. */
+  get failure(): string | undefined {
+    return this.failures.write ?? this.failures.read;
+  }
 
   /** Reads that arrive while the store is busy share one later call, so a burst costs few round trips. */
   get(key: Key): Promise<Stored | undefined> {
@@ -76,8 +85,20 @@ export class Records {
     }
   }
 
-  commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
-    return this.call(this.store.commit(writes));
+  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
+    const versions = await this.call(this.store.commit(writes), "write");
+    if (versions === "conflict") this.conflicts++;
+    return versions;
+  }
+
+  /** Commits the write that `prepare` returns, if any, and calls it again whenever that loses to another commit. */
+  async retryOnConflict(prepare: () => Promise<Write | undefined>): Promise<void> {
+    for (let losses = 0; losses < 30; losses++) {
+      const write = await prepare();
+      if (!write || (await this.commit([write])) !== "conflict") return;
+      await pause(this.clock, backoff(this.clock, losses, 20, 500));
+    }
+    throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
   }
 
   private sendReads(): void {
@@ -101,11 +122,14 @@ export class Records {
       });
   }
 
-  private async call<T>(request: Promise<T>): Promise<T> {
+  private async call<T>(request: Promise<T>, kind: "read" | "write" = "read"): Promise<T> {
     try {
-      return await withDeadline(this.clock, CALL_DEADLINE_MS, request);
+      const result = await withDeadline(this.clock, CALL_DEADLINE_MS, request);
+      this.failures[kind] = undefined;
+      return result;
     } catch (error) {
-      throw new LedgerUnavailable(`the ledger is unavailable: ${messageOf(error)}`);
+      this.failures[kind] = `the ledger is unavailable: ${messageOf(error)}`;
+      throw new LedgerUnavailable(this.failures[kind]);
     }
   }
 }

@@ -1,5 +1,7 @@
 export const COLLECTIONS = ["meta", "spaces", "owners", "history"] as const;
-export type Collection = (typeof COLLECTIONS)[number];
+/** Reports say how the functions fare, and nothing about an address. So they are no part of an export. */
+export const REPORTS = "reports";
+export type Collection = (typeof COLLECTIONS)[number] | typeof REPORTS;
 
 export interface Key {
   collection: Collection;

@@ -12,17 +12,18 @@ import { checkMark, comparisonsOf, noteComparison } from "../fleet/behind.ts";
 import { REGISTRATION_TRUSTED_MS, type Registered, register } from "../fleet/register.ts";
 import { readRegistration } from "../fleet/registration.ts";
 import { MembershipChanged, Refusal } from "../ledger/index.ts";
+import { MOST_MISSED_SWEEPS, sweepMsOf } from "./report.ts";
 
 /** How long a successful check is trusted. A move, rename or retirement is noticed sooner, by the next commit. */
 const PASSED_FOR_MS = 60_000;
-/** One or two sweeps may fail or be late. After three, the function was most likely switched off. */
-const MOST_MISSED_SWEEPS = 3;
 
 export class Preflight {
   private registered?: Registered;
   private latest?: { until: number; done: Promise<void> };
   private confirming?: Promise<void>;
   private mustCompare = false;
+  /** Why the latest check failed, if it did. */
+  failure?: unknown;
 
   /**
    * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster
@@ -53,8 +54,14 @@ export class Preflight {
     const done = withRestarts(clock, () => this.check(), [MembershipChanged]);
     const latest = { until: Number.POSITIVE_INFINITY, done };
     done.then(
-      () => Object.assign(latest, { until: clock.now() + PASSED_FOR_MS }),
-      () => Object.assign(latest, { until: 0 }),
+      () => {
+        latest.until = clock.now() + PASSED_FOR_MS;
+        this.failure = undefined;
+      },
+      (error: unknown) => {
+        latest.until = 0;
+        this.failure = error;
+      },
     );
     this.latest = latest;
     return done;
@@ -117,17 +124,14 @@ export class Preflight {
     if (!this.registered) return;
     const [{ uid, generation }, context] = [this.registered, this.newContext()];
     const noted = (await comparisonsOf(context, uid)).byFunction[context.functionName] ?? 0;
-    if (context.clock.now() - noted >= this.sweepMs / 2) await noteComparison(context, uid, generation);
-  }
-
-  private get sweepMs(): number {
-    return this.definition.sweepMinutes * 60_000;
+    if (context.clock.now() - noted >= sweepMsOf(this.definition) / 2) await noteComparison(context, uid, generation);
   }
 
   private async check(): Promise<void> {
     const comparedAt = await this.lookBack();
     const context = this.newContext();
-    const isDue = this.mustCompare || context.clock.now() - comparedAt > MOST_MISSED_SWEEPS * this.sweepMs;
+    const isDue =
+      this.mustCompare || context.clock.now() - comparedAt > MOST_MISSED_SWEEPS * sweepMsOf(this.definition);
     if (!(await isImported(context))) await importAddresses(this.definition, context);
     else if (isDue) await recordMissing(this.definition, context);
     else return;

@@ -2,18 +2,30 @@
 
 import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts";
 import { usageOf } from "../allocation/index.ts";
+import type { Usage } from "../allocation/usage.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
-import type { Context, Reader, Reason, Result } from "../controller/index.ts";
-import { reconcileAll, snapshotFor, watchesOf } from "../controller/index.ts";
+import type { Context, PoolView, Reader, Reason, Result } from "../controller/index.ts";
+import { reconcileAll, refTo, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
+import { isTerminating } from "../kube/index.ts";
 import { memberName } from "../ledger/index.ts";
 
 const AT_ONCE = 50;
 /** What the comparison also finds for an object whose allocation or release is under way. */
 const MAY_BE_UNDER_WAY: Reason[] = ["Leaked", "Unrecorded", "NotWithheld", "Incomplete"];
 
-export async function sweep(definition: FunctionDefinition, context: Context): Promise<void> {
+/** What a sweep has seen. Its times are in milliseconds. */
+export interface Swept {
+  at: number;
+  waiters: number;
+  oldestWaitSince: number | undefined;
+  /** How many problems it found, by reason. */
+  findings: Record<string, number>;
+  pools: (PoolView & { usage: Usage })[];
+}
+
+export async function sweep(definition: FunctionDefinition, context: Context): Promise<Swept> {
   let read = snapshotFor(definition, context);
   let findings = await compareWithLedger(definition, context, read);
   const refs = [...(await unfinished(definition, context, read)), ...refsOf(findings)];
@@ -35,18 +47,49 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     await compareAgain();
   }
 
-  const pools = (await definition.pools?.(context, read)) ?? [];
-  for (const pool of pools.filter(({ problem }) => !problem)) {
-    const { size, free, usedPercent } = await usageOf(pool, context.ledger);
-    const fields = { outcome: "usage", reason: "Usage", pool: pool.name, space: pool.space, usedPercent } as const;
-    context.log.write("info", `${pool.name} has ${free} of ${size} free`, fields);
-  }
+  const pools = await logPools(definition, context, read);
   findings.push(...(await otherFindings(definition, context, read)));
   for (const finding of findings) await report(context, finding);
+  const waits = await waitsOf(definition, context, read);
   context.log.write("info", `visited ${results.length}, found ${findings.length}`, {
     outcome: "swept",
     reason: "Swept",
+    waiters: waits.waiters,
   });
+  const problems: Record<string, number> = {};
+  for (const { reason } of findings.filter(({ severity }) => severity === "problem"))
+    problems[reason] = (problems[reason] ?? 0) + 1;
+  return { at: context.clock.now(), ...waits, findings: problems, pools };
+}
+
+async function logPools(definition: FunctionDefinition, context: Context, read: Reader): Promise<Swept["pools"]> {
+  const pools: Swept["pools"] = [];
+  for (const pool of ((await definition.pools?.(context, read)) ?? []).filter(({ problem }) => !problem)) {
+    const usage = await usageOf(pool, context.ledger);
+    context.log.write("info", `${pool.name} has ${usage.free} of ${usage.size} free`, {
+      ...{ outcome: "usage", reason: "Usage", pool: pool.name, space: pool.space },
+      ...{ usedPercent: usage.usedPercent, free: Number(usage.free), waiters: pool.waiting },
+    });
+    pools.push({ ...pool, usage });
+  }
+  return pools;
+}
+
+/** A queue that is refused reconciles only its oldest waiters, so the others are counted as they were listed. */
+async function waitsOf(
+  definition: FunctionDefinition,
+  { config, results }: Context,
+  read: Reader,
+): Promise<Pick<Swept, "waiters" | "oldestWaitSince">> {
+  let [waiters, oldest] = [0, Number.POSITIVE_INFINITY];
+  for (const { resource, summarize } of watchesOf(definition, config).filter(({ reconcile }) => reconcile)) {
+    for (const object of (await read.list(resource)).filter((each) => !isTerminating(each))) {
+      const result = results?.get(refKey(refTo(object)));
+      if (result ? result.outcome === "waiting" || result.outcome === "failed" : summarize(object)?.waiter) waiters++;
+      if (result?.since) oldest = Math.min(oldest, Date.parse(result.since));
+    }
+  }
+  return { waiters, oldestWaitSince: Number.isFinite(oldest) ? oldest : undefined };
 }
 
 function keyOf({ reason, ref, address }: Finding): string {

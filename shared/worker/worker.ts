@@ -7,14 +7,26 @@ import type { FunctionDefinition } from "../controller/function.ts";
 import { type AnyController, type Context, type Controller, type Result, unchanged } from "../controller/index.ts";
 import type { Log, Severity } from "../controller/log.ts";
 import { groupOf, type Ref, refKey, SWEEP } from "../controller/message.ts";
+import { PROBE_KIND } from "../controller/probe.ts";
 import { withRestarts } from "../controller/restart.ts";
 import { failed, ignored, tell, unknownKind } from "../controller/results.ts";
 import { LedgerMismatch } from "../fleet/mismatch.ts";
 import { EventRecorder, type Kube } from "../kube/index.ts";
-import { type ClusterShape, gatesOf, type Ledger, MembershipChanged, memberName, type Owner } from "../ledger/index.ts";
+import type { Problem } from "../ledger/index.ts";
+import {
+  type ClusterShape,
+  gatesOf,
+  type Ledger,
+  LedgerUnreadable,
+  MembershipChanged,
+  memberName,
+  type Owner,
+} from "../ledger/index.ts";
 import { reasonOf } from "./errors.ts";
 import { Preflight } from "./preflight.ts";
-import { sweep } from "./sweep.ts";
+import { answerProbe } from "./probe.ts";
+import { reportFailure, reportSweep } from "./report.ts";
+import { type Swept, sweep } from "./sweep.ts";
 
 /** With a last wave of reconciles on top, this stays inside the deployed function's timeout of 120 s. */
 const FAN_OUT_BUDGET_MS = 45_000;
@@ -51,6 +63,7 @@ export class Worker {
   private neighbours: Worker[] = [];
   private neighboursCompared?: Promise<unknown>;
   private neighboursWokenAt = Number.NEGATIVE_INFINITY;
+  lastSweep?: Swept;
 
   constructor(readonly parts: WorkerParts) {
     const { definition, config, kube, clock, isImpatient } = parts;
@@ -78,6 +91,15 @@ export class Worker {
     }
   }
 
+  /** What keeps this function from serving anything in its cluster, as far as its latest work has shown. */
+  get problem(): Problem | undefined {
+    const { failure } = this.parts.ledger.records;
+    if (failure && this.parts.definition.holds !== "nothing") return { reason: "LedgerUnavailable", message: failure };
+    const refusal = this.preflight.failure;
+    const isRefused = refusal instanceof LedgerMismatch || refusal instanceof LedgerUnreadable;
+    return isRefused ? { reason: reasonOf(refusal), message: refusal.message } : undefined;
+  }
+
   /**
    * Waiting is never a nack, because a nack stalls the whole subscription. Only a ledger or a cluster that cannot be
    * reached is: then no other message could be served either.
@@ -86,7 +108,7 @@ export class Worker {
     return this.limit(async () => {
       const context = this.context(trace, ref.kind === SWEEP.kind);
       try {
-        await context.reconcile(ref);
+        await (ref.kind === PROBE_KIND ? this.answerProbe(ref, context) : context.reconcile(ref));
         return "ack";
       } catch {
         return "nack";
@@ -99,6 +121,7 @@ export class Worker {
     const log = this.parts.log.with({ cluster: cluster.name, function: definition.name, trace });
     const context: Context = {
       ...{ cluster, config, cloud, kube: this.kube, ledger, clock, log, inSweep },
+      results: inSweep ? new Map() : undefined,
       functionName: definition.name,
       deadline: clock.now() + FAN_OUT_BUDGET_MS,
       owner: (ref) => this.owner(ref),
@@ -109,12 +132,23 @@ export class Worker {
       // This process reconciles an object once at a time. That only saves work: the fence is what stops other
       // processes.
       reconcile: (ref, turn) =>
-        this.reconciles.run(refKey(ref), () =>
-          this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),
-        ),
+        this.reconciles
+          .run(refKey(ref), () =>
+            this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),
+          )
+          .then((result) => {
+            context.results?.set(refKey(ref), result);
+            return result;
+          }),
       shared: (key, job) => this.jobs.run(key, job),
     };
     return context;
+  }
+
+  private answerProbe(ref: Ref, context: Context): Promise<void> {
+    const { definition, kube } = this.parts;
+    const log = context.log.with({ object: refKey(ref) });
+    return answerProbe(ref.name, definition, this.preflight, { ...context, kube, log });
   }
 
   private owner({ kind, namespace = "", name }: Ref): Promise<Owner> {
@@ -148,8 +182,12 @@ export class Worker {
     } catch (error) {
       const result = failed(reasonOf(error), messageOf(error));
       write("error", result, result.reason === "InternalError" && error instanceof Error ? error.stack : undefined);
-      if (result.reason === "LedgerUnavailable" || result.reason === "ClusterUnreachable") throw error;
-      if (!(error instanceof LedgerMismatch)) await this.showOnObject(ref, context, result);
+      // The failure has been logged. That it cannot be told to the ledger as well adds nothing.
+      if (ref.kind === SWEEP.kind && result.reason !== "LedgerUnavailable")
+        await reportFailure(this.parts.definition, context, result).catch(() => {});
+      if (result.reason === "ClusterUnreachable") throw error;
+      if (!(error instanceof LedgerMismatch && error.isServedElsewhere)) await this.showOnObject(ref, context, result);
+      if (result.reason === "LedgerUnavailable") throw error;
       return result;
     }
   }
@@ -171,8 +209,10 @@ export class Worker {
       this.neighboursCompared ??= this.wakeNeighbours();
       await this.neighboursCompared;
       if (ref.kind !== SWEEP.kind) return await withRestarts(clock, reconcile);
-      await sweep(definition, context);
+      const swept = await sweep(definition, context);
       await this.preflight.noteComparison();
+      await reportSweep(definition, context, swept);
+      this.lastSweep = swept;
       return ignored("Swept", "swept");
     } catch (error) {
       if (error instanceof MembershipChanged) this.preflight.expire();

@@ -7,14 +7,8 @@ import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { PubSub } from "@google-cloud/pubsub";
 import pLimit from "p-limit";
-import {
-  logLines,
-  newFirestore,
-  pubsubAdmin,
-  startFunction,
-  startIpledger,
-  writeConfig,
-} from "../support/processes.ts";
+import { callPubSub } from "../../testkit/emulators.ts";
+import { logLines, newFirestore, startFunction, startIpledger, writeConfig } from "../support/processes.ts";
 
 /**
  * A gRPC proxy for the Firestore emulator that lets commits reach a space one at a time, and a second after the last that
@@ -57,8 +51,8 @@ export async function startForwarder(cluster, functions) {
   const ledger = newFirestore();
   const topic = `projects/${ledger.firestore.project}/topics/bench`;
   const config = { ledger, clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, topic, functions }] };
-  await pubsubAdmin(topic, {});
-  await pubsubAdmin(topic.replace("topics", "subscriptions"), { topic, ackDeadlineSeconds: 130 });
+  await callPubSub("PUT", topic, {});
+  await callPubSub("PUT", topic.replace("topics", "subscriptions"), { topic, ackDeadlineSeconds: 130 });
   return { config, forwarder: startIpledger(["forward", "--config", writeConfig(config)]) };
 }
 

@@ -3,13 +3,14 @@ import { rmSync } from "node:fs";
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
 import { connect } from "../../shared/host/assemble.ts";
+import { INSTALL_EMULATORS, startEmulators } from "../../testkit/emulators.ts";
 import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
-import { INSTALL_EMULATORS, startEmulators } from "../support/emulators.ts";
 import { scratch } from "../support/scratch.ts";
 import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
 import { costs, failover } from "./costs.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
+import { status } from "./status.ts";
 import { congestion, idleForwarder, latency, throughput } from "./throughput.ts";
 
 const options = {
@@ -34,6 +35,7 @@ if (values.kubeconfig) {
     forwarder: idleForwarder,
     costs,
     failover,
+    status,
     "cold-start": coldStart,
   };
   const unknown = positionals.find((name) => !(name in parts));

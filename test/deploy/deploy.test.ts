@@ -8,14 +8,14 @@ import { promisify } from "node:util";
 import { build } from "esbuild";
 import { unzipSync } from "fflate";
 import { beforeAll, expect, it } from "vitest";
-import { cloudLoggingSink } from "../../cli/cloud-logging.ts";
+import { parse } from "yaml";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { buildFunction, packFunction } from "../../scripts/artefact.ts";
 import { BUNDLING } from "../../scripts/bundling.ts";
 import { chartAccess, moduleFunctions } from "../../scripts/generated.ts";
 import { decodeMessage, SWEEP } from "../../shared/controller/message.ts";
 import { parseConfig } from "../../shared/host/config.ts";
-import { COLLECTIONS } from "../../shared/ledger/store.ts";
+import { COLLECTIONS, REPORTS } from "../../shared/ledger/store.ts";
 import { createAll, packagePath } from "../../testkit/manifests.ts";
 import { renderChart } from "../support/access.ts";
 import { bindings, claim, ipPool } from "../support/claims.ts";
@@ -94,20 +94,6 @@ it("lists the libraries that are bundled in each artefact, at their installed ve
     [firestore, ec2],
     [firestore, ec2, pubsub],
   ]);
-});
-
-it("sends a pod's lines to Cloud Logging in batches, under the fields that a function's have", async () => {
-  const sent = [];
-  const sink = cloudLoggingSink("p", async (body) => sent.push(body));
-  for (const message of ["one", "two"]) sink("warning", message, { cluster: "a", trace: "t" });
-  const entries = ["one", "two"].map((message) => ({
-    severity: "WARNING",
-    trace: "projects/p/traces/t",
-    jsonPayload: { app: "ipledger", cluster: "a", message },
-  }));
-  await expect
-    .poll(() => sent)
-    .toMatchObject([{ logName: "projects/p/logs/ipledger", resource: { type: "generic_task" }, entries }]);
 });
 
 describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
@@ -224,7 +210,7 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
       resources("google_firestore_field")
         .filter(({ name }) => name === "body")
         .map(({ index }) => index),
-    ).toEqual(COLLECTIONS.toSorted());
+    ).toEqual([...COLLECTIONS, REPORTS].sort());
   });
 
   it("names only log fields and values that the code writes", () => {
@@ -254,6 +240,33 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
       for (const value of (field === "outcome" || field === "reason" ? values?.match(/"\w+"/g) : []) ?? [])
         expect(source.includes(value), value).toBe(true);
     }
+  });
+
+  it("has every alert of the list, each with its deployment's name and its section of the runbook", () => {
+    const policies = resources("google_monitoring_alert_policy").map(({ values }) => values);
+    const textOf = ({ documentation: [{ content }] }) => content;
+    const alerts = Object.values(parse(read("infra", "chart", "alerts.yaml")));
+    const headings = read("docs", "runbook.md").match(/(?<=^## ).*/gm);
+    for (const { advice, runbook } of alerts) {
+      expect(policies.map(textOf)).toContainEqual(
+        `${advice}\n\nDeployment \`ipledger\` in project \`test-project\`. [Runbook](docs/runbook.md#${runbook})`,
+      );
+      expect(headings.map((each) => each.toLowerCase().replaceAll(" ", "-"))).toContain(runbook);
+    }
+    expect(policies.filter(({ display_name }) => !display_name.startsWith("ipledger: "))).toEqual([]);
+    const absences = ({ conditions }) =>
+      conditions.map(({ condition_absent: [{ filter, duration }] }) => [
+        /resource.type="(\w+)"/.exec(filter)[1],
+        duration,
+      ]);
+    const missing = (name) => policies.find(({ display_name }) => display_name.endsWith(`missing for ${name}`));
+    expect([absences(missing("claim-binding")), absences(missing("egress-ip"))]).toEqual([
+      [
+        ["cloud_run_revision", "1020s"],
+        ["generic_task", "1020s"],
+      ],
+      [["cloud_run_revision", "300s"]],
+    ]);
   });
 
   const clouds = useClouds();

@@ -6,8 +6,10 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { stringify } from "yaml";
+import { FUNCTIONS } from "../../functions/registry.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
+import { describeWithEmulators } from "../support/needs.ts";
 import { ipledger, startIpledger } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
@@ -24,6 +26,27 @@ it("prints what the README shows, exits 0, and leaves no process or file behind"
   expect(stdout).toContain("192.168.101.249");
   expect(readFileSync(packagePath("README.md"), "utf8")).toContain(stdout.trim());
   expect([processesIn(folder), readdirSync(folder)]).toEqual([[], []]);
+});
+
+describeWithEmulators("with --cloud", () => {
+  it("binds the same addresses in the deployed shape, shows one claim's log lines, and ends with verify", async () => {
+    const folder = scratch();
+    const { code, stdout, stderr } = await ipledger(["demo", "--cloud"], { env: { TMPDIR: folder } });
+    expect(code, stderr).toBe(0);
+    const [addresses, trace, probes] = stdout.split(/One more claim|\$ ipledger verify/);
+    expect(readFileSync(packagePath("README.md"), "utf8")).toContain(addresses.trim());
+    expect(trace).toMatch(/forwarder .* announced/);
+    expect(trace).toMatch(/claim-binding .*worker-1 +bound +bound to 192.168.101.250/);
+    expect(probes.match(/passed +write/g)).toHaveLength(FUNCTIONS.length);
+    expect([processesIn(folder), readdirSync(folder)]).toEqual([[], []]);
+  }, 300_000);
+});
+
+it("says how to get the emulators that --cloud needs", async () => {
+  expect(await ipledger(["demo", "--cloud"], { env: { PATH: "" } })).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("gcloud components install cloud-firestore-emulator pubsub-emulator"),
+  });
 });
 
 it("leaves no server behind even when it is killed outright", async () => {

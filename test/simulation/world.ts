@@ -98,7 +98,8 @@ export class World {
   async commit(store, writes) {
     const before = writes.map(({ collection, id }) => store.written.get(`${collection}/${id}`));
     const result = await store.commit(writes);
-    if (result === "conflict") return result;
+    // A report says when a sweep ended, so it changes although nothing else does.
+    if (result === "conflict" || writes[0].collection === "reports") return result;
     this.commits++;
     this.onCommit?.(writes, before);
     return result;

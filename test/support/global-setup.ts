@@ -1,8 +1,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { startEmulators } from "../../testkit/emulators.ts";
 import { obtainServers } from "../../testkit/servers.ts";
-import { startEmulators } from "./emulators.ts";
 
 export default async function setup({ config }) {
   await obtainServers(console.error);
@@ -14,7 +14,7 @@ export default async function setup({ config }) {
     {
       FIRESTORE_EMULATOR_HOST: "",
       PUBSUB_EMULATOR_HOST: "",
-      IPLEDGER_TEST_FIRESTORES: "",
+      IPLEDGER_TEST_FIRESTORES: emulators?.firestoreHosts.join() ?? "",
       IPLEDGER_TEST_SCRATCH: scratch,
     },
     emulators?.env,

@@ -1,5 +1,5 @@
 import { describe, it } from "vitest";
-import { INSTALL_EMULATORS } from "./emulators.ts";
+import { INSTALL_EMULATORS } from "../../testkit/emulators.ts";
 
 /** A suite that needs something optional. Without it the suite is skipped by name, or fails where skips are forbidden. */
 export function describeIf(isPresent, howToGetIt, name, body) {

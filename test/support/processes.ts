@@ -5,6 +5,8 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { launchFunction } from "../../testkit/built-function.ts";
+import { callPubSub } from "../../testkit/emulators.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { Daemon, freePort } from "../../testkit/processes.ts";
 import { scratch } from "./scratch.ts";
@@ -33,6 +35,17 @@ export function startIpledger(args, options) {
   return new Daemon(process.execPath, [BIN, ...args], { keepBytes: 2e7, ...options });
 }
 
+/** `run` or `forward`, with its health port. */
+export async function startService(command, config, options) {
+  const [configFile, port] = [writeConfig(config), await freePort()];
+  const get = (path) => fetch(`http://127.0.0.1:${port}${path}`).catch(() => undefined);
+  return Object.assign(startIpledger([command, "--config", configFile, "--health", `${port}`], options), {
+    ...{ configFile, port, get },
+    health: async () => (await get("/healthz"))?.status,
+    metrics: async () => (await (await get("/metrics"))?.text()) ?? "",
+  });
+}
+
 export function logLines(daemon) {
   return daemon.output
     .split("\n")
@@ -40,35 +53,14 @@ export function logLines(daemon) {
     .map((line) => JSON.parse(line));
 }
 
-/** A built function under functions-framework's own launcher. */
+/** A built function, with ways to push to it directly. */
 export async function startFunction(
   name,
   config,
-  {
-    folder = packagePath("dist", "functions", name),
-    modules = packagePath(),
-    node = process.execPath,
-    env,
-    nodeArgs = [],
-  } = {},
+  { folder = packagePath("dist", "functions", name), env, ...options } = {},
 ) {
-  const port = await freePort();
-  const launcher = join(modules, "node_modules", ".bin", "functions-framework");
-  const args = [
-    "--require",
-    packagePath("test", "support", "loopback-only.cjs"),
-    ...nodeArgs,
-    launcher,
-    "--target=reconcile",
-    `--port=${port}`,
-  ];
-  const daemon = new Daemon(node, args, {
-    cwd: folder,
-    keepBytes: 2e7,
-    env: { IPLEDGER_CONFIG: JSON.stringify(config), ...env },
-  });
-  await daemon.ready(() => daemon.output.includes("Serving function"));
-  const url = `http://127.0.0.1:${port}`;
+  const daemon = await launchFunction(folder, { IPLEDGER_CONFIG: JSON.stringify(config), ...env }, options);
+  const { url } = daemon;
   const post = async (path, body) =>
     (
       await fetch(url + path, {
@@ -84,23 +76,17 @@ export async function startFunction(
   return Object.assign(daemon, { url, post, push });
 }
 
-export async function pubsubAdmin(path, body) {
-  const request = { method: "PUT", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`http://${process.env.PUBSUB_EMULATOR_HOST}/v1/${path}`, request);
-  if (!response.ok) throw new Error(await response.text());
-}
-
 /** The deployed shape: `ipledger forward`, the Pub/Sub emulator's push, built functions and the Firestore emulator. */
 export async function startByPush(cluster, functions, forwardArgs = []) {
   const ledger = newFirestore();
   const project = `projects/${ledger.firestore.project}`;
   const topic = `${project}/topics/ipledger-a`;
   const config = { ledger, clusters: [{ name: "a", kubeconfig: cluster.functionsKubeconfig, topic, functions }] };
-  await pubsubAdmin(topic, {});
+  await callPubSub("PUT", topic, {});
   const processes = [];
   for (const name of Object.keys(functions)) {
     processes.push(await startFunction(name, config));
-    await pubsubAdmin(`${project}/subscriptions/${name}`, {
+    await callPubSub("PUT", `${project}/subscriptions/${name}`, {
       topic,
       pushConfig: { pushEndpoint: `${processes.at(-1).url}/clusters/a/` },
     });
@@ -116,10 +102,7 @@ export async function startByPush(cluster, functions, forwardArgs = []) {
   ]);
   const stop = async () => {
     await Promise.all([forwarder, ...processes].map((each) => each.stop()));
-    for (const name of Object.keys(functions))
-      await fetch(`http://${process.env.PUBSUB_EMULATOR_HOST}/v1/${project}/subscriptions/${name}`, {
-        method: "DELETE",
-      });
+    for (const name of Object.keys(functions)) await callPubSub("DELETE", `${project}/subscriptions/${name}`);
   };
   return { forwarder, processes, configFile, stop };
 }

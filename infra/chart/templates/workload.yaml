@@ -63,11 +63,14 @@ spec:
             - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/ipledger/google.json}
             - {name: GOOGLE_CLOUD_PROJECT, value: {{ dig "ledger" "firestore" "project" "" $config | quote }}}
             {{- end }}
+            {{- with .Values.deployment }}
+            - {name: IPLEDGER_DEPLOYMENT, value: {{ quote . }}}
+            {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
           ports: [{name: health, containerPort: 8081}]
-          # A restart cures no stale watch that the pod would not cure itself, so only readiness looks at the watches.
+          # A restart cures no stale watch that the pod would not cure itself, and no refusal, so only readiness looks at those.
           readinessProbe: {httpGet: {path: /healthz, port: health}}
           livenessProbe: {httpGet: {path: /livez, port: health}, timeoutSeconds: 5, failureThreshold: 6}
           resources: {{ toJson .Values.resources }}

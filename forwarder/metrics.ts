@@ -1,0 +1,158 @@
+/**
+ * The Prometheus metrics of `run` and `forward`, which docs/monitoring.md lists. The counters count log lines, as the
+ * cloud's metrics do, so both say the same. The gauges are read from the process when it is scraped.
+ */
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { VERSION } from "../shared/base/version.ts";
+import type { LogFields } from "../shared/controller/log.ts";
+import { refKey, SWEEP } from "../shared/controller/message.ts";
+import { sweepMsOf } from "../shared/worker/report.ts";
+import type { Swept } from "../shared/worker/sweep.ts";
+import type { Worker } from "../shared/worker/worker.ts";
+import type { Forwarder } from "./forwarder.ts";
+
+type Labels = Record<string, string>;
+type Sample = [Labels, number];
+
+const MEMBER = ["cluster", "function"];
+/** From one quick reconcile to a function's whole time budget. */
+const DURATION_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 45];
+
+export class Metrics {
+  readonly registry = new Registry();
+  private readonly results = this.counter("results_total", "Reconciles, by how they ended.", [
+    ...MEMBER,
+    "outcome",
+    "reason",
+  ]);
+  private readonly sweeps = this.counter("sweeps_total", "Sweeps, by whether they failed.", [...MEMBER, "outcome"]);
+  private readonly published = this.counter("published_total", "Messages that Pub/Sub accepted.", MEMBER);
+  private readonly unpublished = this.counter("publish_failures_total", "Tries to send a message that failed.", MEMBER);
+  private readonly durations = new Histogram({
+    ...this.describe("reconcile_duration_seconds", "How long reconciles took.", MEMBER),
+    buckets: DURATION_BUCKETS,
+  });
+  private readonly behind = new Gauge(
+    this.describe("ledger_behind_timestamp_seconds", "When the ledger was last found to be behind.", ["cluster"]),
+  );
+
+  /** Takes every log line, whatever the log level. */
+  count({ cluster = "", function: name = "", object, outcome, reason, durationMs }: LogFields): void {
+    const member = { cluster, function: name };
+    if (outcome === "swept" || (outcome === "failed" && object === refKey(SWEEP))) {
+      this.sweeps.inc({ ...member, outcome });
+    } else if (outcome && reason && durationMs !== undefined) {
+      this.results.inc({ ...member, outcome, reason });
+      this.durations.observe(member, durationMs / 1000);
+    }
+    if (outcome === "announced") this.published.inc(member);
+    if (reason === "PublishFailed") this.unpublished.inc(member);
+    if (reason === "LedgerBehind") this.behind.setToCurrentTime({ cluster });
+  }
+
+  watchForwarders(forwarders: readonly Forwarder[], droppedLogLines: () => number): void {
+    const lanes = forwarders.flatMap(({ parts, lanes }) =>
+      lanes.map((lane) => ({ member: { cluster: parts.cluster, function: lane.route.function }, ...lane })),
+    );
+    // A counter that appears with its first event would show no increase.
+    for (const { member } of lanes) for (const counter of [this.published, this.unpublished]) counter.inc(member, 0);
+    this.gauge("build_info", "Always 1, with the version as a label.", ["version"], () => [[{ version: VERSION }, 1]]);
+    this.gauge("watches_fresh", "1 while every watch of the cluster is fresh.", ["cluster"], () =>
+      forwarders.map((each) => [{ cluster: each.parts.cluster }, Number(each.health().fresh)]),
+    );
+    const startedAt = Date.now();
+    this.gauge("watch_age_seconds", "How long ago a watch was last known to be current.", [...MEMBER, "resource"], () =>
+      lanes.flatMap(({ member, loops }) =>
+        loops.map(
+          ({ health: { resource, confirmedAt = startedAt } }): Sample => [
+            { ...member, resource },
+            secondsSince(confirmedAt),
+          ],
+        ),
+      ),
+    );
+    this.gauge("queued_messages", "Messages that have yet to be sent.", MEMBER, () =>
+      lanes.map(({ member, outbox }) => [member, outbox.size]),
+    );
+    this.gauge("backlog_age_seconds", "For how long the oldest unsent message has been due.", MEMBER, () =>
+      lanes.map(({ member, outbox }) => [member, outbox.backlogMs / 1000]),
+    );
+    this.total("log_lines_dropped_total", "Lines that did not reach Cloud Logging.", droppedLogLines);
+  }
+
+  watchWorkers(workers: readonly Worker[]): void {
+    const memberOf = ({ parts }: Worker): Labels => ({ cluster: parts.cluster.name, function: parts.definition.name });
+    const ofWorkers = (name: string, help: string, labels: string[], read: (worker: Worker) => Sample[]): void =>
+      this.gauge(name, help, [...MEMBER, ...labels], () =>
+        workers.flatMap((worker) =>
+          read(worker).map(([own, value]): Sample => [{ ...memberOf(worker), ...own }, value]),
+        ),
+      );
+    const ofSweeps = (name: string, help: string, labels: string[], read: (swept: Swept) => Sample[]): void =>
+      ofWorkers(name, `${help}, at the last sweep.`, labels, ({ lastSweep }) => (lastSweep ? read(lastSweep) : []));
+    const ofPools = (name: string, help: string, read: (pool: Swept["pools"][number]) => number | bigint): void =>
+      ofSweeps(name, help, ["pool"], ({ pools }) => pools.map((pool) => [{ pool: pool.name }, Number(read(pool))]));
+
+    for (const worker of workers) this.sweeps.inc({ ...memberOf(worker), outcome: "failed" }, 0);
+    ofPools("pool_size", "The addresses or blocks that a pool offers", ({ usage }) => usage.size);
+    ofPools("pool_free", "The addresses or blocks that a pool can still issue", ({ usage }) => usage.free);
+    ofPools("pool_used_ratio", "The share of a pool that is not free", ({ usage }) => usage.usedPercent / 100);
+    ofPools("pool_waiters", "The objects that wait for a pool", ({ waiting }) => waiting);
+    ofSweeps("waiters", "The objects that wait", [], ({ waiters }) => [[{}, waiters]]);
+    ofSweeps("oldest_wait_seconds", "The longest wait", [], ({ at, oldestWaitSince = at }) => [
+      [{}, (at - oldestWaitSince) / 1000],
+    ]);
+    ofSweeps("findings", "The problems found", ["reason"], ({ findings }) =>
+      Object.entries(findings).map(([reason, count]) => [{ reason }, count]),
+    );
+    ofWorkers("last_sweep_timestamp_seconds", "When the last sweep ended, or 0.", [], ({ lastSweep }) => [
+      [{}, (lastSweep?.at ?? 0) / 1000],
+    ]);
+    ofWorkers("sweep_period_seconds", "How often a sweep is due.", [], ({ parts }) => [
+      [{}, sweepMsOf(parts.definition) / 1000],
+    ]);
+    ofWorkers("problem", "1 while a function cannot serve its cluster.", ["reason"], ({ problem }) =>
+      problem ? [[{ reason: problem.reason }, 1]] : [],
+    );
+    // The workers of a process share one ledger.
+    this.total(
+      "ledger_conflicts_total",
+      "Commits that lost to another.",
+      () => workers[0]?.parts.ledger.records.conflicts ?? 0,
+    );
+  }
+
+  private describe(name: string, help: string, labelNames: string[]) {
+    return { name: `ipledger_${name}`, help, labelNames, registers: [this.registry] };
+  }
+
+  private counter(name: string, help: string, labelNames: string[]): Counter {
+    return new Counter(this.describe(name, help, labelNames));
+  }
+
+  /** A counter whose total is kept elsewhere. */
+  private total(name: string, help: string, read: () => number): void {
+    new Counter({
+      ...this.describe(name, help, []),
+      collect() {
+        this.reset();
+        this.inc(read());
+      },
+    });
+  }
+
+  private gauge(name: string, help: string, labelNames: string[], read: () => Sample[]): void {
+    new Gauge({
+      ...this.describe(name, help, labelNames),
+      collect() {
+        // A pool that was deleted must leave the metrics too.
+        this.reset();
+        for (const [labels, value] of read()) this.set(labels, value);
+      },
+    });
+  }
+}
+
+function secondsSince(time: number): number {
+  return (Date.now() - time) / 1000;
+}

@@ -1,0 +1,108 @@
+/** What the functions tell the ledger about their own work, for `ipledger status` and `ipledger verify` to read. */
+import * as z from "zod";
+import type { Clock } from "../base/clock.ts";
+import { ifValid } from "../base/errors.ts";
+import { parseJson } from "../base/schema.ts";
+import { documentId } from "./documents.ts";
+import type { Records } from "./records.ts";
+import { REPORTS } from "./store.ts";
+
+const DAY_MS = 86_400_000;
+/** Long enough to tell after any outage when the sweeps ended. Then the report of a retired cluster goes. */
+const SWEEP_KEPT_MS = 90 * DAY_MS;
+const SWEEP_TAG = "sweep";
+
+const time = z.iso.datetime();
+
+/** The reason is any text, because a newer release may have written it. */
+export const problem = z.object({ reason: z.string(), message: z.string() });
+export type Problem = z.infer<typeof problem>;
+
+/** A PoolView with its sets packed. How much of the pool is used follows from its space's document. */
+const poolReport = z.object({
+  name: z.string(),
+  space: z.string(),
+  addresses: z.string(),
+  nested: z.string().optional(),
+  blockLength: z.int().optional(),
+  subnetLength: z.int().optional(),
+  waiting: z.int(),
+});
+export type PoolReport = z.infer<typeof poolReport>;
+
+/** One function of one cluster. */
+const sweepReport = z.object({
+  cluster: z.string(),
+  function: z.string(),
+  version: z.string(),
+  /** A digest of the settings that it runs with. */
+  config: z.string(),
+  /** The latest sweep that came to its end. */
+  sweep: z
+    .object({
+      at: time,
+      waiters: z.int(),
+      oldestWaitSince: time.optional(),
+      /** How many problems it found, by reason. */
+      findings: z.record(z.string(), z.int()),
+      pools: z.array(poolReport),
+      poolsLeftOut: z.int(),
+    })
+    .optional(),
+  /** Set when a sweep has failed since. */
+  failure: problem.extend({ at: time }).optional(),
+});
+export type SweepReport = z.infer<typeof sweepReport>;
+
+const probeReport = z.object({ problem: problem.optional() });
+export type ProbeReport = z.infer<typeof probeReport>;
+
+export class Reports {
+  constructor(
+    private readonly records: Records,
+    private readonly clock: Clock,
+  ) {}
+
+  async sweeps(): Promise<SweepReport[]> {
+    return (await this.records.scan(REPORTS, [SWEEP_TAG])).flatMap(({ body }) => read(sweepReport, body) ?? []);
+  }
+
+  async sweepOf(cluster: string, functionName: string): Promise<SweepReport | undefined> {
+    const stored = await this.records.get({ collection: REPORTS, id: documentId(SWEEP_TAG, cluster, functionName) });
+    return read(sweepReport, stored?.body);
+  }
+
+  /** `edit` may run several times. If it returns undefined, nothing is written. */
+  editSweep(
+    cluster: string,
+    functionName: string,
+    edit: (before: SweepReport | undefined) => SweepReport | undefined,
+  ): Promise<void> {
+    const id = documentId(SWEEP_TAG, cluster, functionName);
+    return this.edit(id, [SWEEP_TAG], SWEEP_KEPT_MS, (body) => edit(read(sweepReport, body)));
+  }
+
+  async probe(trace: string): Promise<ProbeReport | undefined> {
+    return read(probeReport, (await this.records.get({ collection: REPORTS, id: documentId("probe", trace) }))?.body);
+  }
+
+  writeProbe(trace: string, report: ProbeReport): Promise<void> {
+    return this.edit(documentId("probe", trace), [], DAY_MS, () => report);
+  }
+
+  private edit(id: string, tags: string[], keptMs: number, edit: (body?: string) => object | undefined): Promise<void> {
+    return this.records.retryOnConflict(async () => {
+      const stored = await this.records.get({ collection: REPORTS, id });
+      const edited = edit(stored?.body);
+      const expiresAt = this.clock.now() + keptMs;
+      return (
+        edited && { collection: REPORTS, id, body: JSON.stringify(edited), expected: stored?.version, tags, expiresAt }
+      );
+    });
+  }
+}
+
+/** A report that cannot be read counts as none, so that the next one replaces it. */
+function read<T>(schema: z.ZodType<T>, body: string | undefined): T | undefined {
+  return body === undefined ? undefined : ifValid(() => parseJson(schema, body));
+}
