@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { LongestFirst } from "./test/support/longest-first.ts";
 import { OFFLINE_ENVIRONMENT } from "./testkit/offline.ts";
 
 export default defineConfig({
@@ -9,6 +10,7 @@ export default defineConfig({
     env: OFFLINE_ENVIRONMENT,
     // Most files start an API server of their own.
     maxWorkers: 2,
+    sequence: { sequencer: LongestFirst },
     // Bounds on a hang, not on speed.
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -20,7 +20,12 @@ const functions = {
 /** What the sweeps of such a fleet would leave: a space for each cluster, with five pools and 500 scattered addresses. */
 async function fill(ledger, clusters) {
   const ranges = [0, 1, 2, 3, 4].map((i) => parseRange(`10.0.${i}.0/24`));
-  const records = clusters.map((cluster) => ({ ...cluster, uid: cluster.name, epoch: 1, formerNames: [] }));
+  const records = clusters.map(({ functions: _, ...cluster }) => ({
+    ...cluster,
+    uid: cluster.name,
+    epoch: 1,
+    formerNames: [],
+  }));
   await ledger.editClusters((before) => records.reduce((all, record) => withRecord(all, record), before));
   for (const cluster of clusters) {
     for (const { gate, member } of membershipsOf(cluster))

@@ -96,6 +96,13 @@ async function incident(heading, variables, ledger) {
   });
 }
 
+it("finds out whether anything is served, and why a cluster is refused", async () => {
+  const rig = await incident("Nothing is served");
+  rig.run();
+  expect(await rig.follow()).toMatch(/claim-binding +passed/);
+  expect(await (await incident("A cluster is refused")).follow()).toContain("it belongs to ledger");
+});
+
 it("gets a waiter out of a full pool", async () => {
   await cluster.create(ipPool("10.0.0.0/30"));
   const rig = await incident("A pool is full", { POOL: "pool", WIDER_CIDR: "10.0.0.0/29" });
@@ -118,6 +125,8 @@ it("frees what an etcd restore left in quarantine", async () => {
   await bindAll(cluster, rig, ["since"]);
   for (const kind of ["IPAddressClaim", "IPAddress"]) await cluster.vanish(kind, "since");
   await rig.sweep();
+  const look = blocksOf("runbook.md", "An address is contested or quarantined").join("");
+  expect(await shell(rig.configFile, { ADDRESS: "10.0.0.1" })(look)).toMatch(/since +quarantined/);
   expect([await rig.follow(), await rig.allocations()]).toEqual([expect.stringContaining("Quarantined"), []]);
 });
 

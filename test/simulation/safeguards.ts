@@ -193,7 +193,7 @@ export const SAFEGUARDS = {
   "the comparison after missed sweeps": safeguard(
     "switchOffAndOn",
     DUPLICATE,
-    `${WORKER}/preflight.ts`,
+    `${WORKER}/report.ts`,
     "MOST_MISSED_SWEEPS = 3",
     "MOST_MISSED_SWEEPS = Infinity",
   ),
