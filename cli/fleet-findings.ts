@@ -92,7 +92,7 @@ export async function unconfigured({ config, ledger }: Fleet): Promise<FleetFind
 /** So that no command speaks of good health while the functions are down. One that has never run may be about to. */
 export async function overdueSweeps(fleet: Fleet, only: string | undefined): Promise<FleetFinding[]> {
   return (await healthOf(fleet, only)).flatMap(({ cluster, function: name, state, report }): FleetFinding[] => {
-    if (!report || (state !== "overdue" && state !== "failing")) return [];
+    if (!report || (state !== "overdue" && !report.failure)) return [];
     const last = report.sweep ? `for ${age(report.sweep.at)}` : "yet";
     const message = `${name} has not finished a sweep ${last}: run "ipledger status" and "ipledger verify"`;
     return [{ severity: "notice", cluster, reason: "SweepOverdue", message }];

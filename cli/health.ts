@@ -36,7 +36,8 @@ export async function healthOf({ config, ledger }: Fleet, only?: string): Promis
       const isConfigured = entry !== undefined && name in entry.functions;
       // A record keeps a function that has been switched off, which is no fault once its sweeps have ended.
       const state = stateOf(definition, report, ledger.clock.now());
-      const isExpected = isConfigured || (recorded.get(cluster)?.scopes[name] && (!entry || state === "ok"));
+      const isExpected =
+        isConfigured || (recorded.get(cluster)?.scopes[name] && (!entry || state === "ok" || state === "failing"));
       const compared = isConfigured ? compareConfig(entry, name, report) : "absent";
       return isExpected ? [{ cluster, function: name, state, config: compared, report }] : [];
     }),
@@ -52,5 +53,5 @@ function stateOf(definition: FunctionDefinition, report: SweepReport | undefined
   if (definition.holds === "nothing") return "unknown";
   if (!report) return "never run";
   if (now - reportedAt(report) > MOST_MISSED_SWEEPS * sweepMsOf(definition)) return "overdue";
-  return report.failure ? "failing" : "ok";
+  return report.failure || report.sweep?.findings.ReconcilesFail ? "failing" : "ok";
 }

@@ -4,6 +4,7 @@ import { messageOf } from "../shared/base/errors.ts";
 import { listSome } from "../shared/base/text.ts";
 import { type Ref, refKey } from "../shared/controller/index.ts";
 import type { Log } from "../shared/controller/log.ts";
+import type { Entries } from "../shared/controller/probe.ts";
 import { dataFor, entriesOf, PROBE_KIND, type ProbeId, patchProbes, probesIn } from "../shared/controller/probe.ts";
 import { type Kube, type KubeObject, missingPermissions } from "../shared/kube/index.ts";
 import type { Problem } from "../shared/ledger/index.ts";
@@ -11,7 +12,7 @@ import { permissionsToWatch } from "../shared/worker/permissions.ts";
 import type { Lane } from "./lane.ts";
 import type { Sink } from "./list-watch.ts";
 
-/** Ten operators at once. Whoever may write to the default namespace must not be able to keep the functions busy. */
+/** In one change of the ConfigMap: the probes of ten operators. Whoever may write to the default namespace must not be able to keep the functions busy. */
 const MOST_PROBES = 60;
 
 /** Puts each new request into its function's outbox, and tells the ConfigMap what became of it. */
@@ -34,14 +35,17 @@ export class Probes implements Sink {
   }
 
   changed(configMap: KubeObject): void {
-    const [probes, before] = [probesIn(configMap).slice(0, MOST_PROBES), this.seen];
+    const [probes, before] = [probesIn(configMap), this.seen];
     this.configMap = configMap;
     this.seen = new Set(probes.map(({ trace }) => trace));
-    for (const id of probes.filter(({ trace }) => !before.has(trace))) {
+    const unanswered = probes.filter((id) => {
+      const { request, forwarder } = before.has(id.trace) ? ({} as Entries) : entriesOf(configMap, id);
+      return request && !forwarder;
+    });
+    for (const id of unanswered.slice(0, MOST_PROBES)) {
       // A function that this forwarder does not serve may be another process's.
       const lane = this.lanes.find(({ route }) => route.function === id.function);
-      const { request, forwarder } = entriesOf(configMap, id);
-      if (lane && request && !forwarder) void this.accept(id, lane);
+      if (lane) void this.accept(id, lane);
     }
   }
 
@@ -75,11 +79,14 @@ export class Probes implements Sink {
     return failing && { reason: "WatchFailed", message: `the watch of ${failing.resource} fails: ${failing.error}` };
   }
 
-  private async write(id: ProbeId, { route }: Lane, isSent: boolean, problem?: Problem): Promise<void> {
+  private async write(id: ProbeId, { route, loops }: Lane, isSent: boolean, problem?: Problem): Promise<void> {
     const fields = { function: id.function, object: refKey({ kind: PROBE_KIND, name: id.trace }), trace: id.trace };
     if (problem) this.log.write("warning", `the probe failed: ${problem.message}`, { ...fields, reason: "Probed" });
     try {
-      const data = dataFor(id, { forwarder: { topic: route.topic, isSent, problem } });
+      const notServed = loops.flatMap(({ health }, i) =>
+        health.state === "not-installed" && !route.watches[i]?.optional ? [health.resource] : [],
+      );
+      const data = dataFor(id, { forwarder: { topic: route.topic, isSent, notServed, problem } });
       // Once `ipledger verify` has taken its request away, it would not remove this entry either.
       if (this.configMap && this.seen.has(id.trace)) await patchProbes(this.kube, this.configMap, data);
     } catch (error) {

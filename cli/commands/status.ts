@@ -33,6 +33,7 @@ interface SpaceRow {
 
 /** With its header and the other table, a table of this many rows fits a terminal. */
 const MOST_ROWS = 20;
+const MOST_FAILURES = 3;
 
 export function status(root: Command): void {
   fleetCommand(root, "status", "show how the whole fleet fares; it asks only the ledger", [
@@ -51,7 +52,9 @@ export function status(root: Command): void {
       const functions = health.map(functionRow);
       if (health.some(isUnwell)) process.exitCode = 1;
       print(options, { functions, spaces }, () =>
-        [functionTable(functions, options), spaceTable(spaces, options), notesOn(health)].filter(Boolean).join("\n\n"),
+        [functionTable(functions, options), spaceTable(spaces, options), notesOn(health, options)]
+          .filter(Boolean)
+          .join("\n\n"),
       );
     });
 }
@@ -179,7 +182,7 @@ function screenful<Row>(
   return [listing, summary].filter(Boolean).join("\n");
 }
 
-function notesOn(health: Health[]): string {
+function notesOn(health: Health[], { all }: Options): string {
   const names = (some: Health[]): string =>
     listSome(
       some.map((each) => `${each.cluster}/${each.function}`),
@@ -192,12 +195,15 @@ function notesOn(health: Health[]): string {
   const partial = health.filter(({ report }) => report?.sweep?.poolsLeftOut);
   const notes = [
     ...failures
-      .slice(0, 3)
+      .slice(0, all ? undefined : MOST_FAILURES)
       .map(
         (each) => `${each.cluster}/${each.function} failed ${age(each.at)} ago with ${each.reason}: ${each.message}`,
       ),
+    !all &&
+      failures.length > MOST_FAILURES &&
+      `${failures.length - MOST_FAILURES} more have failed. --all gives their causes.`,
     silent.length > 0 &&
-      `No recent sweep by ${names(silent)}. The ledger cannot know why, and "ipledger verify" finds out. A release before 0.2 reports no sweeps.`,
+      `No recent sweep by ${names(silent)}. The ledger cannot know why: run "ipledger verify" and, if that passes, check the jobs in Cloud Scheduler. A release before 0.2 reports no sweeps.`,
     differing.length > 0 &&
       `Other settings than this config's are in use by ${names(differing)}. Restart or deploy ipledger to apply it.`,
     unknown.length > 0 &&

@@ -5,10 +5,11 @@ import { parseDuration } from "../../shared/base/schema.ts";
 import { listSome, printable } from "../../shared/base/text.ts";
 import type { Config } from "../../shared/host/config.ts";
 import { APP } from "../../shared/host/log-sinks.ts";
-import { LEDGER_ID, type Ledger } from "../../shared/ledger/index.ts";
+import { awaitedBy, gatesOf, LEDGER_ID, type Ledger, memberName } from "../../shared/ledger/index.ts";
 import { describeLedger, type Fleet, type FleetOptions, fleetCommand, ledgerExists, openFleet } from "../fleet.ts";
+import { healthOf } from "../health.ts";
 import { type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../output.ts";
-import { judge, type Probe, type Verdict } from "../verify/judge.ts";
+import { judge, type Probe, type Standing, type Verdict } from "../verify/judge.ts";
 import { sendProbes } from "../verify/send.ts";
 
 type Result = Pick<Probe, "cluster" | "function" | "trace" | "durationMs"> & Verdict & { query: string; link?: string };
@@ -35,10 +36,39 @@ export function verify(root: Command): void {
 export async function verifyFleet(fleet: Fleet, timeoutMs: number): Promise<Result[]> {
   const ledger = await readableLedger(fleet);
   const probes = await pLimit(CLUSTERS_AT_ONCE).map(fleet.served, (served) => sendProbes(served, ledger, timeoutMs));
+  // Only now, because the probes themselves make the functions import their clusters.
+  const standings = ledger && (await standingsOf(fleet));
   return probes.flat().map((probe) => {
     const { cluster, function: name, trace, durationMs } = probe;
-    return { cluster, function: name, ...judge(probe), durationMs, trace, ...logsOf(trace, fleet.config) };
+    return {
+      cluster,
+      function: name,
+      ...judge({ ...probe, standing: standings?.get(memberName(cluster, name)) }),
+      durationMs,
+      trace,
+      ...logsOf(trace, fleet.config),
+    };
   });
+}
+
+/** By member. */
+async function standingsOf(fleet: Fleet): Promise<Map<string, Standing>> {
+  const { clusters, ledger } = fleet;
+  const overdue = (await healthOf(fleet)).flatMap((each) =>
+    each.state === "overdue" ? [memberName(each.cluster, each.function)] : [],
+  );
+  const entries = clusters.flatMap((cluster) =>
+    Object.keys(cluster.scopes).map(async (name): Promise<[string, Standing]> => {
+      const gates = await Promise.all(gatesOf(cluster, name).map((gate) => ledger.space(gate)));
+      const member = memberName(cluster.name, name);
+      const awaitedImports = gates.flatMap((gate) => awaitedBy(cluster.name, gate, ledger.expectedMembers(gate.name)));
+      return [
+        member,
+        { awaitedImports, isFrozen: gates.some(({ frozen }) => frozen), isSweepOverdue: overdue.includes(member) },
+      ];
+    }),
+  );
+  return new Map(await Promise.all(entries));
 }
 
 /** The ledger may be on a pod's volume, or be the very thing that is down. The probes are worth sending all the same. */

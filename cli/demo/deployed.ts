@@ -41,7 +41,7 @@ export async function prepareCloud(folder: string, defer: Defer): Promise<void> 
   Object.assign(process.env, emulators.env);
   progress("Building the functions…");
   const args = ["--import", "tsx", "scripts/build.ts", "functions", join(folder, "functions")];
-  await promisify(execFile)(process.execPath, args, { cwd: packagePath() });
+  await promisify(execFile)(process.execPath, args, { cwd: packagePath(), env: { ...process.env, TMPDIR: folder } });
   symlinkSync(packagePath("node_modules"), join(folder, "node_modules"));
 }
 

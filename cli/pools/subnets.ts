@@ -2,7 +2,16 @@
 
 import { compare } from "../../shared/base/text.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
-import { bitsOf, blockAround, contains, familyOf, formatCidr, IpSet, type Range } from "../../shared/ip/index.ts";
+import {
+  bitsOf,
+  blockAround,
+  contains,
+  familyOf,
+  formatCidr,
+  IpSet,
+  type Range,
+  sameRange,
+} from "../../shared/ip/index.ts";
 import type { Pool } from "../fleet-findings.ts";
 
 /** Its name is its CIDR, and its addresses are those that its pools offer. */
@@ -22,7 +31,9 @@ export function subnetsOf(pools: readonly Pool[]): Subnet[] {
   const groups: { space: string; cidr: Range; pools: Pool[] }[] = [];
   for (const { pool, cidr } of placed) {
     const latest = groups.at(-1);
-    if (latest?.space === pool.space && contains(latest.cidr, cidr)) latest.pools.push(pool);
+    // A prefix that others nest in fills up apart from its parent, so only its twins in other clusters join it.
+    if (latest?.space === pool.space && (pool.nested ? sameRange : contains)(latest.cidr, cidr))
+      latest.pools.push(pool);
     else groups.push({ space: pool.space, cidr, pools: [pool] });
   }
   return groups.map(({ space, cidr, pools: members }) => {

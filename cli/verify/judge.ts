@@ -1,5 +1,6 @@
 /** Pure: from the traces that a probe has left to the last hop that it reached, and what to do about it. */
 
+import { listSome } from "../../shared/base/text.ts";
 import { VERSION } from "../../shared/base/version.ts";
 import { adviceFor } from "../../shared/controller/index.ts";
 import type { Entries, ProbeId } from "../../shared/controller/probe.ts";
@@ -13,7 +14,16 @@ export interface Probe extends ProbeId {
   report?: ProbeReport;
   durationMs: number;
   /** Why this command itself could not send or follow the probe. */
-  ownError?: string;
+  ownError?: { message: string; isDenial: boolean };
+  /** What the ledger says of the function, apart from the probe. */
+  standing?: Standing;
+}
+
+export interface Standing {
+  /** The members without whose import its space issues nothing. */
+  awaitedImports: string[];
+  isFrozen: boolean;
+  isSweepOverdue: boolean;
 }
 
 /** In order. `event` is the request in the cluster, and `write` the function's answer there. */
@@ -77,7 +87,7 @@ export function isSettled({ entries: { forwarder, function: answer }, report }: 
   return Boolean(forwarder?.problem || answer?.problem || report?.problem || (answer && forwarder?.isSent));
 }
 
-export function judge({ entries, report, expected, ownError }: Probe): Verdict {
+export function judge({ entries, report, expected, ownError, standing }: Probe): Verdict {
   const { request, forwarder, function: answer } = entries;
   const failure = (reached: Hop, problem: Problem, advice = adviceOn(problem)): Verdict => ({
     ...{ passed: false, reached, ...problem, advice },
@@ -85,11 +95,13 @@ export function judge({ entries, report, expected, ownError }: Probe): Verdict {
   const silence = (reached: Hop, message: string, advice: string[]): Verdict =>
     failure(reached, { reason: "Timeout", message }, advice);
 
-  if (ownError !== undefined) {
-    const advice = [
-      "This is about your own access: you need to get, create and patch the ConfigMap default/ipledger-probe, and to read the ledger.",
-    ];
-    return failure(request ? "event" : "none", { reason: "ApiError", message: ownError }, advice);
+  if (ownError) {
+    const reached = report ? "ledger" : forwarder ? "forwarder" : request ? "event" : "none";
+    return failure(reached, { reason: "ApiError", message: ownError.message }, [
+      ownError.isDenial
+        ? "This is about your own access: you need to get, create and patch the ConfigMap default/ipledger-probe."
+        : 'This command itself cannot reach the cluster or the ledger. "ipledger doctor" checks the way there.',
+    ]);
   }
   const problem = answer?.problem ?? report?.problem;
   if (problem) return failure(problem.reason === "MalformedMessage" ? "queue" : "function", problem);
@@ -105,7 +117,14 @@ export function judge({ entries, report, expected, ownError }: Probe): Verdict {
     const message = `the function commits to ${answer.ledger}, and this config names ${expected.ledger}`;
     return failure("function", { reason: "LedgerMismatch", message }, ["Check --config, or deploy this config."]);
   }
-  if (answer && forwarder?.isSent) return { passed: true, reached: "write", advice: remarksOn(answer, expected) };
+  if (answer && standing?.awaitedImports.length) {
+    const message = `the path works, but nothing is issued until ${listSome(standing.awaitedImports)} is imported`;
+    return failure("write", { reason: "ImportPending", message }, [
+      'That cluster or function is not running yet. Install it, mark it as joining, or run "ipledger import".',
+    ]);
+  }
+  if (answer && forwarder?.isSent)
+    return { passed: true, reached: "write", advice: remarksOn({ entries, expected, standing }) };
   if (answer) return silence("write", "the function answered, and the forwarder did not", [`See ${POD_LOG}.`]);
   if (report)
     return silence("ledger", "the function has the probe, and has not answered", [
@@ -142,9 +161,14 @@ function wrongTopic(used: string | undefined, expected: string | undefined): str
     : [];
 }
 
-function remarksOn({ version, config }: NonNullable<Entries["function"]>, expected: Probe["expected"]): string[] {
+/** What is worth knowing although the probe has passed. */
+function remarksOn({ entries, expected, standing }: Pick<Probe, "entries" | "expected" | "standing">): string[] {
+  const [{ version, config } = {}, notServed = []] = [entries.function, entries.forwarder?.notServed];
   return [
-    ...(version === VERSION ? [] : [`The function is version ${version}, and this command is ${VERSION}.`]),
-    ...(config === expected.config ? [] : ["The function runs with other settings than this config has for it."]),
-  ];
+    version !== VERSION && `The function is version ${version}, and this command is ${VERSION}.`,
+    config !== expected.config && "The function runs with other settings than this config has for it.",
+    notServed.length > 0 && `It idles until the cluster has the CRDs of ${listSome(notServed)}.`,
+    standing?.isFrozen && 'Its space is frozen, and issues nothing until "ipledger unfreeze".',
+    standing?.isSweepOverdue && "The path works, but its sweeps are overdue: check its job in Cloud Scheduler.",
+  ].flatMap((remark) => remark || []);
 }

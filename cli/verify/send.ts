@@ -5,7 +5,7 @@ import { pause, systemClock } from "../../shared/base/clock.ts";
 import { messageOf } from "../../shared/base/errors.ts";
 import { dataFor, entriesOf, PROBE_PLACE, patchProbes, probesIn } from "../../shared/controller/probe.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
-import { CONFIG_MAP, type Kube, type KubeObject } from "../../shared/kube/index.ts";
+import { CONFIG_MAP, type Kube, KubeError, type KubeObject } from "../../shared/kube/index.ts";
 import type { Ledger } from "../../shared/ledger/index.ts";
 import { configDigest } from "../../shared/worker/report.ts";
 import { type ServedCluster, serverOf } from "../fleet.ts";
@@ -41,9 +41,13 @@ export async function sendProbes(
     // What cannot be removed now has expired by the next time, and is removed then.
     await patchProbes(kube, configMap, Object.assign({}, ...probes.map((probe) => dataFor(probe)))).catch(() => {});
   } catch (error) {
-    for (const probe of probes.filter((each) => !isSettled(each))) probe.ownError = messageOf(error);
+    for (const probe of probes) probe.ownError = ownErrorOf(error);
   }
   return probes;
+}
+
+function ownErrorOf(error: unknown): Probe["ownError"] {
+  return { message: messageOf(error), isDenial: error instanceof KubeError && error.code === 403 };
 }
 
 async function configMapIn(kube: Kube): Promise<KubeObject> {
@@ -73,17 +77,23 @@ async function follow(
   ) {
     // A tenth of the time so far keeps each measured time within a tenth, and a long wait cheap.
     await pause(systemClock, Math.min(Math.max((Date.now() - started) / 10, 10), 1000));
-    const configMap = await kube.get(CONFIG_MAP, PROBE_PLACE);
-    if (!configMap) throw new Error(`the ConfigMap ${PROBE_PLACE.name} was deleted meanwhile`);
-    const durationMs = Date.now() - started;
-    // The ledger is read after the cluster, because the function writes to it before.
-    await Promise.all(
-      open.map(async (probe) => {
-        const entries = entriesOf(configMap, probe);
-        const report =
-          entries.forwarder && probe.expected.ledger ? await ledger?.reports.probe(probe.trace) : undefined;
-        Object.assign(probe, { entries, report, durationMs });
-      }),
-    );
+    // A read that fails is tried again in the next round, and counts only if it is the last.
+    const ownError = await look(open, kube, ledger, started).then(() => undefined, ownErrorOf);
+    for (const probe of open) probe.ownError = isSettled(probe) ? undefined : ownError;
   }
+}
+
+async function look(probes: Probe[], kube: Kube, ledger: Ledger | undefined, started: number): Promise<void> {
+  const configMap = await kube.get(CONFIG_MAP, PROBE_PLACE);
+  if (!configMap) throw new Error(`the ConfigMap ${PROBE_PLACE.name} was deleted meanwhile`);
+  const durationMs = Date.now() - started;
+  // The ledger is read after the cluster, because the function writes to it before.
+  await Promise.all(
+    probes.map(async (probe) => {
+      const entries = entriesOf(configMap, probe);
+      const isUnderWay = entries.forwarder || entries.function;
+      const report = isUnderWay && probe.expected.ledger ? await ledger?.reports.probe(probe.trace) : undefined;
+      Object.assign(probe, { entries, report, durationMs });
+    }),
+  );
 }

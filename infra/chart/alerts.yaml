@@ -36,6 +36,12 @@ SweepOrPublishFails:
   expr: >-
     increase(ipledger_sweeps_total{SELECTOR, outcome="failed"}[10m]) > 0
     or increase(ipledger_publish_failures_total{SELECTOR}[10m]) > 0
+ReconcilesFail:
+  title: reconciles fail
+  runbook: a-claim-is-stuck
+  advice: The cluster or a cloud refuses what a function does for some objects, as an admission webhook may. The log names one of them.
+  logs: jsonPayload.outcome="finding" jsonPayload.reason="ReconcilesFail"
+  expr: ipledger_findings{SELECTOR, reason="ReconcilesFail"} > 0
 LedgerMismatch:
   title: a cluster and the ledger do not belong together
   runbook: a-cluster-is-refused
@@ -57,7 +63,7 @@ ForwarderSilent:
 SweepsMissing:
   title: sweeps are missing
   runbook: nothing-is-served
-  advice: A function has missed three sweeps, so lost messages and drift go unrepaired. Run ipledger verify.
+  advice: A function has missed three sweeps, so lost messages and drift go unrepaired. Run ipledger verify and, if that passes, check the job in Cloud Scheduler.
   expr: time() - ipledger_last_sweep_timestamp_seconds{SELECTOR} > 3 * ipledger_sweep_period_seconds{SELECTOR}
   # Time for the first sweep after a start, before which the time of the last one is 0.
   for: 5m

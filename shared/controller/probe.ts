@@ -30,6 +30,8 @@ const ENTRIES = {
     /** Undefined when the function runs in the forwarder's own process. */
     topic: z.string().optional(),
     isSent: z.boolean(),
+    /** The kinds that the function needs, and whose CRDs are missing. */
+    notServed: z.array(z.string()).optional(),
     problem: problem.optional(),
   }),
   function: z.object({

@@ -28,6 +28,8 @@ function jsonSink(fd: number, project: string | undefined): LogSink {
   const destination = pino.destination({ fd, sync: true, maxLength: MOST_UNWRITTEN_BYTES });
   // A log on a full disk must not end the process. Its lines are kept, and go out with the next that can be written.
   destination.on("error", () => {});
+  // With its buffer full, the destination would drop each line without trying the disk again.
+  destination.on("drop", () => destination.write(""));
   const logger = pino(
     {
       level: "debug",

@@ -37,7 +37,8 @@ export function openDataFile(folder: string): RootDatabase {
     );
   const before = statSync(file, { throwIfNoEntry: false });
   // LMDB would take an empty file for a new ledger.
-  if (before?.size === 0 && Date.now() - before.mtimeMs > CREATION_MS) throw damaged("it is empty");
+  if (before?.size === 0 && Date.now() - before.mtimeMs > CREATION_MS)
+    throw damaged("it is empty, and may be deleted if this ledger was never used");
   let root: RootDatabase;
   try {
     root = open({ path: folder, ...OPTIONS });
@@ -62,5 +63,9 @@ function canBeRead(folder: string): boolean {
     for (const name of [...root.getKeys()]) for (const _ of root.openDB({ name }).getRange());`;
   const library = createRequire(import.meta.url).resolve("lmdb");
   const options = JSON.stringify({ path: folder, ...OPTIONS });
-  return spawnSync(process.execPath, ["-e", script, library, options], { stdio: "ignore" }).status === 0;
+  const { status, signal, error } = spawnSync(process.execPath, ["-e", script, library, options], { stdio: "ignore" });
+  // A child that could not start, or that was killed from outside, says nothing of the file.
+  if (error || signal === "SIGKILL" || signal === "SIGTERM")
+    throw new LedgerUnavailable(`cannot check the ledger's file ${dataFileIn(folder)}: ${error?.message ?? signal}`);
+  return status === 0;
 }

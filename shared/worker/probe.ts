@@ -58,7 +58,7 @@ async function examine(
   try {
     const configMap = await kube.get(CONFIG_MAP, PROBE_PLACE);
     if (!configMap || !entriesOf(configMap, { function: definition.name, trace }).request) {
-      const message = `the function looked for it in the cluster that it knows as ${cluster.name}, where it is not`;
+      const message = `it is not in the cluster that the function knows as ${cluster.name}, or "ipledger verify" has stopped waiting`;
       return { problem: { reason: "NotFound", message } };
     }
     answerIn = configMap;

@@ -15,6 +15,9 @@ const AT_ONCE = 50;
 /** What the comparison also finds for an object whose allocation or release is under way. */
 const MAY_BE_UNDER_WAY: Reason[] = ["Leaked", "Unrecorded", "NotWithheld", "Incomplete"];
 
+/** Failures that are about one object, or that end by themselves. */
+const HARMLESS_TO_OTHERS: Reason[] = ["InvalidObject", "InvalidRequest", "InstanceNotFound", "KeepsChanging"];
+
 /** What a sweep has seen. Its times are in milliseconds. */
 export interface Swept {
   at: number;
@@ -48,7 +51,7 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   }
 
   const pools = await logPools(definition, context, read);
-  findings.push(...(await otherFindings(definition, context, read)));
+  findings.push(...(await otherFindings(definition, context, read)), ...failuresIn(context));
   for (const finding of findings) await report(context, finding);
   const waits = await waitsOf(definition, context, read);
   context.log.write("info", `visited ${results.length}, found ${findings.length}`, {
@@ -60,6 +63,18 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   for (const { reason } of findings.filter(({ severity }) => severity === "problem"))
     problems[reason] = (problems[reason] ?? 0) + 1;
   return { at: context.clock.now(), ...waits, findings: problems, pools };
+}
+
+/** A sweep comes to its end even if every write is refused, as by an admission webhook. That must not pass for health. */
+function failuresIn({ results = new Map<string, Result>() }: Context): Finding[] {
+  const failures = [...results].filter(
+    ([, { outcome, reason }]) => outcome === "failed" && !HARMLESS_TO_OTHERS.includes(reason),
+  );
+  return failures.slice(0, 1).map(([key, { message }]) => ({
+    severity: "problem",
+    reason: "ReconcilesFail",
+    message: `the reconcile failed for ${failures.length} of ${results.size} objects, such as ${key}: ${message}`,
+  }));
 }
 
 async function logPools(definition: FunctionDefinition, context: Context, read: Reader): Promise<Swept["pools"]> {

@@ -63,6 +63,11 @@ const CASES = {
     },
     { outcome: "failed" },
   ],
+  ReconcilesFail: [
+    { 'findings{reason="ReconcilesFail"}': "1x20" },
+    { 'findings{reason="Leaked"}': "1x20" },
+    { reason: "ReconcilesFail" },
+  ],
   LedgerMismatch: [
     { 'problem{reason="LedgerMismatch"}': "1x20" },
     { 'problem{reason="LedgerMismatch"}': "1x10 stale" },

@@ -353,7 +353,7 @@ describe("a cluster and its ledger", () => {
     const astray = await openRig([{ cluster: b, functions: claims }], { path });
     expect([await astray.reconcile(CLAIM, "c"), astray.writes]).toMatchObject([
       { message: expect.stringContaining("another cluster by that name") },
-      [],
+      ["POST /api/v1/namespaces/default/events"],
     ]);
   });
 });

@@ -1,15 +1,16 @@
 import { execFileSync } from "node:child_process";
-import { cpSync, statSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
+import { cpSync, openSync, readFileSync, statSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, it } from "vitest";
-import { Daemon, freePort } from "../../testkit/processes.ts";
+import { freePort } from "../../testkit/processes.ts";
 import { findProgram } from "../../testkit/servers.ts";
 import { bindAll, bindings, claim, inCluster, ipPool, numbered } from "../support/claims.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { machine } from "../support/machines.ts";
 import { describeIf } from "../support/needs.ts";
-import { BIN, ipledger, logLines, startService, writeConfig } from "../support/processes.ts";
+import { ipledger, logLines, startService, writeConfig } from "../support/processes.ts";
+import { isWrite } from "../support/rig.ts";
 import { scratch } from "../support/scratch.ts";
 import { describeBothStores } from "../support/stores.ts";
 
@@ -72,6 +73,31 @@ describeBothStores("status", (newLedger) => {
         "has not finished a sweep for 16m",
       );
   });
+});
+
+it("writes the same report only once in half a sweep period", async () => {
+  const rig = await openRig([{ cluster, functions: CLAIMS }]);
+  const counts = [];
+  for (const skewMs of [0, 0, 3 * 60_000]) {
+    await Object.assign(rig, { skewMs }).sweep();
+    counts.push(rig.reports.length);
+  }
+  expect(counts).toEqual([1, 1, 2]);
+});
+
+it("is failing while the cluster refuses every write, although the sweeps come to their end", async () => {
+  const rig = await openRig([{ cluster, functions: CLAIMS }]);
+  await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
+  rig.intercept = (request, send) =>
+    isWrite("PATCH", "ipaddressclaims")(request) ? { status: 400, body: "" } : send();
+  await rig.sweep();
+  expect(await status(rig.configFile)).toMatchObject({
+    code: 1,
+    functions: [{ state: "failing", findings: { ReconcilesFail: 1 } }],
+  });
+  expect(rig.logs).toContainEqual(
+    expect.objectContaining({ outcome: "finding", message: expect.stringContaining("IPAddressClaim/default/c") }),
+  );
 });
 
 it("fits a large fleet on one screen, with what needs attention first", async () => {
@@ -201,11 +227,20 @@ describeIf(findProgram("prlimit"), "install util-linux", "with no room on the le
     await expect.poll(daemon.health).toBe(200);
   });
 
-  it("goes on when its log cannot be written", async () => {
-    const args = [process.execPath, BIN, "run", "--config", writeConfig(configOf())];
-    stopAfterTest(new Daemon("sh", ["-c", 'exec "$@" >/dev/full', "sh", ...args]));
-    await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
-    await expect.poll(() => bindings(cluster)).toEqual({ c: "10.0.0.1" });
+  it("goes on while its log cannot be written, and logs again afterwards however much it missed", () => {
+    const script = `
+      import { execFileSync } from "node:child_process";
+      import { createLog } from "./shared/host/log-sinks.ts";
+      const log = createLog("info");
+      for (const [limit, lines] of [[0, 5000], ["unlimited", 2]]) {
+        execFileSync("prlimit", ["--pid=" + process.pid, "--fsize=" + limit + ":"]);
+        for (let i = 0; i < lines; i++) log.write("info", (limit + " ").padEnd(300, "x"));
+      }`;
+    const file = join(scratch(), "log");
+    const stdio = ["ignore", openSync(file, "w"), "inherit"];
+    execFileSync(process.execPath, ["--import=tsx", "--input-type=module", "-e", script], { stdio });
+    const lines = readFileSync(file, "utf8").trim().split("\n");
+    expect(lines.map((line) => JSON.parse(line).message).at(-1)).toMatch(/^unlimited/);
   });
 });
 

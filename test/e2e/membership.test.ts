@@ -45,7 +45,7 @@ describe("a cluster that is given a space", () => {
     const hint = 'run "ipledger cluster move a --to dc1"';
     expect([await bindings(a), rig.writes, rig.logs.at(-1).message]).toEqual([
       { kept: "10.0.0.4" },
-      [],
+      ["POST /api/v1/namespaces/default/events"],
       expect.stringContaining(hint),
     ]);
     for (const command of ["check", "doctor"]) expect(await rig.cli(command)).toMatchObject(saying(1, "stdout", hint));

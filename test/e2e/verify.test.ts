@@ -2,8 +2,8 @@ import { expect, it } from "vitest";
 import { callPubSub } from "../../testkit/emulators.ts";
 import { freePort } from "../../testkit/processes.ts";
 import { ACCOUNTS } from "../support/access.ts";
-import { bindings, claim, ipPool } from "../support/claims.ts";
-import { stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
+import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { describeWithEmulators } from "../support/needs.ts";
 import {
   ipledger,
@@ -14,6 +14,7 @@ import {
   startService,
   writeConfig,
 } from "../support/processes.ts";
+import { scratch } from "../support/scratch.ts";
 
 const cluster = useCluster("cluster-api", "ippool");
 const ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
@@ -212,6 +213,49 @@ it("fails when the function commits to another ledger than the config's, and say
   expect((await verify(other, "30s"))["claim-binding"]).toMatchObject(
     failed("function", /commits to .* and this config names/),
   );
+});
+
+it("fails while the space waits for another cluster, and remarks on a freeze and on missing CRDs", async () => {
+  const entry = {
+    space: "s",
+    kubeconfig: cluster.kubeconfig,
+    functions: { "claim-binding": {}, "prefix-allocation": {} },
+  };
+  const ledger = { path: scratch() };
+  const daemon = stopAfterTest(await startService("run", { ledger, clusters: [{ name: "a", ...entry }] }));
+  await expect.poll(daemon.health).toBe(200);
+  const withB = writeConfig({
+    ledger,
+    clusters: [
+      { name: "a", ...entry },
+      { name: "b", ...structuredClone(entry) },
+    ],
+  });
+  expect(await ipledger(["verify", "--config", withB, "--cluster", "a"])).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("nothing is issued until b/claim-binding is imported"),
+  });
+  await ipledger(["freeze", "--config", daemon.configFile, "--reason", "audit"]);
+  expect(await verify(daemon.configFile, "30s")).toMatchObject({
+    code: 0,
+    "claim-binding": { text: expect.stringContaining("frozen") },
+    "prefix-allocation": { text: expect.stringContaining("idles until the cluster has the CRDs of ipprefixes") },
+  });
+});
+
+it("blames no ledger when only the forwarder cannot answer, and is not held up by probes that were left behind", async () => {
+  const left = numbered(70, "").flatMap((i) => [
+    [`a.${i.padStart(32, "0")}.request`, JSON.stringify({ expires: new Date().toISOString() })],
+    [`a.${i.padStart(32, "0")}.forwarder`, '{"isSent":true}'],
+  ]);
+  await cluster.create({ kind: "ConfigMap", metadata: { name: "ipledger-probe" }, data: Object.fromEntries(left) });
+  const rig = await openRig([{ cluster, functions: { "claim-binding": {} } }]);
+  rig.intercept = (request, send) =>
+    JSON.stringify(request.body ?? "").includes(".forwarder") ? { status: 403, body: "" } : send();
+  rig.run();
+  await expect
+    .poll(() => verify(rig.configFile, "2s"))
+    .toMatchObject({ "claim-binding": failed("write", /the function answered, and the forwarder did not/) });
 });
 
 it("stays healthy under the roles of a chart that knows no probes, and says to upgrade that", async () => {

@@ -79,7 +79,8 @@ class Schedule {
     }
     const findings = await this.audit();
     const isExplained = (finding) =>
-      (finding.reason === "Quarantined" && judge.abandonedNames.has(finding.ref.name)) ||
+      // A stripped claim leaves its IPAddress behind, which still shows the address after a namesake has inherited it.
+      (["Quarantined", "InUseElsewhere"].includes(finding.reason) && judge.abandonedNames.has(finding.ref.name)) ||
       scenario.explains?.(finding, findings);
     const unexplained = findings.find((finding) => !isExplained(finding));
     if (unexplained) throw new Violation(`the audit finds ${unexplained.reason}: ${unexplained.message}`);

@@ -17,6 +17,8 @@ import { writeConfig } from "./processes.ts";
 export class Rig {
   logs = [];
   writes = [];
+  /** The commits of reports, which change no state and are not among the writes. */
+  reports = [];
   skewMs = 0;
   intercept = (_request, send) => send();
   onHandover = async () => {};
@@ -53,7 +55,9 @@ export class Rig {
       this.intercept(request, async () => {
         const response = await send();
         if (request.method !== "GET" && response !== "conflict" && !(response.status >= 300))
-          this.writes.push(`${request.method} ${request.path}`);
+          (request.writes?.[0].collection === "reports" ? this.reports : this.writes).push(
+            `${request.method} ${request.path}`,
+          );
         return response;
       });
     const { store } = this;

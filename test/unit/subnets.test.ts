@@ -38,6 +38,11 @@ it.each([
     [pool("10.0.0.0/24", { blockLength: 26 }), pool("10.0.0.0/25", { blockLength: 28 })],
     ["s 10.0.0.0/24 256 2"],
   ],
+  [
+    "a prefix, its child and that child's twin",
+    ["10.0.0.0/16", "10.0.0.0/24", "10.0.0.0/24"].map((range) => pool(range, { nested: IpSet.empty })),
+    ["s 10.0.0.0/16 65536 1", "s 10.0.0.0/24 256 2"],
+  ],
   ["a pool that offers nothing", [pool("10.0.0.1", { addresses: IpSet.empty })], []],
 ])("gathers %s", (_, pools, expected) => {
   expect(

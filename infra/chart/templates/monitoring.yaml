@@ -1,5 +1,5 @@
-{{- /* `helm upgrade --reuse-values` from an older chart brings no such key. */}}
-{{- $monitoring := .Values.monitoring | default dict }}
+{{- /* `helm upgrade --reuse-values` from an older chart brings none of these defaults. */}}
+{{- $monitoring := merge (deepCopy (.Values.monitoring | default dict)) (dict "labels" dict "poolFullPercent" 90 "longWaitSeconds" 600 "runbookUrl" "docs/runbook.md") }}
 {{- if $monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service
