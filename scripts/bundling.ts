@@ -35,6 +35,38 @@ const instancesOnly: Plugin = {
   },
 };
 
+/** By CommonJS package that something loads with `import()`: the name that it takes from it. */
+const LAZY_COMMON_JS: Record<string, string> = {
+  "https-proxy-agent": "HttpsProxyAgent",
+  "socks-proxy-agent": "SocksProxyAgent",
+};
+
+/**
+ * A CommonJS package in a file of its own has only a default export, whereas Node would also give it named ones. So
+ * `import()` gets a module that exports the name. Without this, whatever goes through a proxy would fail.
+ */
+const namedExports: Plugin = {
+  name: "named-exports",
+  setup(build) {
+    build.onResolve(
+      { filter: new RegExp(`^(${Object.keys(LAZY_COMMON_JS).join("|")})$`) },
+      ({ path, kind, resolveDir }) =>
+        kind === "dynamic-import" ? { path, namespace: "named", pluginData: resolveDir } : undefined,
+    );
+    build.onLoad({ filter: /./, namespace: "named" }, ({ path, pluginData }) => ({
+      contents: `export { ${LAZY_COMMON_JS[path]} } from "${path}";`,
+      resolveDir: String(pluginData),
+    }));
+    build.onEnd(({ metafile }) => {
+      const inputs = metafile?.inputs ?? {};
+      const imports = Object.values(inputs).flatMap((input) => input.imports);
+      const missed = imports.find(({ kind, path }) => kind === "dynamic-import" && inputs[path]?.format === "cjs");
+      if (missed)
+        throw new Error(`${missed.path} is CommonJS and is loaded with import(): add it to scripts/bundling.ts`);
+    });
+  },
+};
+
 /** CommonJS dependencies expect these of the module that they end up in. */
 const BANNER = `import{createRequire as __createRequire}from"node:module";import{fileURLToPath as __toPath}from"node:url";
 const require=__createRequire(import.meta.url),__filename=__toPath(import.meta.url),__dirname=__toPath(new URL(".",import.meta.url));`;
@@ -48,6 +80,7 @@ export const BUNDLING = {
   keepNames: true,
   plugins: [
     instancesOnly,
+    namedExports,
     cyclonedxEsbuildPlugin({ outputFile: "bom.cdx.json", outputReproducible: true, logLevel: "silent" }),
   ],
   // ES modules first: only those can be cut down to the EC2 commands that we use.
