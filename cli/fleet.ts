@@ -30,9 +30,7 @@ export interface FleetOptions {
 const DEFAULT_FUNCTIONS = ["claim-binding", "prefix-allocation"];
 
 export function fleetCommand(root: Command, name: string, description: string, examples: string[]): Command {
-  return root
-    .command(name)
-    .description(description)
+  return withExamples(root.command(name).description(description), examples)
     .addOption(
       new Option("-c, --config <file>", "the config (default: kubectl's cluster, and a ledger in ./.ipledger)").env(
         "IPLEDGER_CONFIG_FILE",
@@ -40,8 +38,11 @@ export function fleetCommand(root: Command, name: string, description: string, e
     )
     .option("--cluster <name>", "only this cluster of the config")
     .option("--kubeconfig <file>", "the kubeconfig to use, for one cluster")
-    .option("--context <name>", "the kubeconfig context to use, for one cluster")
-    .addHelpText("after", `\nExamples:\n${examples.map((example) => `  ipledger ${example}`).join("\n")}`);
+    .option("--context <name>", "the kubeconfig context to use, for one cluster");
+}
+
+export function withExamples(command: Command, examples: string[]): Command {
+  return command.addHelpText("after", `\nExamples:\n${examples.map((example) => `  ipledger ${example}`).join("\n")}`);
 }
 
 export interface Selection {
@@ -63,6 +64,7 @@ export async function select(options: FleetOptions): Promise<Selection> {
   }
   if (options.kubeconfig || options.context) {
     if (more.length > 0) throw new InputError("--kubeconfig and --context are for one cluster: add --cluster NAME");
+    only.kubeconfigSecret = undefined;
     if (options.kubeconfig)
       Object.assign(only, { kubeconfig: resolve(options.kubeconfig), gkeEndpoint: undefined, context: undefined });
     if (options.context) only.context = options.context;
@@ -88,6 +90,7 @@ function configFromKubectl(options: FleetOptions): Config {
 /** Where a cluster's API server is. Fails now, with the cause, if its kubeconfig cannot be used. */
 export async function serverOf(cluster: ClusterConfig): Promise<string> {
   if (cluster.gkeEndpoint) return `https://${cluster.gkeEndpoint}`;
+  if (cluster.kubeconfigSecret) return `the cluster in ${cluster.kubeconfigSecret}`;
   return loadKubeconfig(cluster)
     .server.href.replace(/\/$/, "")
     .replace(/\/\/.*@/, "//");

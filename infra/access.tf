@@ -1,12 +1,13 @@
 # From a cluster to Google: Workload Identity Federation, with a pool for each cluster, since subjects are per pool.
+# A GKE cluster without an issuer_uri uses the pool that GKE gives all the clusters of its project.
 
 locals {
-  federated = { for name, cluster in local.clusters : name => cluster if !cluster.on_gke }
+  federated = { for name, cluster in local.clusters : name => cluster if !cluster.on_gke || cluster.issuer_uri != null }
 
   pod_principal = merge(
     {
       for name, cluster in local.clusters :
-      name => "serviceAccount:${cluster.project}.svc.id.goog[${cluster.namespace}/ipledger]" if cluster.on_gke
+      name => "serviceAccount:${cluster.project}.svc.id.goog[${cluster.namespace}/ipledger]" if !contains(keys(local.federated), name)
     },
     {
       for name, cluster in local.federated :
@@ -19,7 +20,7 @@ resource "google_iam_workload_identity_pool" "cluster" {
   for_each = local.federated
 
   project                   = var.project
-  workload_identity_pool_id = "${var.name}-${each.key}"
+  workload_identity_pool_id = coalesce(each.value.identity_pool, each.value.id)
 
   depends_on = [google_project_service.api]
 }
@@ -74,25 +75,18 @@ resource "google_project_iam_member" "gke" {
   member  = google_service_account.function[split(" ", each.key)[1]].member
 }
 
+# It has no version until the operator adds one. Terraform would put a version of its own back as the latest.
 resource "google_secret_manager_secret" "kubeconfig" {
   for_each = { for name, cluster in local.clusters : name => cluster if cluster.by_token }
 
   project   = var.project
-  secret_id = "${var.name}-${each.key}-kubeconfig"
+  secret_id = "${each.value.id}-kubeconfig"
 
   replication {
     auto {}
   }
 
   depends_on = [google_project_service.api]
-}
-
-# A function cannot be deployed with a secret that has no version, and the real one exists only after `helm install`.
-resource "google_secret_manager_secret_version" "placeholder" {
-  for_each = google_secret_manager_secret.kubeconfig
-
-  secret      = each.value.id
-  secret_data = jsonencode({ apiVersion = "v1", kind = "Config", current-context = "add-the-kubeconfig-to-secret-manager" })
 }
 
 resource "google_secret_manager_secret_iam_member" "kubeconfig" {

@@ -2,12 +2,12 @@ locals {
   alerts = {
     for key, alert in yamldecode(replace(replace(
       file("${path.module}/chart/alerts.yaml"),
-      "POOL_FULL_PERCENT", var.alerts.pool_full_percent),
-    "LONG_WAIT_SECONDS", var.alerts.long_wait_seconds)) :
+      "POOL_FULL_PERCENT", local.alerting.pool_full_percent),
+    "LONG_WAIT_SECONDS", local.alerting.long_wait_seconds)) :
     key => {
       title = alert.title
       logs  = try(alert.logs, null)
-      text  = "${alert.advice}\n\nDeployment `${var.name}` in project `${var.project}`. [Runbook](${var.alerts.runbook_url}#${alert.runbook})"
+      text  = "${alert.advice}\n\nDeployment `${var.name}` in project `${var.project}`. [Runbook](${local.alerting.runbook_url}#${alert.runbook})"
     }
   }
 
@@ -27,7 +27,7 @@ resource "google_monitoring_alert_policy" "from_log" {
   project               = var.project
   display_name          = "${var.name}: ${each.key}"
   combiner              = "OR"
-  notification_channels = var.alerts.channels
+  notification_channels = local.alerting.channels
   user_labels           = { deployment = var.name }
 
   conditions {
@@ -59,7 +59,7 @@ resource "google_monitoring_alert_policy" "dead_letters" {
   project               = var.project
   display_name          = "${var.name}: ${local.alerts.DeadLetters.title}"
   combiner              = "OR"
-  notification_channels = var.alerts.channels
+  notification_channels = local.alerting.channels
   user_labels           = { deployment = var.name }
 
   conditions {
@@ -82,7 +82,7 @@ resource "google_monitoring_alert_policy" "old_backlog" {
   project               = var.project
   display_name          = "${var.name}: ${local.alerts.BacklogOld.title}"
   combiner              = "OR"
-  notification_channels = var.alerts.channels
+  notification_channels = local.alerting.channels
   user_labels           = { deployment = var.name }
 
   conditions {
@@ -110,7 +110,7 @@ resource "google_monitoring_alert_policy" "silent_forwarder" {
   project               = var.project
   display_name          = "${var.name}: the forwarder of ${each.key} is silent"
   combiner              = "OR"
-  notification_channels = var.alerts.channels
+  notification_channels = local.alerting.channels
   user_labels           = { deployment = var.name }
 
   conditions {
@@ -144,7 +144,7 @@ resource "google_monitoring_alert_policy" "missing_sweeps" {
   project               = var.project
   display_name          = "${var.name}: ${local.alerts.SweepsMissing.title} for ${each.key}"
   combiner              = "OR"
-  notification_channels = var.alerts.channels
+  notification_channels = local.alerting.channels
   user_labels           = { deployment = var.name }
 
   dynamic "conditions" {

@@ -1,59 +1,27 @@
 locals {
-  artefacts = coalesce(var.artefacts, "${path.module}/../dist/functions")
-  # By function: its zip file, which is named after its content, so that new code is a change to apply.
-  manifest = try(jsondecode(file("${local.artefacts}/manifest.json")), {})
-
-  function_config = merge(local.config, {
-    clusters = [
-      for name, cluster in local.clusters : merge(local.cluster_config[name], {
-        for key, value in { gkeEndpoint = cluster.gke_endpoint, kubeconfig = cluster.by_token ? "/secrets/${name}/kubeconfig" : null } :
-        key => value if value != null
-      })
-    ]
-  })
+  runtime         = "nodejs24"
   timeout_seconds = 120
-}
 
-resource "google_storage_bucket" "source" {
-  project                     = var.project
-  name                        = "${var.project}-${var.name}-source"
-  location                    = var.region
-  uniform_bucket_level_access = true
-  public_access_prevention    = "enforced"
-  force_destroy               = true
-
-  depends_on = [google_project_service.api]
-}
-
-resource "google_storage_bucket_object" "source" {
-  for_each = local.deployed
-
-  bucket = google_storage_bucket.source.name
-  name   = lookup(local.manifest, each.key, "missing")
-  source = "${local.artefacts}/${lookup(local.manifest, each.key, "missing")}"
-
-  lifecycle {
-    precondition {
-      condition     = contains(keys(local.manifest), each.key)
-      error_message = "There is no artefact for ${each.key} in ${local.artefacts}: run `npm run build` first."
-    }
+  # By function. It needs its own settings, and of the other functions only where they run, since a space waits for each.
+  function_config = {
+    for function in keys(local.deployed) : function => jsonencode(merge(local.config, {
+      clusters = [
+        for name, cluster in local.clusters : merge(
+          { for key, value in local.cluster_config[name] : key => value if key != "topic" },
+          { functions = merge({ for other in cluster.enabled : other => {} }, { for own, settings in local.cluster_config[name].functions : own => settings if own == function }) },
+          { for key in ["gkeEndpoint"] : key => cluster.gke_endpoint if cluster.on_gke && contains(cluster.enabled, function) },
+          { for key in ["kubeconfigSecret"] : key => "projects/${var.project}/secrets/${cluster.id}-kubeconfig" if cluster.by_token && contains(cluster.enabled, function) },
+        )
+      ]
+    }))
   }
-}
 
-resource "google_service_account" "build" {
-  project      = var.project
-  account_id   = "${var.name}-build"
-  display_name = "ipledger: builds the functions"
-
-  depends_on = [google_project_service.api]
-}
-
-resource "google_project_iam_member" "build" {
-  for_each = toset(["roles/logging.logWriter", "roles/artifactregistry.writer", "roles/storage.objectViewer"])
-
-  project = var.project
-  role    = each.key
-  member  = google_service_account.build.member
+  # An environment variable holds 32 KB. A config is compressed only when it must be, so that a plan usually shows it.
+  most_variable_bytes = 32000
+  config_variable = {
+    for function, config in local.function_config : function =>
+    length(config) < local.most_variable_bytes ? tomap({ IPLEDGER_CONFIG = config }) : tomap({ IPLEDGER_CONFIG_GZIP = base64gzip(config) })
+  }
 }
 
 resource "google_service_account" "function" {
@@ -74,9 +42,10 @@ resource "google_cloudfunctions2_function" "function" {
   name     = "${var.name}-${each.key}"
 
   build_config {
-    runtime         = "nodejs24"
-    entry_point     = "reconcile"
-    service_account = google_service_account.build.name
+    runtime           = local.runtime
+    entry_point       = "reconcile"
+    service_account   = google_service_account.build.name
+    docker_repository = google_artifact_registry_repository.images.id
 
     source {
       storage_source {
@@ -94,54 +63,35 @@ resource "google_cloudfunctions2_function" "function" {
     max_instance_request_concurrency = 250
     max_instance_count               = 4
     timeout_seconds                  = local.timeout_seconds
-    environment_variables            = { IPLEDGER_CONFIG = jsonencode(local.function_config), IPLEDGER_DEPLOYMENT = var.name }
+    environment_variables            = merge(local.config_variable[each.key], { IPLEDGER_DEPLOYMENT = var.name })
 
-    vpc_connector                 = try(var.vpc.connector, null)
-    vpc_connector_egress_settings = try(var.vpc.connector, null) == null ? null : local.egress
-    direct_vpc_egress             = try(var.vpc.subnetwork, null) == null ? null : "VPC_EGRESS_${local.egress}"
+    vpc_connector                 = local.connector
+    vpc_connector_egress_settings = local.connector == null ? null : local.egress
+    direct_vpc_egress             = local.subnetwork == null ? null : "VPC_EGRESS_${local.egress}"
 
     dynamic "direct_vpc_network_interface" {
-      for_each = try(var.vpc.subnetwork, null) == null ? [] : [var.vpc]
+      for_each = local.subnetwork[*]
 
       content {
-        network    = direct_vpc_network_interface.value.network
-        subnetwork = direct_vpc_network_interface.value.subnetwork
-      }
-    }
-
-    # A volume at `latest` follows rotation. A secret in the environment would be fixed when the instance starts.
-    dynamic "secret_volumes" {
-      for_each = [for route in local.token_routes : route.cluster if route.function == each.key]
-
-      content {
-        project_id = data.google_project.this.number
-        secret     = google_secret_manager_secret.kubeconfig[secret_volumes.value].secret_id
-        mount_path = "/secrets/${secret_volumes.value}"
-
-        versions {
-          version = "latest"
-          path    = "kubeconfig"
-        }
+        network    = local.network
+        subnetwork = local.subnetwork
       }
     }
   }
 
   lifecycle {
     precondition {
-      condition     = length(jsonencode(local.function_config)) < 32000
-      error_message = "The config exceeds the 32 KB of an environment variable: split the fleet between two deployments."
+      condition     = length(values(local.config_variable[each.key])[0]) < local.most_variable_bytes
+      error_message = "Even compressed, the config of ${each.key} exceeds the 32 KB of an environment variable: split the fleet between two deployments."
     }
   }
 
   depends_on = [
-    google_project_iam_member.build,
+    google_cloudfunctions2_function.first,
     google_project_iam_member.ledger,
     google_secret_manager_secret_iam_member.kubeconfig,
-    google_secret_manager_secret_version.placeholder,
     google_firestore_field.body,
+    google_compute_subnetwork_iam_member.shared_vpc,
+    google_project_iam_member.shared_vpc,
   ]
-}
-
-locals {
-  egress = try(var.vpc.all_traffic, false) ? "ALL_TRAFFIC" : "PRIVATE_RANGES_ONLY"
 }

@@ -1,3 +1,18 @@
+locals {
+  # A pod that runs the functions must know the other clusters of its spaces: it may issue nothing until they are imported.
+  known_to_pod = {
+    for name, cluster in local.clusters : name => !cluster.outbound_only ? [name] : [
+      for other, peer in local.clusters : other
+      if length(setintersection(concat([cluster.space], cluster.allowed_spaces), concat([peer.space], peer.allowed_spaces))) > 0
+    ]
+  }
+  audiences = {
+    for function in keys(local.deployed) : function => distinct([
+      for route in local.routes : try(local.cluster_config[route.cluster].functions[function].audience, "ipledger") if route.function == function
+    ])
+  }
+}
+
 output "helm_values" {
   description = "By cluster: the values for `helm install`, as YAML."
   value = {
@@ -5,9 +20,13 @@ output "helm_values" {
       deployment = var.name
       cluster    = name
       mode       = cluster.outbound_only ? "run" : "forward"
-      config     = merge(local.config, { for key in ["logProject"] : key => var.project if contains(keys(local.sends_log), name) })
+      config = merge(
+        local.config,
+        { clusters = [for each in local.known_to_pod[name] : local.cluster_config[each]] },
+        { for key in ["logProject"] : key => var.project if contains(keys(local.sends_log), name) },
+      )
       google = {
-        audience = cluster.on_gke ? "" : "//iam.googleapis.com/${google_iam_workload_identity_pool_provider.cluster[name].name}"
+        audience = contains(keys(local.federated), name) ? "//iam.googleapis.com/${google_iam_workload_identity_pool_provider.cluster[name].name}" : ""
       }
       functions = {
         token = cluster.by_token
@@ -23,8 +42,8 @@ output "helm_values" {
 }
 
 output "config" {
-  description = "The config for the `ipledger` command, as YAML. Each cluster is the kubeconfig context of its name."
-  value       = yamlencode(merge(local.config, { clusters = [for name, cluster in local.cluster_config : merge(cluster, { context = name })] }))
+  description = "The config for the `ipledger` command, as YAML. "
+  value       = yamlencode(merge(local.config, { clusters = [for name, cluster in local.cluster_config : merge(cluster, { context = coalesce(local.clusters[name].context, name) })] }))
 }
 
 output "kubeconfig_secrets" {
@@ -42,7 +61,7 @@ output "aws_trust_policies" {
         Action    = "sts:AssumeRoleWithWebIdentity"
         Principal = { Federated = "accounts.google.com" }
         # Any Google account can mint a token for any audience, so the subject is pinned too. `oaud` is the token's `aud`.
-        Condition = { StringEquals = { "accounts.google.com:sub" = account.unique_id, "accounts.google.com:oaud" = "ipledger" } }
+        Condition = { StringEquals = { "accounts.google.com:sub" = account.unique_id, "accounts.google.com:oaud" = try(one(local.audiences[name]), local.audiences[name]) } }
       }]
     }) if contains(["egress-ip", "node-pod-cidr"], name)
   }

@@ -2,11 +2,18 @@ locals {
   pubsub_agent = "serviceAccount:service-${data.google_project.this.number}@gcp-sa-pubsub.iam.gserviceaccount.com"
 }
 
+# Google would make the agent only at some time after its first use, and until then refuses every grant to it.
+resource "google_workload_identity_service_agent" "pubsub" {
+  parent = "projects/${data.google_project.this.number}/locations/global/serviceProducers/pubsub.googleapis.com"
+
+  depends_on = [google_project_service.api]
+}
+
 resource "google_pubsub_topic" "cluster" {
   for_each = local.pushed
 
   project = var.project
-  name    = "${var.name}-${each.key}"
+  name    = each.value.id
 
   depends_on = [google_project_service.api]
 }
@@ -24,8 +31,7 @@ resource "google_service_account_iam_member" "push_tokens" {
   role               = "roles/iam.serviceAccountTokenCreator"
   member             = local.pubsub_agent
 
-  # Pub/Sub's service agent comes into being with the project's first topic.
-  depends_on = [google_pubsub_topic.dead_letters]
+  depends_on = [google_workload_identity_service_agent.pubsub]
 }
 
 resource "google_cloud_run_service_iam_member" "push" {
@@ -43,7 +49,7 @@ resource "google_pubsub_subscription" "route" {
   for_each = local.routes
 
   project              = var.project
-  name                 = "${var.name}-${each.key}"
+  name                 = each.value.id
   topic                = google_pubsub_topic.cluster[each.value.cluster].id
   filter               = "attributes.function = \"${each.value.function}\""
   ack_deadline_seconds = local.timeout_seconds + 10
@@ -101,6 +107,8 @@ resource "google_pubsub_topic_iam_member" "dead_letters" {
   topic   = google_pubsub_topic.dead_letters.name
   role    = "roles/pubsub.publisher"
   member  = local.pubsub_agent
+
+  depends_on = [google_workload_identity_service_agent.pubsub]
 }
 
 resource "google_pubsub_subscription_iam_member" "dead_letters" {
@@ -117,7 +125,7 @@ resource "google_cloud_scheduler_job" "sweep" {
 
   project   = var.project
   region    = var.region
-  name      = "${var.name}-${each.key}"
+  name      = each.value.id
   schedule  = local.functions[each.value.function].sweep_minutes == 1 ? "* * * * *" : "*/${local.functions[each.value.function].sweep_minutes} * * * *"
   time_zone = "Etc/UTC"
 

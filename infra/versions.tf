@@ -3,9 +3,9 @@ terraform {
 
   required_providers {
     google = {
-      # In full, so that OpenTofu and Terraform use the same build. Direct VPC egress for functions came in 7.21.
+      # In full, so that OpenTofu and Terraform use the same build. 7.33 is the oldest that the tests have run.
       source  = "registry.terraform.io/hashicorp/google"
-      version = ">= 7.26, < 8"
+      version = ">= 7.33, < 8"
     }
   }
 }

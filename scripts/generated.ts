@@ -2,7 +2,9 @@
  * What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files.
  */
 
+import * as z from "zod";
 import { FUNCTIONS } from "../functions/registry.ts";
+import { parse } from "../shared/base/schema.ts";
 import { defaultsOf, type FunctionDefinition, watchesOf } from "../shared/controller/index.ts";
 import { PROBE_PERMISSIONS } from "../shared/controller/probe.ts";
 import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";
@@ -46,12 +48,32 @@ export function chartAccess(): Record<string, Access> {
   return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each, defaultsOf(each))]));
 }
 
-/** The module's `functions.json`. */
-export function moduleFunctions(): Record<string, { sweep_minutes: number; ledger: boolean }> {
+export interface ModuleFunction {
+  sweep_minutes: number;
+  ledger: boolean;
+  /** By key of its config: what the value, or each item of the list, must match. */
+  patterns: Record<string, string>;
+}
+
+const text = z.object({ pattern: z.string().optional(), enum: z.array(z.string()).optional() });
+const settings = z.object({ properties: z.record(z.string(), text.extend({ items: text.optional() })).default({}) });
+
+function patternsOf({ config }: FunctionDefinition): Record<string, string> {
+  const { properties } = parse(settings, z.toJSONSchema(config, { io: "input", unrepresentable: "any" }));
   return Object.fromEntries(
-    FUNCTIONS.map(({ name, sweepMinutes, holds }) => [
-      name,
-      { sweep_minutes: sweepMinutes, ledger: holds !== "nothing" },
+    Object.entries(properties).flatMap(([key, { items, ...own }]) => {
+      const { pattern, enum: words } = items ?? own;
+      return words ? [[key, `^(${words.join("|")})$`]] : pattern ? [[key, pattern]] : [];
+    }),
+  );
+}
+
+/** The module's `functions.json`. */
+export function moduleFunctions(): Record<string, ModuleFunction> {
+  return Object.fromEntries(
+    FUNCTIONS.map((each) => [
+      each.name,
+      { sweep_minutes: each.sweepMinutes, ledger: each.holds !== "nothing", patterns: patternsOf(each) },
     ]),
   );
 }

@@ -1,5 +1,5 @@
 import { generateKeyPairSync, randomUUID } from "node:crypto";
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { systemClock } from "../shared/base/clock.ts";
@@ -13,6 +13,7 @@ import type { Servers } from "./servers.ts";
 export class ControlPlane {
   readonly kubeconfig: string;
   readonly admin: Kube;
+  private readonly adminToken = randomUUID();
   private daemons: Daemon[] = [];
 
   private constructor(
@@ -20,12 +21,11 @@ export class ControlPlane {
     readonly folder: string,
     readonly ports: { api: number; etcd: number; peer: number },
   ) {
-    const token = randomUUID();
     const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
     mkdirSync(folder, { recursive: true, mode: 0o700 });
-    writeFileSync(join(folder, "tokens.csv"), `${token},admin,admin,system:masters\n`);
+    writeFileSync(join(folder, "tokens.csv"), `${this.adminToken},admin,admin,system:masters\n`);
     writeFileSync(join(folder, "accounts.key"), privateKey.export({ type: "sec1", format: "pem" }));
-    this.kubeconfig = this.writeKubeconfig("admin", token);
+    this.kubeconfig = this.writeKubeconfig("admin", this.adminToken);
     this.admin = new Kube(
       new HttpsTransport(kubeconfigEndpoints({ kubeconfig: this.kubeconfig }), systemClock),
       systemClock,
@@ -71,6 +71,7 @@ export class ControlPlane {
       "disable-admission-plugins": "ServiceAccount",
       ...moreFlags,
     });
+    this.writeKubeconfig("admin", this.adminToken);
   }
 
   async stop(): Promise<void> {
@@ -79,9 +80,13 @@ export class ControlPlane {
 
   writeKubeconfig(user: string, token: string, port = this.ports.api): string {
     const file = join(this.folder, `${user}.kubeconfig`);
+    const ca = join(this.folder, "apiserver.crt");
     const cluster = {
       server: `https://127.0.0.1:${port}`,
-      "certificate-authority": join(this.folder, "apiserver.crt"),
+      // A deployed function takes no path, and the file exists only once the API server has started.
+      ...(existsSync(ca)
+        ? { "certificate-authority-data": readFileSync(ca, "base64") }
+        : { "certificate-authority": ca }),
     };
     const contexts = [{ name: "local", context: { cluster: "local", user } }];
     const config = { clusters: [{ name: "local", cluster }], users: [{ name: user, user: { token } }], contexts };

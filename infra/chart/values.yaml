@@ -1,7 +1,8 @@
 # Terraform's output `helm_values` sets all of this but the image.
 
-# The image that you built from the Dockerfile, with its tag or digest.
-image: ""
+# The image that you built from the Dockerfile. It has no default. Give it as one string, or by its parts:
+#   image: registry.example.com/ipledger:1
+#   image: {registry: registry.example.com, repository: ipledger, tag: "1", digest: "sha256:…", pullPolicy: Always}
 imagePullSecrets: []
 
 # forward: publish to Pub/Sub, for functions in the cloud. run: run the functions in this pod.
@@ -15,7 +16,7 @@ config: {}
 deployment: ""
 
 google:
-  # Outside GKE: the workload identity provider, as //iam.googleapis.com/projects/…/providers/…
+  # The cluster's workload identity provider, as //iam.googleapis.com/projects/…/providers/…
   audience: ""
 
 # Who the functions in the cloud are to this API server.
@@ -30,8 +31,12 @@ storage:
   size: 1Gi
   className: ""
 
-# Two forwarders are harmless. An embedded ledger always has one pod.
+# Two forwarders are harmless. An embedded ledger must have one pod.
 replicas: 1
+# It is made only for two or more replicas. For one it would either block every drain, or do nothing.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
 resources:
   requests: {cpu: 50m, memory: 192Mi}
   limits: {memory: 512Mi}
@@ -40,6 +45,15 @@ podSecurityContext: {}
 env: []
 nodeSelector: {}
 tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+serviceAccount:
+  annotations: {}
+extraVolumes: []
+extraVolumeMounts: []
 
 # For the Prometheus Operator and Grafana's dashboard sidecar. The pod serves /metrics on its port `health` in any case.
 monitoring:

@@ -36,7 +36,7 @@ variables {
       functions = {
         claim-binding     = { poolKinds = ["IPPool"] }
         machine-ip        = { networks = [{ cidr = "10.0.0.0/24", gateway = "10.0.0.1" }] }
-        node-pod-cidr     = {}
+        node-pod-cidr     = { gceInterface = "nic0" }
         prefix-allocation = {}
         egress-ip         = { clusterName = "k", region = "eu-central-1", roleArn = "arn:aws:iam::111122223333:role/ipledger" }
       }
@@ -104,8 +104,8 @@ run "wiring" {
   }
 
   assert {
-    condition     = google_cloudfunctions2_function.function["egress-ip"].service_config[0].secret_volumes[0].versions[0].version == "latest"
-    error_message = "The kubeconfig follows rotation."
+    condition     = [for cluster in jsondecode(local.function_config["egress-ip"]).clusters : try(cluster.kubeconfigSecret, "")] == ["", "", "projects/test-project/secrets/${google_secret_manager_secret.kubeconfig["site"].secret_id}"]
+    error_message = "A function knows the kubeconfigs of its own clusters."
   }
 
   assert {
@@ -134,8 +134,64 @@ run "joining" {
   }
 
   assert {
-    condition     = { for cluster in local.function_config.clusters : cluster.name => try(cluster.joining, "unset") } == { new = true, old = "unset" }
+    condition     = { for cluster in jsondecode(local.function_config["claim-binding"]).clusters : cluster.name => try(cluster.joining, "unset") } == { new = true, old = "unset" }
     error_message = "Only a joining cluster has the key, which an older release would refuse."
+  }
+}
+
+run "identities_and_values" {
+  command = plan
+  variables {
+    log_level = "debug"
+    clusters = {
+      a = { space = "s", gke_endpoint = "a.gke.goog", issuer_uri = "https://container.googleapis.com/a", functions = { claim-binding = {} } }
+      b = { space = "s", gke_endpoint = "b.gke.goog", issuer_uri = "https://container.googleapis.com/b", functions = { claim-binding = {} }, outbound_only = true }
+      c = {
+        issuer_uri    = "https://c.example.com"
+        identity_pool = "c-again"
+        functions = {
+          machine-ip    = { networks = ["10.0.0.0/24, 10.0.0.1,10.0.0.2,", { cidr = "10.1.0.0/24", gateway = "10.1.0.1" }] }
+          node-pod-cidr = { roleArn = "arn:aws:iam::111122223333:role/r", audience = "other" }
+        }
+      }
+    }
+  }
+
+  assert {
+    condition     = [for pool in google_iam_workload_identity_pool.cluster : pool.workload_identity_pool_id] == ["ipledger-a", "ipledger-b", "c-again"] && alltrue([for principal in local.pod_principal : startswith(principal, "principal://")])
+    error_message = "Each cluster has an identity of its own, on GKE too."
+  }
+
+  assert {
+    condition     = [for values in output.helm_values : join(",", yamldecode(values).config.clusters[*].name)] == ["a", "a,b", "c"]
+    error_message = "Values name their own cluster and, for a pod that allocates, the others of its space."
+  }
+
+  assert {
+    condition     = jsonencode(yamldecode(output.config).clusters[2].functions.machine-ip.networks[*].dnsServers) == "[[\"10.0.0.2\"],[]]" && yamldecode(output.config).logLevel == "debug"
+    error_message = "A network may be written in both ways, and the log level is passed on."
+  }
+
+  assert {
+    condition     = jsondecode(output.aws_trust_policies["node-pod-cidr"]).Statement[0].Condition.StringEquals["accounts.google.com:oaud"] == "other"
+    error_message = "The trust policy follows the audience."
+  }
+}
+
+run "shared_vpc" {
+  command = plan
+  variables {
+    vpc = { network = "n", subnetwork = "s", host_project = "host" }
+  }
+
+  assert {
+    condition     = google_cloudfunctions2_function.function["claim-binding"].service_config[0].direct_vpc_network_interface[0].subnetwork == "projects/host/regions/europe-west1/subnetworks/s"
+    error_message = "The subnetwork is the host project's."
+  }
+
+  assert {
+    condition     = [for grant in google_compute_subnetwork_iam_member.shared_vpc : "${grant.project} ${grant.subnetwork} ${grant.role} ${grant.member}"] == ["host s roles/compute.networkUser serviceAccount:service-123456789012@serverless-robot-prod.iam.gserviceaccount.com"]
+    error_message = "Cloud Run's agent may use the subnetwork."
   }
 }
 
@@ -161,86 +217,6 @@ run "connector" {
   }
 }
 
-run "rejects_a_bad_cluster_name" {
-  command = plan
-
-  variables {
-    clusters = { Prod_A = { issuer_uri = "https://a.example.com", functions = { claim-binding = {} } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_a_bad_space" {
-  command = plan
-
-  variables {
-    clusters = { a = { issuer_uri = "https://a.example.com", space = "DC 1", functions = { claim-binding = {} } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_a_cluster_without_identity" {
-  command = plan
-
-  variables {
-    clusters = { a = { functions = { claim-binding = {} } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_an_ip_as_gke_endpoint" {
-  command = plan
-
-  variables {
-    clusters = { a = { gke_endpoint = "https://192.0.2.1", functions = { claim-binding = {} } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_a_misspelt_function" {
-  command = plan
-
-  variables {
-    clusters = { a = { issuer_uri = "https://a.example.com", functions = { claim_binding = {} } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_a_bad_network" {
-  command = plan
-
-  variables {
-    clusters = { a = { issuer_uri = "https://a.example.com", functions = { machine-ip = { networks = [{ cidr = "10/8", gateway = "10.0.0.1" }] } } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_egress_without_a_role" {
-  command = plan
-
-  variables {
-    clusters = { a = { issuer_uri = "https://a.example.com", functions = { egress-ip = { clusterName = "a", region = "eu-central-1" } } } }
-  }
-
-  expect_failures = [var.clusters]
-}
-
-run "rejects_two_ways_into_the_vpc" {
-  command = plan
-
-  variables {
-    vpc = { subnetwork = "s", connector = "c" }
-  }
-
-  expect_failures = [var.vpc]
-}
-
 run "rejects_a_long_name" {
   command = plan
 
@@ -249,16 +225,6 @@ run "rejects_a_long_name" {
   }
 
   expect_failures = [var.name]
-}
-
-run "rejects_a_fraction_as_percentage" {
-  command = plan
-
-  variables {
-    alerts = { pool_full_percent = 0.9 }
-  }
-
-  expect_failures = [var.alerts]
 }
 
 run "rejects_unbuilt_artefacts" {

@@ -6,6 +6,7 @@ import type { FunctionDefinition } from "../controller/function.ts";
 import type { Log } from "../controller/log.ts";
 import { type EndpointSource, HttpsTransport } from "../kube/https-transport.ts";
 import { Kube } from "../kube/index.ts";
+import { loadKubeconfig, selfContained } from "../kube/kubeconfig/load.ts";
 import { Ledger, type Store } from "../ledger/index.ts";
 import { Worker } from "../worker/worker.ts";
 import type { ClusterConfig, Config } from "./config.ts";
@@ -18,13 +19,21 @@ export function enabledIn<T extends { name: string }>(cluster: ClusterConfig, fu
   return functions.filter(({ name }) => name in cluster.functions);
 }
 
-/** Loads only the way of signing in that the cluster uses, and only at the first request. */
-export function connect(cluster: ClusterConfig): Kube {
-  const { gkeEndpoint: host } = cluster;
+/**
+ * Loads only the way of signing in that the cluster uses, and only at the first request. A function that `isDeployed`
+ * takes no kubeconfig that runs a program or reads a file.
+ */
+export function connect(cluster: ClusterConfig, isDeployed = false): Kube {
+  const { gkeEndpoint: host, kubeconfigSecret: secret } = cluster;
   const source = lazily(async (): Promise<EndpointSource> => {
-    if (!host) return (await import("../kube/kubeconfig/endpoint.ts")).kubeconfigEndpoints(cluster);
-    const { gkeEndpoint } = await import("../kube/gke.ts");
-    return () => gkeEndpoint(host);
+    if (host) {
+      const { gkeEndpoint } = await import("../kube/gke.ts");
+      return () => gkeEndpoint(host);
+    }
+    const { endpointsFrom } = await import("../kube/kubeconfig/endpoint.ts");
+    if (secret)
+      return endpointsFrom(async () => (await import("../kube/kubeconfig/secret.ts")).kubeconfigInSecret(secret));
+    return endpointsFrom(() => (isDeployed ? selfContained(loadKubeconfig(cluster)) : loadKubeconfig(cluster)));
   });
   const load: EndpointSource = async (wasRefused) => (await source())(wasRefused);
   return new Kube(new HttpsTransport(load, systemClock), systemClock);

@@ -12,7 +12,8 @@ export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "con
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
 
-const name = z
+/** Of a cluster or a space. */
+export const fleetName = z
   .string()
   .regex(/^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$/, "must be up to 63 lower-case letters, digits, dots and dashes");
 const text = z.string().min(1, "is empty");
@@ -30,15 +31,19 @@ function clusterSchema(registry: Registry) {
     (each) => [each.name, z.preprocess((value) => value ?? {}, each.config).optional()] as const,
   );
   return typedObject({
-    name,
+    name: fleetName,
     kubeconfig: text.optional(),
     context: text.optional(),
+    kubeconfigSecret: z
+      .string()
+      .regex(/^projects\/[-\w.:]+\/secrets\/[-\w]+$/, "must be projects/PROJECT/secrets/SECRET")
+      .optional(),
     gkeEndpoint: z
       .string()
       .regex(/^[-a-z0-9.]+\.gke\.goog$/, "must be a host name that ends in .gke.goog")
       .optional(),
-    space: name.optional(),
-    allowedSpaces: z.array(name).default([]),
+    space: fleetName.optional(),
+    allowedSpaces: z.array(fleetName).default([]),
     joining: z.boolean().default(false),
     topic: z
       .string()
@@ -50,6 +55,11 @@ function clusterSchema(registry: Registry) {
     ),
   })
     .refine(({ kubeconfig, gkeEndpoint }) => !(kubeconfig && gkeEndpoint), "set kubeconfig or gkeEndpoint, not both")
+    .refine(
+      ({ kubeconfigSecret, kubeconfig, context, gkeEndpoint }) =>
+        !(kubeconfigSecret && (kubeconfig || context || gkeEndpoint)),
+      "kubeconfigSecret takes the place of kubeconfig, context and gkeEndpoint",
+    )
     .transform((cluster) => {
       const scopes = registry.flatMap(({ name, holds }) =>
         name in cluster.functions && holds !== "nothing" ? [[name, holds] as const] : [],

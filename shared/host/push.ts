@@ -1,6 +1,7 @@
 /** A deployed function: Pub/Sub pushes to `/clusters/NAME/`, so the cluster comes from the subscription. */
 
 import { randomBytes } from "node:crypto";
+import { gunzipSync } from "node:zlib";
 import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
 import { attempt, InputError, within } from "../base/errors.ts";
@@ -32,7 +33,10 @@ export function serve(
   const workers = new Map(
     config.clusters
       .filter((cluster) => definition.name in cluster.functions)
-      .map((cluster) => [`/clusters/${cluster.name}`, workerFor(definition, cluster, connect(cluster), ledger, log)]),
+      .map((cluster) => [
+        `/clusters/${cluster.name}`,
+        workerFor(definition, cluster, connect(cluster, true), ledger, log),
+      ]),
   );
 
   http("reconcile", async (request, response) => {
@@ -70,7 +74,8 @@ export function serve(
 }
 
 function configFromEnvironment(registry: Registry): Config {
-  const source = process.env.IPLEDGER_CONFIG;
+  const { IPLEDGER_CONFIG: plain, IPLEDGER_CONFIG_GZIP: compressed } = process.env;
+  const source = compressed ? gunzipSync(Buffer.from(compressed, "base64")).toString() : plain;
   if (!source) throw new InputError("IPLEDGER_CONFIG is not set: it holds the config, as YAML or JSON");
   return parseConfig(source, registry, "IPLEDGER_CONFIG", process.cwd());
 }

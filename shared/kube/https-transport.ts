@@ -86,13 +86,13 @@ export class HttpsTransport implements Transport {
   /** A stream lives until its `signal` aborts. Anything else gets the deadline. */
   private open(endpoint: Endpoint, request: Request, signal?: AbortSignal): Promise<http.IncomingMessage> {
     const { server, agent } = endpoint;
-    const { method, path, body, isApply } = request;
+    const { method, path, body, isApply, accept = "application/json" } = request;
     const patchType = isApply ? "application/apply-patch+yaml" : "application/merge-patch+json";
     const contentType = method === "PATCH" ? patchType : "application/json";
     const payload = body === undefined ? "" : JSON.stringify(body);
     const headers = {
       ...endpoint.headers,
-      accept: "application/json",
+      accept,
       "user-agent": "ipledger",
       ...(payload && { "content-type": contentType, "content-length": Buffer.byteLength(payload) }),
     };

@@ -2,6 +2,8 @@ export interface Request {
   method: "GET" | "POST" | "PATCH" | "DELETE";
   path: string;
   body?: unknown;
+  /** The default is application/json. */
+  accept?: string;
   /** Makes a PATCH a server-side apply. Otherwise it is a JSON merge patch. */
   isApply?: boolean;
 }

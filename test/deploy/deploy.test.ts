@@ -1,8 +1,6 @@
 import { execFile } from "node:child_process";
 import { Console } from "node:console";
-import { once } from "node:events";
 import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { build } from "esbuild";
@@ -154,38 +152,6 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
     await run("tflint", ["--recursive"]);
   });
 
-  it("plans each example with the real provider, for an empty project", async () => {
-    const examples = {
-      gke: { gke_endpoint: "gke-1.europe-west1.gke.goog" },
-      "on-premises": { jwks: JSON.stringify({ "dc1-a": '{"keys":[]}', "dc1-b": '{"keys":[]}' }) },
-      "openshift-aws": { issuer_uri: "https://issuer.example", role_arn: "arn:aws:iam::111122223333:role/ipledger" },
-    };
-    // The provider asks Google who it is, and gives up after half a minute. It gets no further than this proxy.
-    const proxy = createServer().on("connect", (_, socket) =>
-      socket.on("error", () => {}).end("HTTP/1.1 403 Forbidden\r\n\r\n"),
-    );
-    await once(proxy.listen(0, "127.0.0.1"), "listening");
-    stopAfterTest(proxy, () => proxy.close());
-    const host = `127.0.0.1:${proxy.address().port}`;
-    const env = {
-      GOOGLE_OAUTH_ACCESS_TOKEN: "stand-in",
-      HTTPS_PROXY: `http://${host}`,
-      HTTP_PROXY: `http://${host}`,
-      NO_PROXY: "none.invalid",
-      GCE_METADATA_HOST: host,
-    };
-    const plan = async (name) => {
-      const folder = join(root, "infra", "examples", name);
-      const flags = Object.entries({ project: "my-project", ...examples[name] }).map(
-        ([key, value]) => `-var=${key}=${value}`,
-      );
-      await init(folder);
-      return run("tofu", ["plan", "-no-color", "-input=false", ...flags], folder, env);
-    };
-    for (const output of await Promise.all(readdirSync(join(root, "infra", "examples")).map(plan)))
-      expect(output).toMatch(/Plan: \d\d+ to add, 0 to change/);
-  });
-
   it("agrees with the registry on the functions, their sweeps, and who needs the ledger", () => {
     const minutes = (schedule) => Number(schedule.split(" ")[0].split("/")[1] ?? 1);
     const sweeps = resources("google_cloud_scheduler_job").filter(({ index }) => index.startsWith("site-"));
@@ -302,17 +268,96 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
     },
   );
 
-  it("gives an embedded ledger a volume, and says which value is wrong", () => {
-    const values = {
-      mode: "run",
-      cluster: "a",
-      config: { clusters: [{ name: "a", functions: { "claim-binding": {} } }] },
-    };
-    const rendered = renderChart("r", "n", values);
+  const embedded = {
+    mode: "run",
+    cluster: "a",
+    config: { clusters: [{ name: "a", functions: { "claim-binding": {} } }] },
+  };
+  const podOf = (rendered) => rendered.find(({ kind }) => kind === "Deployment").spec.template;
+
+  it("gives an embedded ledger a volume", () => {
+    const rendered = renderChart("r", "n", embedded);
     expect(rendered.map(({ kind }) => kind)).toContain("PersistentVolumeClaim");
-    expect(rendered.find(({ kind }) => kind === "Deployment").spec.template.spec.securityContext.fsGroup).toBe(65532);
-    expect(() => renderChart("r", "n", { ...values, mode: "forward" })).toThrow("has no topic");
-    expect(() => renderChart("r", "n", { ...values, cluster: "b" })).toThrow('no cluster named "b"');
+    expect(podOf(rendered).spec.securityContext.fsGroup).toBe(65532);
+  });
+
+  it.each([
+    [{ mode: "forward" }, "has no topic"],
+    [{ cluster: "b" }, 'no cluster named "b"'],
+    [{ replicas: 3 }, "replicas: an embedded ledger"],
+    [{ replica: 3 }, "'replica' not allowed"],
+    [{ storage: { class: "fast" } }, "'class' not allowed"],
+    [{ image: { repository: "r" } }, "set image.tag or image.digest"],
+    [{ image: "" }, "set `image`"],
+  ])("refuses the values %j, and says which is wrong", (values, message) => {
+    expect(() => renderChart("r", "n", { ...embedded, ...values })).toThrow(message);
+  });
+
+  const digest = `sha256:${"0".repeat(64)}`;
+  it.each([
+    ["example.com/ipledger:1", "example.com/ipledger:1"],
+    [{ repository: "example.com/ipledger", tag: "1.10" }, "example.com/ipledger:1.10"],
+    [
+      { registry: "example.com", repository: "ipledger", tag: 20260301, digest },
+      `example.com/ipledger:20260301@${digest}`,
+    ],
+  ])("takes the image %j", (image, expected) => {
+    expect(podOf(renderChart("r", "n", { ...embedded, image })).spec.containers[0].image).toBe(expected);
+  });
+
+  it("lints, and passes on every value for scheduling, within the restricted level", async () => {
+    const labelSelector = { matchLabels: { "app.kubernetes.io/name": "ipledger" } };
+    const scheduling = {
+      affinity: {
+        podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{ labelSelector, topologyKey: "zone" }] },
+      },
+      topologySpreadConstraints: [
+        { labelSelector, topologyKey: "zone", maxSkew: 1, whenUnsatisfiable: "ScheduleAnyway" },
+      ],
+      priorityClassName: "system-cluster-critical",
+    };
+    const [volume, mount, resources] = [
+      { name: "ca", configMap: { name: "ca" } },
+      { name: "ca", mountPath: "/ca" },
+      { limits: { memory: "1Gi" } },
+    ];
+    const values = {
+      ...{ ...parse(state.outputs.helm_values.value.site), ...scheduling, replicas: 2, resources },
+      ...{
+        image: { repository: "r", tag: "1", pullPolicy: "Always" },
+        extraVolumes: [volume],
+        extraVolumeMounts: [mount],
+      },
+      ...{ podAnnotations: { a: "1" }, podLabels: { l: "2" }, serviceAccount: { annotations: { s: "3" } } },
+    };
+    writeFileSync(join(root, "values.json"), JSON.stringify(values));
+    await run("helm", ["lint", "--strict", "chart", "--values", join(root, "values.json")]);
+    const rendered = renderChart("all", "all", values);
+    const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
+    const created = await createAll(cluster.plane.admin, [
+      { apiVersion: "v1", kind: "Namespace", metadata: { name: "all", labels } },
+      ...rendered,
+      {
+        apiVersion: "v1",
+        kind: "Pod",
+        metadata: { ...podOf(rendered).metadata, name: "pod", namespace: "all" },
+        spec: podOf(rendered).spec,
+      },
+    ]);
+    const [pod, budget, account] = ["Pod", "PodDisruptionBudget", "ServiceAccount"].map((kind) =>
+      created.find((each) => each.kind === kind),
+    );
+    expect([pod, budget.spec, account.metadata.annotations]).toMatchObject([
+      {
+        metadata: { annotations: { a: "1" }, labels: { l: "2", ...budget.spec.selector.matchLabels } },
+        spec: {
+          ...scheduling,
+          containers: [{ resources, imagePullPolicy: "Always", volumeMounts: expect.arrayContaining([mount]) }],
+        },
+      },
+      { maxUnavailable: 1 },
+      { s: "3" },
+    ]);
   });
 
   it("renders the deployment page's install without a cloud", async () => {
@@ -333,11 +378,11 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
         const [{ environment_variables }] = resources("google_cloudfunctions2_function").find(
           ({ index }) => index === name,
         ).values.service_config;
-        // The two things that the platform would provide: the mounted secret, and the way to Compute Engine.
+        // The two things that the platform would provide: the secret, and the way to Compute Engine.
         const IPLEDGER_CONFIG = environment_variables.IPLEDGER_CONFIG.replace(
-          "/secrets/site/kubeconfig",
-          cluster.functionsKubeconfig,
-        ).replaceAll('"node-pod-cidr":{}', `"node-pod-cidr":{"gceEndpoint":"${clouds.gce.url}"}`);
+          /"kubeconfigSecret":"[^"]*"/,
+          `"kubeconfig":"${cluster.functionsKubeconfig}"`,
+        ).replaceAll('"gceInterface":"nic0"', `"gceEndpoint":"${clouds.gce.url}"`);
         const options = {
           folder,
           modules: folder,

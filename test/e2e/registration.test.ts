@@ -1,8 +1,7 @@
 /** The cluster's side of the registration, where kube-system is read-only as on GKE Autopilot. */
 import { expect, it } from "vitest";
-import { createAll } from "../../testkit/manifests.ts";
-import { waitFor } from "../../testkit/processes.ts";
 import { accessManifests } from "../support/access.ts";
+import { makeReadOnly } from "../support/autopilot.ts";
 import { bindAll, bindings, ipPool } from "../support/claims.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { ipledger } from "../support/processes.ts";
@@ -10,44 +9,7 @@ import { scratch } from "../support/scratch.ts";
 
 const cluster = useCluster("cluster-api", "ippool");
 const open = (path = scratch()) => openRig([{ cluster, functions: { "claim-binding": {} } }], { path });
-const ADMISSION = "admissionregistration.k8s.io/v1";
-
-const isReadOnly = () =>
-  cluster.send("POST", "/api/v1/namespaces/kube-system/configmaps?dryRun=All", { metadata: { name: "probe" } }).then(
-    () => false,
-    () => true,
-  );
-
-async function makeKubeSystemReadOnly() {
-  const metadata = { name: "read-only" };
-  const rule = {
-    apiGroups: ["*"],
-    apiVersions: ["*"],
-    operations: ["CREATE", "UPDATE", "DELETE"],
-    resources: ["configmaps"],
-  };
-  const validations = [{ expression: "request.namespace != 'kube-system'", reason: "Forbidden" }];
-  await createAll(cluster.plane.admin, [
-    {
-      apiVersion: ADMISSION,
-      kind: "ValidatingAdmissionPolicy",
-      metadata,
-      spec: { matchConstraints: { resourceRules: [rule] }, validations },
-    },
-    {
-      apiVersion: ADMISSION,
-      kind: "ValidatingAdmissionPolicyBinding",
-      metadata,
-      spec: { policyName: metadata.name, validationActions: ["Deny"] },
-    },
-  ]);
-  stopAfterTest(undefined, async () => {
-    for (const plural of ["validatingadmissionpolicybindings", "validatingadmissionpolicies"])
-      await cluster.send("DELETE", `/apis/${ADMISSION}/${plural}/${metadata.name}`);
-    await waitFor("the policy to go", async () => !(await isReadOnly()));
-  });
-  await waitFor("the policy", isReadOnly);
-}
+const makeKubeSystemReadOnly = async () => stopAfterTest(undefined, await makeReadOnly(cluster, "kube-system"));
 
 const registrations = async () =>
   (await cluster.list("ConfigMap")).flatMap(({ metadata: { namespace, name } }) =>

@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { parse } from "yaml";
 import { chartAccess } from "../../scripts/generated.ts";
 import { packagePath, parseManifests } from "../../testkit/manifests.ts";
 import { toolPath } from "./tools.ts";
@@ -11,18 +12,8 @@ export const ACCOUNTS = {
 };
 
 export function renderChart(release, namespace, values) {
-  const args = [
-    "template",
-    release,
-    packagePath("infra", "chart"),
-    "--namespace",
-    namespace,
-    "--set",
-    "image=ipledger:test",
-    "--values",
-    "-",
-  ];
-  const input = typeof values === "string" ? values : JSON.stringify(values);
+  const args = ["template", release, packagePath("infra", "chart"), "--namespace", namespace, "--values", "-"];
+  const input = JSON.stringify({ image: "ipledger:test", ...(typeof values === "string" ? parse(values) : values) });
   return parseManifests(execFileSync(toolPath("deploy", "bin", "helm"), args, { input, stdio: "pipe" }).toString());
 }
 

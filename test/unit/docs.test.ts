@@ -71,3 +71,18 @@ it("explains every reason that asks for action, and no other", () => {
   const explained = new Set([...page.matchAll(/`([A-Z]\w+)`/g)].map(([, reason]) => reason));
   expect(explained).toEqual(new Set(adviceByReason.keys()));
 });
+
+it("grants egress-ip the EC2 actions that it calls, and its writes only in one VPC", () => {
+  const [[, policy]] = blocks("json").filter(([path]) => path === "docs/egress-ip.md");
+  const { Statement } = JSON.parse(policy);
+  const called = readFileSync(packagePath("functions", "egress-ip", "cloud.ts"), "utf8").match(
+    /(?<=new sdk\.)\w+(?=Command)/g,
+  );
+  expect(Statement.flatMap(({ Action }) => Action).sort()).toEqual(called.map((name) => `ec2:${name}`).sort());
+  expect(Statement.filter(({ Action }) => Action.some((name) => !name.startsWith("ec2:Describe")))).toMatchObject([
+    {
+      Resource: expect.stringContaining(":network-interface/"),
+      Condition: { ArnEquals: { "ec2:Vpc": expect.any(String) } },
+    },
+  ]);
+});

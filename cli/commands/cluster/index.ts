@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import { entry } from "./entry.ts";
+import { kubeconfig } from "./kubeconfig.ts";
 import { list } from "./list.ts";
 import { move } from "./move.ts";
 import { rename } from "./rename.ts";
@@ -7,7 +9,7 @@ import { retire } from "./retire.ts";
 export function cluster(root: Command): void {
   const parent = root
     .command("cluster")
-    .description("list the ledger's clusters, or move, rename or retire one")
+    .description("list the ledger's clusters, describe a new one to Terraform, or move, rename or retire one")
     .addHelpText("after", "\nExamples:\n  ipledger cluster list\n  ipledger cluster move prod-a --to dc1 --dry-run");
-  for (const register of [list, move, rename, retire]) register(parent);
+  for (const register of [list, entry, kubeconfig, move, rename, retire]) register(parent);
 }

@@ -14,6 +14,17 @@
 {{- if and (eq .Values.mode "run") (not (dig "ledger" "firestore" false .Values.config)) }}true{{ end -}}
 {{- end -}}
 
+{{- define "ipledger.image" -}}
+{{- $image := required "set `image` to the image that you built from the Dockerfile" .Values.image -}}
+{{- if kindIs "string" $image }}{{ $image }}{{ else -}}
+{{- if not (or $image.tag $image.digest) }}{{ fail "set image.tag or image.digest" }}{{ end -}}
+{{- with $image.registry }}{{ . }}/{{ end }}{{ $image.repository }}
+{{- /* YAML makes a float of a tag such as 20260301, which would be printed with an exponent. */}}
+{{- with $image.tag }}:{{ kindIs "string" . | ternary . (int64 .) }}{{ end }}
+{{- with $image.digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end -}}
+
 {{/* A ClusterRole and its binding. */}}
 {{- define "ipledger.grant" -}}
 {{- if and .rules .subjects }}

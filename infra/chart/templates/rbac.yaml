@@ -1,7 +1,7 @@
 # The name is fixed, since Google's grants are made to it.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: ipledger, namespace: {{ .Release.Namespace }}}
+metadata: {name: ipledger, namespace: {{ .Release.Namespace }}, annotations: {{ (.Values.serviceAccount).annotations | toJson }}}
 {{- if .Values.functions.token }}
 ---
 apiVersion: v1

@@ -1,4 +1,5 @@
 {{- $embedded := include "ipledger.embedded" . }}
+{{- if and $embedded (gt (int .Values.replicas) 1) }}{{ fail "replicas: an embedded ledger is on one volume, so it can have only one pod" }}{{ end }}
 {{- $config := deepCopy .Values.config }}
 {{- if $embedded }}{{ $_ := set $config "ledger" (merge (dict "path" "/var/lib/ipledger") (default dict $config.ledger)) }}{{ end }}
 {{- $security := merge (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) .Values.podSecurityContext }}
@@ -40,23 +41,33 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: ipledger, namespace: {{ .Release.Namespace }}}
 spec:
-  replicas: {{ ternary .Values.replicas 1 (empty $embedded) }}
+  replicas: {{ .Values.replicas }}
   strategy: {type: {{ ternary "RollingUpdate" "Recreate" (empty $embedded) }}}
   selector:
     matchLabels: {app.kubernetes.io/name: ipledger}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: ipledger}
-      annotations: {ipledger.io/config: {{ list $config .Values.google | toJson | sha256sum | quote }}}
+      labels: {{ merge (dict "app.kubernetes.io/name" "ipledger") (.Values.podLabels | default dict) | toJson }}
+      annotations: {{ merge (dict "ipledger.io/config" (list $config .Values.google | toJson | sha256sum)) (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: ipledger
       securityContext: {{ toJson $security }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      {{- range $key := list "affinity" "topologySpreadConstraints" "priorityClassName" }}
+      {{- with index $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
       containers:
         - name: ipledger
-          image: {{ required "set `image` to the image that you built from the Dockerfile" .Values.image | quote }}
+          image: {{ include "ipledger.image" . | quote }}
+          {{- if kindIs "map" .Values.image }}
+          {{- with .Values.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
+          {{- end }}
           args: [{{ .Values.mode }}, --config=/etc/ipledger/ipledger.yaml, --cluster={{ .Values.cluster }}, "--health=*:8081"]
           env:
             {{- if .Values.google.audience }}
@@ -83,6 +94,9 @@ spec:
             {{- if $embedded }}
             - {name: ledger, mountPath: /var/lib/ipledger}
             {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: ipledger-config}}
         {{- with .Values.google.audience }}
@@ -93,3 +107,18 @@ spec:
         {{- if $embedded }}
         - {name: ledger, persistentVolumeClaim: {claimName: ipledger}}
         {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- if and (.Values.podDisruptionBudget).enabled (gt (int .Values.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: ipledger, namespace: {{ .Release.Namespace }}}
+spec:
+  maxUnavailable: {{ toJson .Values.podDisruptionBudget.maxUnavailable }}
+  # While the API server or the ledger is down no pod is ready, which must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: ipledger}
+{{- end }}

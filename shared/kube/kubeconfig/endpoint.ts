@@ -12,8 +12,12 @@ import { type Credential, runPlugin } from "./exec.ts";
 import { type Kubeconfig, type KubeconfigChoice, loadKubeconfig } from "./load.ts";
 import type { Exec, User } from "./schema.ts";
 
-/** Each call reads the files afresh, so that a rotated token or certificate is picked up. */
 export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
+  return endpointsFrom(() => loadKubeconfig(choice));
+}
+
+/** Each call loads the kubeconfig afresh, so that a rotated token or certificate is picked up. */
+export function endpointsFrom(load: () => Kubeconfig | Promise<Kubeconfig>): EndpointSource {
   let kept: { from: string; credential: Credential } | undefined;
 
   /** A sign-in may need a person, so its result is kept until it expires or the server refuses it. */
@@ -25,7 +29,7 @@ export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
   };
 
   return async (wasRefused): Promise<Endpoint> => {
-    const config = loadKubeconfig(choice);
+    const config = await load();
     const { server, cluster, user } = config;
     const ca = pemOf(cluster, "certificate-authority");
     let credential: Credential = {};
@@ -63,7 +67,7 @@ export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
 }
 
 /** The contents of a field that names a file, or of its `-data` twin. */
-function pemOf(entry: Record<string, unknown>, field: string): string | undefined {
+export function pemOf(entry: Record<string, unknown>, field: string): string | undefined {
   const [path, data] = [entry[field], entry[`${field}-data`]];
   if (typeof data === "string") return Buffer.from(data, "base64").toString();
   return typeof path === "string" ? within(field, () => readText(path)) : undefined;

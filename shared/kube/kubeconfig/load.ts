@@ -37,8 +37,33 @@ export function loadKubeconfig({ kubeconfig, context }: KubeconfigChoice): Kubec
   throw new InputError(`no kubeconfig at ${usual.join(" or ")}: pass --kubeconfig, or try "ipledger demo"`);
 }
 
-function readFile(path: string): KubeconfigFile {
-  const document = parseDocument(readText(path), { version: "1.1", uniqueKeys: false, logLevel: "error" });
+/** The current context of a kubeconfig that is no file. */
+export function kubeconfigIn(text: string): Kubeconfig {
+  return chosenIn([parseFile(text)], undefined);
+}
+
+/** Fields that make whoever uses a kubeconfig run a program, or send the contents of a file to its server. */
+const REACHING_OUT = [
+  "exec",
+  "auth-provider",
+  "tokenFile",
+  "certificate-authority",
+  "client-certificate",
+  "client-key",
+];
+
+/** A deployed function holds the tokens of other clusters, so one cluster's kubeconfig must not be able to get at them. */
+export function selfContained(config: Kubeconfig): Kubeconfig {
+  const fields: Record<string, unknown> = { ...config.cluster, ...config.user };
+  const found = REACHING_OUT.find((field) => fields[field]);
+  if (!found) return config;
+  throw new InputError(
+    `kubeconfig: ${found}: a deployed function runs no program and reads no file. "ipledger cluster kubeconfig" prints one that it accepts`,
+  );
+}
+
+function parseFile(text: string): KubeconfigFile {
+  const document = parseDocument(text, { version: "1.1", uniqueKeys: false, logLevel: "error" });
   // A YAML error's own message quotes the file, tokens and all.
   for (const { linePos, code } of document.errors)
     throw new InputError(`line ${linePos?.[0].line}: is not YAML (${code})`);
@@ -47,6 +72,11 @@ function readFile(path: string): KubeconfigFile {
     const twice = file[list].map(({ name }) => name).find((name, i, names) => names.indexOf(name) < i);
     if (twice !== undefined) throw new InputError(`${list}: has the name ${quote(twice)} twice`);
   }
+  return file;
+}
+
+function readFile(path: string): KubeconfigFile {
+  const file = parseFile(readText(path));
   const beside = (relative: string): string => resolve(dirname(path), relative);
   for (const { cluster } of file.clusters)
     cluster["certificate-authority"] &&= beside(cluster["certificate-authority"]);
