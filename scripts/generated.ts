@@ -38,6 +38,7 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
     act: [
       ...permissionsOf(definition, config).filter(({ namespace }) => !namespace),
       ...toRegister,
+      ...(definition.worksWithout ?? []).map(({ permission }) => permission),
       PROBE_PERMISSIONS.function,
     ].map(ruleFor),
   };

@@ -163,7 +163,8 @@ async function plan(kube: Kube, { keepOriginalFinalizers }: Options): Promise<Re
     OURS,
     ...(keepOriginalFinalizers ? [] : removals.filter(isMarked).flatMap(({ finalizers }) => finalizers.map(domainOf))),
   ]);
-  return removals
+  // Two functions may serve one kind, with the same marks.
+  return [...new Map(removals.map((removal) => [removal.object.metadata.uid, removal])).values()]
     .map((removal) => ({ ...removal, finalizers: removal.finalizers.filter((each) => ours.has(domainOf(each))) }))
     .filter(
       ({ finalizers, annotations, detachedStatus }) => finalizers.length + annotations.length > 0 || detachedStatus,

@@ -146,9 +146,12 @@ async function apis(worker: Worker): Promise<Verdict> {
   for (const [{ plural }, { code, message }] of read.unreadable)
     if (code !== 403) return ["problem", `${plural} cannot be listed: ${message}`];
   if (needed.length === 0) return ["ok", served.join(", ") || "built in"];
-  // It is picked up when it is installed, so a function that finds none of its kinds merely idles.
+  // It is picked up when it is installed, so a function that finds none of the kinds that it needs merely idles.
   return [
-    served.length === 0 ? "warning" : "problem",
+    needed.length ===
+    watchesOf(definition, config).filter(({ resource, optional }) => resource.group && !optional).length
+      ? "warning"
+      : "problem",
     `not served: ${needed.map(({ plural, group, versions }) => `${plural}.${group} at ${versions.join(" or ")}`).join(", ")}. ipledger's folder infra/crds has definitions`,
   ];
 }
@@ -156,6 +159,10 @@ async function apis(worker: Worker): Promise<Verdict> {
 async function rbac({ parts: { definition, config, kube }, watches }: Worker): Promise<Verdict> {
   const toAct = await missingToAct(kube, definition, config);
   if (toAct.length > 0) return ["problem", `this account may not ${listSome(toAct)}: grant the chart's roles`];
+  for (const { permission, loss } of definition.worksWithout ?? []) {
+    const [missing] = await missingPermissions(kube, [permission]);
+    if (missing) return ["warning", `this account may not ${missing}, so ${loss}: upgrade the chart`];
+  }
   const toWatch = await missingPermissions(kube, permissionsToWatch(watches));
   return toWatch.length > 0
     ? ["warning", `enough for the function, but "run" and "forward" must also ${listSome(toWatch)}`]

@@ -1,5 +1,6 @@
-import { egressIpsOf, HOST_SUBNET } from "../../functions/egress-ip/objects.ts";
+import { egressIpsOf } from "../../functions/egress-ip/objects.ts";
 import type { Kube } from "../../shared/kube/index.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import type { Vpc } from "../../testkit/stand-ins/vpc.ts";
 

@@ -20,6 +20,7 @@ import { table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
 import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
 import { showFailover } from "./failover.ts";
+import { showMigration } from "./migration.ts";
 import { type Defer, progress } from "./steps.ts";
 
 export interface DemoOptions {
@@ -48,6 +49,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     "machine-ip": { networks: ["172.16.0.0/24,172.16.0.1,172.16.0.2"] },
     "node-pod-cidr": { gceEndpoint: gce.url },
     "egress-ip": { clusterName: "demo", region: "eu-central-1" },
+    "egress-ovn": { ranges: ["10.0.1.240/28"] },
   };
   const config = {
     ledger: cloud ? { firestore: { project: PROJECT } } : {},
@@ -73,6 +75,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     console.log(table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], rows));
   }
   console.log(`\n${await showFailover(plane.admin, ec2.vpc)}`);
+  console.log(await showMigration(plane.admin));
   if (processes) {
     console.log(`\n${await showTrace(plane.admin, processes)}`);
     const results = await verifyFleet(fleet, 30_000);

@@ -2,15 +2,25 @@ import { CloudError } from "../../shared/base/errors.ts";
 import { type Finding, type Reader, refTo } from "../../shared/controller/index.ts";
 import { NAMESPACE } from "../../shared/kube/index.ts";
 import { allocationsOf, memberName } from "../../shared/ledger/index.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
-import { readLayout } from "./load.ts";
-import { HOST_SUBNET } from "./objects.ts";
+import { networkState, readLayout } from "./load.ts";
 import { holderOf, type Layout, lists } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 
 /** Compares the ledger's placements with the HostSubnets and EC2. */
 export async function audit(context: EgressContext, read: Reader): Promise<Finding[]> {
+  const state = await networkState(read, context);
+  if (state === "migrating")
+    return [
+      {
+        severity: "notice",
+        reason: "NetworkMigrating",
+        message: "the network is being migrated, so no egress address is placed or released",
+      },
+    ];
+  if (state === "ovn") return [];
   let layout: Layout;
   try {
     layout = await readLayout(await read.list(HOST_SUBNET), context);

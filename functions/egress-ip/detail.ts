@@ -1,7 +1,9 @@
 /** Where an address is, or is going: our notes in its allocation. They are committed before each EC2 write. */
+
 import * as z from "zod";
 import { parse } from "../../shared/base/schema.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
+import { type Notes, notesOf } from "../../shared/openshift/namespace.ts";
 
 const names = z
   .string()
@@ -16,16 +18,11 @@ const placement = z.object({
   /** Earlier targets of an unfinished move. A stalled reconcile may still be about to write to one of them. */
   formerHosts: names,
   formerInterfaces: names,
-  /** It has been in effect, so it may be in somebody's firewall rule. */
-  wasLive: z.stringbool().default(false),
-  /** We have seen its Namespace opted in. Only then does an opt-out release the address: see `requestOf`. */
-  wasAskedFor: z.stringbool().default(false),
 });
-export type Placement = z.infer<typeof placement>;
+export type Placement = z.infer<typeof placement> & Notes;
 
-export function placementOf({ detail = {}, origin }: Allocation): Placement {
-  const recorded = parse(placement, detail);
-  return { ...recorded, wasLive: recorded.wasLive || origin === "adopted" || origin === "handed-over" };
+export function placementOf(allocation: Allocation): Placement {
+  return { ...parse(placement, allocation.detail ?? {}), ...notesOf(allocation) };
 }
 
 export function detailOf(changed: Partial<Placement>): Record<string, string> {

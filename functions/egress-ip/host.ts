@@ -12,16 +12,28 @@ import {
 } from "../../shared/controller/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
 import { type Allocation, memberName, type OwnerDocument } from "../../shared/ledger/index.ts";
+import { PREFIX } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
-import { egressIpsOf, FINALIZERS, HOST_SUBNET, isAddress, isAutomatic, PREFIX } from "./objects.ts";
+import { networkState } from "./load.ts";
+import { egressIpsOf, FINALIZERS, isAddress, isAutomatic } from "./objects.ts";
 import { stateOfNode } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 
 /** Addresses are moved a Namespace at a time. A host's event wakes the Namespaces that it concerns. */
 export async function reconcileHost(ref: Ref, context: EgressContext): Promise<Result> {
   const { kube, clock, config } = context;
-  const [found, node] = await Promise.all([kube.get(HOST_SUBNET, ref), kube.get(NODE, ref)]);
+  const [found, node] = await Promise.all([kube.getIfServed(HOST_SUBNET, ref), kube.get(NODE, ref)]);
+  const state = (await networkState(kube, context)) ?? "sdn";
+  if (state !== "sdn") {
+    // Our finalizer would block the deletion of the CRD, with which a migration ends.
+    if (found) await ensureMetadata(kube, HOST_SUBNET, found, { remove: [FINALIZERS.host] });
+    return ignored(
+      state === "migrating" ? "NetworkMigrating" : "NotOurs",
+      "OpenShift SDN is not in charge of egress now",
+    );
+  }
   if (found && isAutomatic(found) && !isTerminating(found))
     return ignored("NotOurs", "it has egressCIDRs, so the SDN places its addresses");
   const host =

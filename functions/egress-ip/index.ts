@@ -2,13 +2,15 @@
 
 import type { FunctionDefinition } from "../../shared/controller/index.ts";
 import { NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { IN_EFFECT } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET, OPERATOR_NETWORK, OPERATOR_NETWORK_NAME } from "../../shared/openshift/network.ts";
 import { audit, probe } from "./audit.ts";
 import { connectCloud, type EgressCloud, withoutWrites } from "./cloud.ts";
 import { type EgressConfig, egressConfig } from "./config.ts";
 import { reconcileHost } from "./host.ts";
 import { NAMESPACE_OWNERS } from "./load.ts";
 import { reconcileNamespace } from "./namespace.ts";
-import { FINALIZERS, HOST_SUBNET, IN_EFFECT, NET_NAMESPACE } from "./objects.ts";
+import { FINALIZERS, NET_NAMESPACE } from "./objects.ts";
 import { summarizeHost, summarizeNamespace, summarizeNet, summarizeNode } from "./watches.ts";
 
 const PATCH = { object: ["patch"] };
@@ -33,6 +35,12 @@ export const egressIp: FunctionDefinition<EgressConfig, EgressCloud> = {
       reconcile: reconcileHost,
     },
     { resource: NODE, summarize: summarizeNode },
+  ],
+  worksWithout: [
+    {
+      permission: { resource: OPERATOR_NETWORK, verbs: ["get"], name: OPERATOR_NETWORK_NAME },
+      loss: "the function cannot notice a migration to OVN-Kubernetes, and would fight it",
+    },
   ],
   cloud: { connect: connectCloud, withoutWrites, probe },
   audit,

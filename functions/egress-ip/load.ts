@@ -1,49 +1,69 @@
-import { InputError } from "../../shared/base/errors.ts";
-import type { ObservedAddress, OwnerKind, Subject } from "../../shared/controller/index.ts";
+import type { ObservedAddress, OwnerKind, Reader, Subject } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
-import { type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { KubeError, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { ADDRESSES, IN_EFFECT, PREFIX, standingOf, validAddressesIn } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET, type NetworkState, readState } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
-import { egressIpsOf, HOST_SUBNET, isAddress, isMarked, NET_NAMESPACE, PREFIX, specifiedIn } from "./objects.ts";
+import { egressIpsOf, isAddress, isMarked, NET_NAMESPACE } from "./objects.ts";
 import { type Layout, layoutOf } from "./placement.ts";
 
 export const POOL = "VPC";
 
-interface NamespaceSubject extends Subject {
+export interface NamespaceSubject extends Subject {
   net: KubeObject | undefined;
   hostSubnets: KubeObject[];
+  /** Undefined when the network operator's object is absent, or may not be read. */
+  state: NetworkState | undefined;
+}
+
+/** The roles of an older chart do not allow this read. The function then goes on as if there were no migration. */
+export function networkState(read: Reader, context: EgressContext): Promise<NetworkState | undefined> {
+  return readState(read, context).catch((error: unknown) => {
+    if (error instanceof KubeError && error.code === 403) return undefined;
+    throw error;
+  });
 }
 
 /** This needs no EC2, so that an import, and with it the whole space, never waits for AWS. */
 export const NAMESPACE_OWNERS: OwnerKind<NamespaceSubject, EgressContext> = {
-  async load(ref, read, { kube }, owner) {
-    // This throws if the CRD is absent, which would otherwise read as a cluster that has lost all its hosts.
-    if (owner) await kube.apiVersion(HOST_SUBNET);
+  async load(ref, read, context, owner) {
     const [object, net, hostSubnets] = await Promise.all([
       read.get(NAMESPACE, ref),
-      read.get(NET_NAMESPACE, ref),
+      read.getIfServed(NET_NAMESPACE, ref),
       read.list(HOST_SUBNET),
     ]);
-    return { object, net, hostSubnets };
+    const state = await networkState(read, context);
+    const standing = standingOf("sdn", state ?? "sdn", context);
+    // This throws if the CRD is absent, which would otherwise read as a cluster that has lost all its hosts.
+    if (owner && !standing.isDormant) await context.kube.apiVersion(HOST_SUBNET);
+    // Only the operator's word takes a Namespace back from egress-ovn.
+    const isKeptByOther = !state && owner !== undefined && owner.functionName !== context.functionName;
+    return { object, net, hostSubnets, state, ...standing, ...(isKeptByOther && { isForeign: true }) };
   },
   addresses,
   hasMany: true,
 };
 
-/** What is in effect, and what the original has put on a HostSubnet. The rest of the annotation is only a request. */
+/**
+ * What is in effect, and what the original has put on a HostSubnet, whose annotation PREFIX + address names the
+ * Namespace. The rest of the Namespace's annotation is only a request. A migration empties the lists and leaves the
+ * annotations, which then count alone.
+ */
 function addresses(
-  { object: namespace, net, hostSubnets }: NamespaceSubject,
+  { object: namespace, net, hostSubnets, isDormant }: NamespaceSubject,
   { cluster }: EgressContext,
 ): ObservedAddress[] {
   if (!namespace || (!isMarked(namespace) && !isMarked(net))) return [];
-  const specified = specifiedIn(namespace);
   const isHosted = (address: string): boolean =>
     hostSubnets.some(
       (host) =>
-        host.metadata.annotations[PREFIX + address] === namespace.metadata.name && egressIpsOf(host).includes(address),
+        host.metadata.annotations[PREFIX + address] === namespace.metadata.name &&
+        (isDormant || egressIpsOf(host).includes(address)),
     );
   const shown = new Set([
     ...egressIpsOf(net).filter(isAddress),
-    ...(specified instanceof InputError ? [] : specified.filter(isHosted)),
+    ...validAddressesIn(namespace, ADDRESSES).filter(isHosted),
+    ...(isDormant ? validAddressesIn(namespace, IN_EFFECT) : []),
   ]);
   return [...shown].map((address) => ({ space: cluster.space, range: parseRange(address), pool: POOL }));
 }

@@ -6,15 +6,18 @@
  * the versions that it read, and changes every earlier target before it lists the address on a new one.
  * A late EC2 call cannot be prevented. It shows as a mismatch, and is repaired.
  */
+
 import { backoff, pause } from "../../shared/base/clock.ts";
 import { CloudError } from "../../shared/base/errors.ts";
 import type { Reason } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { metadataPatch } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
+import { PREFIX } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import type { Interface } from "./cloud.ts";
 import { placementOf, retarget } from "./detail.ts";
-import { egressIpsOf, FENCE, FINALIZERS, HOST_SUBNET, isAutomatic, PREFIX } from "./objects.ts";
+import { egressIpsOf, FENCE, FINALIZERS, isAutomatic, offersPlaceFor } from "./objects.ts";
 import { chooseHost, type Host, holderOf, isAt, isOurs, lists, subnetOf } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 import { commitPlacement, heldIn, isSecondOwner, type Reconcile, raise } from "./state.ts";
@@ -29,6 +32,13 @@ export function judge(reconcile: Reconcile, allocation: Allocation, barred: Read
   const { layout, namespace, context } = reconcile;
   const [address, placement] = [allocation.range, placementOf(allocation)];
   if (layout.hosts.some((host) => isAutomatic(host.object) && lists(host, address))) return "not-ours-to-place";
+  // The rollback of a migration gives hosts egressCIDRs, and leaves the addresses for the SDN master to place.
+  const isLeftToMaster =
+    placement.phase === "unplaced" &&
+    egressIpsOf(reconcile.net).includes(address) &&
+    !layout.hosts.some((host) => lists(host, address)) &&
+    layout.hosts.some((host) => offersPlaceFor(host.object, address));
+  if (isLeftToMaster) return "not-ours-to-place";
   if (isSecondOwner(reconcile, allocation))
     return { reason: "Contested", problem: `${address} has another holder too` };
   const subnet = subnetOf(address, layout);

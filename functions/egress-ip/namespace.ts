@@ -1,18 +1,34 @@
-import { heldBy, loadAndRepair, releaseAll, releasePending, releaseTogether } from "../../shared/allocation/index.ts";
+import {
+  heldBy,
+  loadAndRepair,
+  releaseAll,
+  releasePending,
+  releaseTogether,
+  setAlarms,
+} from "../../shared/allocation/index.ts";
 import type { Ref, Result } from "../../shared/controller/index.ts";
 import { bound, GONE, ignored, released, tell, unchanged, waiting } from "../../shared/controller/index.ts";
 import { ensureMetadata, isTerminating, NAMESPACE, othersFinalizers } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
-import { alarmIfDenied, setAlarms } from "./alarms.ts";
+import {
+  ADDRESSES,
+  COOL_DOWN_MS,
+  IN_EFFECT,
+  isOptedIn,
+  OPT_IN,
+  standBy,
+  takeOver,
+} from "../../shared/openshift/namespace.ts";
+import { alarmIfDenied } from "./alarms.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
 import { isInOrder } from "./in-order.ts";
-import { NAMESPACE_OWNERS, readLayout } from "./load.ts";
+import { NAMESPACE_OWNERS, POOL, readLayout } from "./load.ts";
 import { beginMoves, beginRelease, confirmMove, confirmRelease } from "./move.ts";
-import { ADDRESSES, FINALIZERS, IN_EFFECT, isMarked, isOptedIn, NET_NAMESPACE, OPT_IN } from "./objects.ts";
+import { FINALIZERS, isMarked, NET_NAMESPACE } from "./objects.ts";
 import { publications } from "./publish.ts";
 import { REASON } from "./reasons.ts";
-import { COOL_DOWN_MS, obtain, type Request, requestOf } from "./request.ts";
+import { obtain, type Request, requestOf } from "./request.ts";
 import { commitPlacement, heldIn, type Reconcile } from "./state.ts";
 
 export async function reconcileNamespace(ref: Ref, context: EgressContext): Promise<Result> {
@@ -35,7 +51,13 @@ export async function reconcileNamespace(ref: Ref, context: EgressContext): Prom
 
 async function read(ref: Ref, context: EgressContext): Promise<Reconcile | Result> {
   const { owner, subject } = await loadAndRepair(NAMESPACE_OWNERS, ref, context);
-  const { object: namespace, net, hostSubnets } = subject;
+  const { object: namespace, net, hostSubnets, state = "ovn" } = subject;
+  if (subject.isDormant || subject.isForeign) {
+    // Our finalizer would block the deletion of the CRD, with which a migration ends.
+    if (net && subject.isDormant) await ensureMetadata(context.kube, NET_NAMESPACE, net, { remove: [FINALIZERS.net] });
+    return standBy(context, { owner, subject }, state);
+  }
+  await takeOver(context, owner, () => POOL);
   const holdsNothing = !namespace || heldBy(owner, namespace).length === 0;
   const isWanted = namespace && isOptedIn(namespace) && !isTerminating(namespace);
   const hasOurMarks = isMarked(net) || namespace?.metadata.finalizers.includes(FINALIZERS.namespace);

@@ -1,30 +1,23 @@
 /** OpenShift SDN's objects, and the original operator's marks on them. */
+
 import * as z from "zod";
-import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
+import { InputError, ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
-import { familyOf, formatAddress, parseAddress } from "../../shared/ip/index.ts";
+import { contains, familyOf, parseAddress, parseRange } from "../../shared/ip/index.ts";
 import type { KubeObject, Resource } from "../../shared/kube/index.ts";
+import { ADDRESSES, addressesIn, NAMESPACE_FINALIZER, OPT_IN, PREFIX } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 
-const sdn = { group: "network.openshift.io", versions: ["v1"], namespaced: false };
-export const HOST_SUBNET: Resource = { ...sdn, kind: "HostSubnet", plural: "hostsubnets" };
-export const NET_NAMESPACE: Resource = { ...sdn, kind: "NetNamespace", plural: "netnamespaces" };
+export const NET_NAMESPACE: Resource = { ...HOST_SUBNET, kind: "NetNamespace", plural: "netnamespaces" };
 
-/** With an address after it, a HostSubnet annotation that names the address's namespace. */
-export const PREFIX = "egressip-ipam-operator.redhat-cop.io/";
-export const OPT_IN = `${PREFIX}egressipam`;
-export const ADDRESSES = `${PREFIX}egressips`;
 export const FINALIZERS = {
   host: `${PREFIX}hostsubnet-handler`,
-  namespace: `${PREFIX}namespace-handler`,
+  namespace: NAMESPACE_FINALIZER,
   net: `${PREFIX}netnamespace-handler`,
 };
-/** On a Namespace: the addresses that are in effect, where ADDRESSES has those that are asked for. */
-export const IN_EFFECT = "ipledger.io/address";
+
 /** On a HostSubnet: changed only so that a write which was prepared before it is refused. */
 export const FENCE = "ipledger.io/fence";
-
-/** Each needs a host of its own, so nobody has a use for more. */
-const MOST_ADDRESSES = 100;
 
 const addresses = z
   .array(z.string())
@@ -46,8 +39,11 @@ export function isAddress(text: string): boolean {
   return address !== undefined && familyOf(address) === 4;
 }
 
-export function isOptedIn({ metadata }: KubeObject): boolean {
-  return OPT_IN in metadata.annotations;
+/** Whether the SDN master would put an address on this host, if no other has it. */
+export function offersPlaceFor(host: KubeObject, address: string): boolean {
+  return parse(egressFields, host).egressCIDRs.some((cidr) =>
+    ifValid(() => contains(parseRange(cidr), parseRange(address))),
+  );
 }
 
 /** Whether the original, or we, ever had a hand in this Namespace or NetNamespace. Others' addresses are left alone. */
@@ -62,19 +58,11 @@ export function isMarked(object: KubeObject | undefined): boolean {
   );
 }
 
-export function specifiedIn({ metadata }: KubeObject): string[] | InputError {
-  const entries = (metadata.annotations[ADDRESSES] ?? "")
-    .split(",")
-    .map((entry) => entry.trim())
-    .filter(Boolean);
-  return attempt(() =>
-    within(ADDRESSES, () => {
-      if (entries.length > MOST_ADDRESSES) throw new InputError(`has more than ${MOST_ADDRESSES} addresses`);
-      const parsed = entries.map(parseAddress);
-      if (parsed.some((address) => familyOf(address) !== 4)) throw new InputError("OpenShift SDN takes IPv4 only");
-      return [...new Set(parsed.map(formatAddress))];
-    }),
-  );
+export function specifiedIn(namespace: KubeObject): string[] | InputError {
+  const specified = addressesIn(namespace, ADDRESSES);
+  return specified instanceof InputError || specified.every(isAddress)
+    ? specified
+    : new InputError(`${ADDRESSES}: OpenShift SDN takes IPv4 only`);
 }
 
 export function sameMembers(a: readonly string[], b: readonly string[]): boolean {

@@ -1,10 +1,12 @@
 /** Pure: from what the cluster and EC2 show, where each address belongs. */
+
 import { compare } from "../../shared/base/text.ts";
 import { contains, parseRange } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import { PREFIX } from "../../shared/openshift/namespace.ts";
 import type { Instance, Interface, Network, Subnet } from "./cloud.ts";
 import type { Placement } from "./detail.ts";
-import { egressIpsOf, isAutomatic, PREFIX, readNode } from "./objects.ts";
+import { egressIpsOf, isAutomatic, readNode } from "./objects.ts";
 
 export interface Host {
   name: string;

@@ -5,16 +5,14 @@ import { InputError } from "../../shared/base/errors.ts";
 import { IpSet, parseRange, type Range } from "../../shared/ip/index.ts";
 import { isReleasable } from "../../shared/kube/index.ts";
 import { type AllocationDetails, type Draft, orRefusal, Refusal } from "../../shared/ledger/index.ts";
+import { COOL_DOWN_MS, isOptedIn, wasFoundOptedOut } from "../../shared/openshift/namespace.ts";
 import type { Subnet } from "./cloud.ts";
 import { detailOf, placementOf } from "./detail.ts";
 import { POOL } from "./load.ts";
-import { ADDRESSES, egressIpsOf, FINALIZERS, isAddress, isOptedIn, NET_NAMESPACE, specifiedIn } from "./objects.ts";
+import { egressIpsOf, FINALIZERS, isAddress, NET_NAMESPACE, specifiedIn } from "./objects.ts";
 import { canReceive, couldPlace, holderOf, isOurs, subnetOf } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 import { heldIn, type Reconcile, raise } from "./state.ts";
-
-/** Longer than any function can live, so a late EC2 call for the old owner cannot hit a new one. */
-export const COOL_DOWN_MS = 15 * 60_000;
 
 export type Request =
   | { mode: "none" }
@@ -27,16 +25,7 @@ export type Request =
 export function requestOf(reconcile: Reconcile): Request {
   const { namespace } = reconcile;
   if (isReleasable(namespace, [FINALIZERS.namespace])) return { mode: "none" };
-  if (!isOptedIn(namespace)) {
-    // The original released nothing on opt-out, so a Namespace that was imported this way may well rely on its
-    // addresses.
-    const allocations = heldIn(reconcile);
-    const wasFoundSo =
-      ADDRESSES in namespace.metadata.annotations &&
-      allocations.length > 0 &&
-      !allocations.some((each) => placementOf(each).wasAskedFor);
-    return { mode: wasFoundSo ? "as-is" : "none" };
-  }
+  if (!isOptedIn(namespace)) return { mode: wasFoundOptedOut(namespace, heldIn(reconcile)) ? "as-is" : "none" };
   if (namespace.metadata.deletionTimestamp) return { mode: "as-is" };
   const addresses = specifiedIn(namespace);
   if (addresses instanceof InputError) return { mode: "as-is", problem: addresses.message };

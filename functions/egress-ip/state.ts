@@ -1,16 +1,14 @@
 /** One reconcile of one Namespace: what was read, and what has been found or begun so far. */
 
-import { heldBy } from "../../shared/allocation/index.ts";
+import { heldBy, type Raised } from "../../shared/allocation/index.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { Reason } from "../../shared/controller/index.ts";
 import { parseAddress } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
-import type { Alarm, Allocation, Owner, Space } from "../../shared/ledger/index.ts";
+import type { Allocation, Owner, Space } from "../../shared/ledger/index.ts";
 import type { EgressContext } from "./cloud.ts";
 import { detailOf, type Placement } from "./detail.ts";
 import type { Layout } from "./placement.ts";
-
-export type Raised = Omit<Alarm, "since"> & { reason: Reason };
 
 export interface Reconcile {
   context: EgressContext;

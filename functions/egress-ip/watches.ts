@@ -1,18 +1,9 @@
 import { InputError } from "../../shared/base/errors.ts";
 import { refTo, type Summary } from "../../shared/controller/index.ts";
 import { isReleasable, isTerminating, type KubeObject, NAMESPACE } from "../../shared/kube/index.ts";
-import {
-  ADDRESSES,
-  egressIpsOf,
-  FINALIZERS,
-  HOST_SUBNET,
-  IN_EFFECT,
-  isAutomatic,
-  isMarked,
-  isOptedIn,
-  readNode,
-  specifiedIn,
-} from "./objects.ts";
+import { ADDRESSES, IN_EFFECT, isOptedIn } from "../../shared/openshift/namespace.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
+import { egressIpsOf, FINALIZERS, isAutomatic, isMarked, readNode, specifiedIn } from "./objects.ts";
 
 /** A Namespace is never `done`, because only a reconcile can tell whether EC2 still agrees. */
 export function summarizeNamespace(namespace: KubeObject): Summary | undefined {

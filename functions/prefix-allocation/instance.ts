@@ -5,6 +5,7 @@ import type { Controller, Summary } from "../../shared/controller/index.ts";
 import { GONE, ignored, type Ref, type Result, reconcileAll, refTo, unchanged } from "../../shared/controller/index.ts";
 import { formatCidr, type Range } from "../../shared/ip/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import type { Labels } from "../../shared/kube/selector.ts";
 import { Refusal } from "../../shared/ledger/index.ts";
 import { problemWith, UNSUPPORTED } from "./controller.ts";
 import { ipAllocations } from "./ip-allocation.ts";
@@ -26,7 +27,6 @@ import {
   spaceOf,
 } from "./objects.ts";
 import { parentFor, referenceAt } from "./rules.ts";
-import type { Labels } from "./selector.ts";
 import { setStatus } from "./status.ts";
 import { enclosing, isHost, labelsOfAllocation, OWN_LABELS, parentLabels, type Table, tableOf } from "./table.ts";
 

@@ -1,4 +1,5 @@
 import { bitsOf, formatCidr, formatRange, lengthOf, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
+import { formatSelector } from "../../shared/kube/selector.ts";
 import { type Allocation, type AllocationDetails, type Draft, orRefusal, Refusal } from "../../shared/ledger/index.ts";
 import { type Answer, controllerFor, type PrefixRequest } from "./controller.ts";
 import {
@@ -11,7 +12,6 @@ import {
   readIpAllocation,
 } from "./objects.ts";
 import { checkStatic, chooseDynamic, parentFor, referenceAt } from "./rules.ts";
-import { formatSelector } from "./selector.ts";
 import { asCidr, isHost, labelsOfAllocation, type Table, tableOf } from "./table.ts";
 
 export const ipAllocations = controllerFor({

@@ -5,7 +5,7 @@ import { parse, parsedBy } from "../../shared/base/schema.ts";
 import { type Context, isObjectName, type Ref } from "../../shared/controller/index.ts";
 import { type Cidr, formatAddress, parseCidr } from "../../shared/ip/index.ts";
 import { type Condition, condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
-import { type Selector, selectorSchema } from "./selector.ts";
+import { type Selector, selectorSchema } from "../../shared/kube/selector.ts";
 
 export type PrefixContext = Context<Record<string, never>>;
 

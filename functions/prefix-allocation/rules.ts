@@ -12,9 +12,9 @@ import {
   type Range,
   sameRange,
 } from "../../shared/ip/index.ts";
+import { formatSelector, type Selector, selects, termsOf } from "../../shared/kube/selector.ts";
 import { Refusal } from "../../shared/ledger/index.ts";
 import { LABEL } from "./objects.ts";
-import { formatSelector, type Selector, selects, termsOf } from "./selector.ts";
 import { type Entry, enclosing, isHost, isPrefix, OWN_LABELS, type Table } from "./table.ts";
 
 export interface Choice {

@@ -14,9 +14,9 @@ import {
   single,
 } from "../../shared/ip/index.ts";
 import type { KubeObject } from "../../shared/kube/index.ts";
+import type { Labels, Selector } from "../../shared/kube/selector.ts";
 import { type Allocation, type Block, isSameOwner, type OwnerKey, type Space } from "../../shared/ledger/index.ts";
 import { IP_PREFIX, LABEL } from "./objects.ts";
-import type { Labels, Selector } from "./selector.ts";
 
 /** On an allocated block: the keys of the labels that it did not merely inherit from its selector. */
 export const OWN_LABELS = "ipledger.io/own-labels";

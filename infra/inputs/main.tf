@@ -59,6 +59,10 @@ locals {
       can(regex("^[-a-z0-9]{4,32}$", coalesce(cluster.identity_pool, "none"))) ? "" : "clusters.${name}.identity_pool: must be 4 to 32 lower-case letters, digits and dashes",
       anytrue([for settings in values(cluster.functions) : settings != null]) ? "" : "clusters.${name}.functions: names no function",
       try(length(cluster.functions["machine-ip"].networks), 1) > 0 ? "" : "clusters.${name}.functions.machine-ip.networks: names no network",
+      try(length(cluster.functions["egress-ovn"].ranges), 1) > 0 ? "" : "clusters.${name}.functions.egress-ovn.ranges: names no range",
+      [for range in try(cluster.functions["egress-ovn"].ranges, []) : "clusters.${name}.functions.egress-ovn.ranges: \"${range}\" is neither a CIDR nor FIRST-LAST"
+        if !can(cidrhost(range, 0)) && !(length(split("-", range)) <= 2 && alltrue([for address in split("-", range) : can(cidrhost("${trimspace(address)}/0", 0))]))
+      ],
     ]],
     [for each in local.enabled : [for key, pattern in local.patterns[each.function] : [
       for value in compact(flatten([try(tolist(var.clusters[each.cluster].functions[each.function][key]), [var.clusters[each.cluster].functions[each.function][key]])])) :

@@ -41,6 +41,11 @@ variable "clusters" {
         roleArn              = optional(string)
         audience             = optional(string)
       }))
+      egress-ovn = optional(object({
+        ranges            = list(string)
+        addressesPerRange = optional(number)
+        graceSeconds      = optional(number)
+      }))
     })
   }))
 }

@@ -39,6 +39,7 @@ variables {
         node-pod-cidr     = { gceInterface = "nic0" }
         prefix-allocation = {}
         egress-ip         = { clusterName = "k", region = "eu-central-1", roleArn = "arn:aws:iam::111122223333:role/ipledger" }
+        egress-ovn        = { ranges = ["10.0.1.240/28"] }
       }
     }
     closed = {
@@ -64,7 +65,7 @@ run "wiring" {
   }
 
   assert {
-    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 8 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
+    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 9 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
     error_message = "Each pushed cluster has a topic, and a subscription and a sweep for each of its functions."
   }
 
@@ -94,7 +95,7 @@ run "wiring" {
   }
 
   assert {
-    condition     = keys(google_project_iam_member.ledger) == ["cluster/closed", "function/claim-binding", "function/egress-ip", "function/machine-ip", "function/prefix-allocation"]
+    condition     = keys(google_project_iam_member.ledger) == ["cluster/closed", "function/claim-binding", "function/egress-ip", "function/egress-ovn", "function/machine-ip", "function/prefix-allocation"]
     error_message = "Only what allocates can reach the ledger."
   }
 
@@ -140,7 +141,6 @@ run "joining" {
 }
 
 run "identities_and_values" {
-  command = plan
   variables {
     log_level = "debug"
     clusters = {

@@ -5,7 +5,7 @@ import { distinctRefs, refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import { type Allocation, describeOwner, memberName, type OwnerDocument } from "../ledger/index.ts";
 import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
-import { type InventoryEntry, inventory, refOfOwner } from "./owners.ts";
+import { type InventoryEntry, inventory, ownerKindOf, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
 import { allInUse, isRecordOf, isWithheld, sourceOf } from "./withheld.ts";
@@ -23,6 +23,8 @@ async function readBothSides(definition: FunctionDefinition, context: Context, r
   const [listed, inUse] = [await inventory(definition, context, read), await allInUse(definition, context, read)];
   const owners = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
   const byRef = new Map(owners.map(({ key, holdings }) => [refKey(refOfOwner(key)), holdings]));
+  for (const { ref } of listed.filter(({ ref, isDormant }) => isDormant && !byRef.has(refKey(ref))))
+    byRef.set(refKey(ref), [...(await context.owner(ref)).allocations]);
   const allocationsOf = ({ ref }: { ref: Ref }): Allocation[] => byRef.get(refKey(ref)) ?? [];
   const entries = listed.map((entry) => confirmedBy(allocationsOf(entry), entry));
   const findings = entries.flatMap((entry) => checkEntry(entry, allocationsOf(entry)));
@@ -75,7 +77,7 @@ export async function compareWithLedger(
           !sourceOf(definition, ref, context)
         : observed.has(`${refKey(ref)} ${range}`) || alarms.some(({ address }) => address === range);
       if (state === "quarantined") found("Quarantined", `${range} is quarantined: ${note}`);
-      else if (!isAccountedFor)
+      else if (!isAccountedFor && !(await isDormant(definition, ref, context, read)))
         found("Leaked", `the ledger has ${range} for ${describeOwner(key)}, which does not show it`);
       else if (allocations.some((other) => areCopies(allocation, other)))
         found("Incomplete", `${range} is in space ${space} and in another: its move has not ended`);
@@ -92,6 +94,10 @@ export async function compareWithLedger(
     }
   }
   return findings;
+}
+
+async function isDormant(definition: FunctionDefinition, ref: Ref, context: Context, read: Reader): Promise<boolean> {
+  return (await ownerKindOf(definition, context.config, ref.kind)?.load(ref, read, context))?.isDormant ?? false;
 }
 
 function checkEntry(entry: InventoryEntry, allocations: readonly Allocation[]): Finding[] {

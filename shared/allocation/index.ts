@@ -1,3 +1,4 @@
+export * from "./alarms.ts";
 export * from "./contested.ts";
 export { assignOrInherit } from "./handover.ts";
 export { forEachRef } from "./import.ts";

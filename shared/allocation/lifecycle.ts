@@ -59,6 +59,8 @@ export interface Allocator<S extends Subject, Got, C extends Context>
   report?(target: Target<S>, result: Result, context: C): Promise<boolean>;
   /** When the object began to wait, if that may be later than its creation. */
   waitingSince?(target: Target<S>): string | undefined;
+  /** For an object that stays but no longer asks for addresses: what it did, such as "opted out". They are released. */
+  withdrawal?(target: Target<S>): string | undefined;
   /** Removes what else shows the address, before it is freed. Throws `releasePending` while that cannot be done. */
   cleanUp?(target: Target<S>, context: C): Promise<void>;
   /** How long the address rests after its release. */
@@ -137,7 +139,7 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   try {
     result =
       (await allocator.prepare?.(target, context)) ??
-      (await (isTerminating(object)
+      (await (isTerminating(object) || allocator.withdrawal?.(target)
         ? release(allocator, target, context)
         : allocate(allocator, target, issuer, context)));
   } catch (error) {
@@ -168,7 +170,12 @@ async function allocate<S extends Subject, Got, C extends Context>(
   for (const allocation of issuer.held) await reportContest(context, target.object, allocation);
   const got = await allocator.obtain(target, issuer, context);
   const result = await allocator.apply(target, got, context);
-  await releaseTogether(target.owner, allocator.replaced?.(got) ?? [], `its ${allocator.resource.kind} was edited`);
+  await releaseTogether(
+    target.owner,
+    allocator.replaced?.(got) ?? [],
+    `its ${allocator.resource.kind} was edited`,
+    allocator.coolDownMs?.(target),
+  );
   return result;
 }
 
@@ -179,13 +186,16 @@ async function release<S extends Subject, Got, C extends Context>(
 ): Promise<Result> {
   const { object, owner } = target;
   const ours = allocator.protect ? [allocator.protect(target).add] : allocator.finalizers;
+  const isDeleted = isTerminating(object);
   const isProtected = object.metadata.finalizers.some((finalizer) => ours.includes(finalizer));
   if (!isProtected && heldBy(owner, object).length === 0)
-    return ignored("NotFound", "it is being deleted, and has no address");
-  const others = othersFinalizers(object, ours);
+    return isDeleted
+      ? ignored("NotFound", "it is being deleted, and has no address")
+      : ignored("NotOurs", "it asks for no address");
+  const others = isDeleted ? othersFinalizers(object, ours) : [];
   if (others.length > 0) throw releasePending(`its finalizer ${others.join(", ")} goes`);
   await allocator.cleanUp?.(target, context);
-  const reason = `its ${allocator.noun ?? object.kind} was deleted`;
+  const reason = `its ${allocator.noun ?? object.kind} ${isDeleted ? "was deleted" : allocator.withdrawal?.(target)}`;
   const result = await releaseAll(context, owner, object, reason, allocator.coolDownMs?.(target));
   await target.setMetadata({ remove: ours });
   return result;

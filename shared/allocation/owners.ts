@@ -75,6 +75,7 @@ export interface InventoryEntry extends ObservedAddress {
   ref: Ref;
   /** Undefined for a remnant. */
   uid: string | undefined;
+  isDormant?: boolean;
 }
 
 /** Every address that the cluster shows for a function's objects. */
@@ -89,7 +90,12 @@ export async function inventory(
     for (const ref of (await read.list(resource)).map(refTo)) {
       const subject = await kind.load(ref, read, context);
       const uid = subject.isForeign ? undefined : uidOf(subject);
-      if (uid) entries.push(...kind.addresses(subject, context).map((address) => ({ ...address, ref, uid })));
+      if (uid)
+        entries.push(
+          ...kind
+            .addresses(subject, context)
+            .map((address) => ({ ...address, ref, uid, isDormant: subject.isDormant })),
+        );
     }
     for (const remnant of (await kind.remnants?.(read, context)) ?? []) entries.push({ ...remnant, uid: undefined });
   }

@@ -2,7 +2,7 @@
 
 import type * as z from "zod";
 import type { IpSet, Range } from "../ip/index.ts";
-import type { KubeObject, Patch, Resource } from "../kube/index.ts";
+import type { KubeObject, Patch, Permission, Resource } from "../kube/index.ts";
 import type { Scope } from "../ledger/index.ts";
 import type { ClusterContext, Context, Result } from "./context.ts";
 import type { Ref } from "./message.ts";
@@ -51,6 +51,8 @@ interface Basics<Config, Cloud, C> {
     /** For `doctor`: reads something from the cloud, and says what. */
     probe(context: C, read: Reader): Promise<string>;
   };
+  /** Permissions that the roles of an older chart lack, each with what the function then cannot do. */
+  worksWithout?: { permission: Permission; loss: string }[];
   /** Read-only checks of its own. With `only`, it may skip costly checks of other objects. */
   audit?(context: C, read: Snapshot, only?: Ref): Promise<Finding[]>;
 }

@@ -36,6 +36,11 @@ export interface Subject {
   whyGone?: string;
   /** The object is not this function's to judge, so what the ledger has for it stays as it is. */
   isForeign?: boolean;
+  /**
+   * For now something else is in charge of the object's addresses, as while a network is being migrated. So it is no
+   * leak if the object does not show them, and they are recorded even if another function's owner has them.
+   */
+  isDormant?: boolean;
 }
 
 /** An address or block that an object in the cluster shows as its own. */

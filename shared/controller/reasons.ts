@@ -52,6 +52,7 @@ const ADVICE = {
   LedgerUnavailable: DOCTOR,
   LedgerUnreadable: "Upgrade ipledger if a newer release wrote the ledger. Otherwise restore it from a backup.",
   MalformedMessage: "Check that the forwarder and the functions have the same config.",
+  NetworkMigrating: "Nothing is lost. It is served once the network operator has ended the migration.",
   NotOffered: CORRECT,
   NotWithheld: SWEPT,
   OldController: "Stop the controller that ipledger replaces.",

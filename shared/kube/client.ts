@@ -106,7 +106,7 @@ export class Kube {
 
   /** For a kind whose CRD may well be absent. */
   async getIfServed(resource: Resource, name: Name): Promise<KubeObject | undefined> {
-    return (await this.serves(resource)) ? this.get(resource, name) : undefined;
+    return this.ifServed(resource, () => this.get(resource, name));
   }
 
   async *pages(
@@ -136,10 +136,12 @@ export class Kube {
   /** Every object of a kind, and none when its CRD is absent. So never conclude from this that one is gone. */
   list(resource: Resource, options?: ListOptions): Promise<KubeObject[]> {
     return this.shared.lists.run(JSON.stringify([resource.group, resource.plural, options]), async () => {
-      const objects: KubeObject[] = [];
-      if (await this.serves(resource))
+      const all = async (): Promise<KubeObject[]> => {
+        const objects: KubeObject[] = [];
         for await (const { items } of this.pages(resource, options)) objects.push(...items);
-      return objects;
+        return objects;
+      };
+      return (await this.ifServed(resource, all)) ?? [];
     });
   }
 
@@ -232,6 +234,17 @@ export class Kube {
         throw this.failure(request, response.status, response.body, resource);
       }
       await pause(this.clock, Math.min(response.retryAfterSeconds ?? 1, 5) * 1000 * (1 + this.clock.random() / 2));
+    }
+  }
+
+  /** The CRD may also have been deleted since its version was discovered, which shows as a 404. */
+  private async ifServed<T>(resource: Resource, read: () => Promise<T>): Promise<T | undefined> {
+    try {
+      return (await this.serves(resource)) ? await read() : undefined;
+    } catch (error) {
+      const mayBeGone = error instanceof NotServed || (error instanceof KubeError && error.code === 404);
+      if (mayBeGone && !(await this.serves(resource))) return undefined;
+      throw error;
     }
   }
 

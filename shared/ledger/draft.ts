@@ -50,6 +50,7 @@ export class Draft {
   readonly ended: HistoryDocument[] = [];
   private alarms: readonly Alarm[];
   private fenced = false;
+  private functionName: string;
 
   constructor(
     private readonly before: OwnerDocument,
@@ -57,6 +58,7 @@ export class Draft {
   ) {
     this.allocations = before.holdings;
     this.alarms = before.alarms;
+    this.functionName = before.function;
   }
 
   get space(): Space {
@@ -148,6 +150,12 @@ export class Draft {
     this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
   }
 
+  /** From this commit on, the owner and all that it holds are another function's to serve and to audit. */
+  passTo(functionName: string): void {
+    this.functionName = functionName;
+    this.fence();
+  }
+
   setAlarms(alarms: readonly Alarm[]): void {
     this.alarms = alarms;
   }
@@ -163,6 +171,7 @@ export class Draft {
     if (!this.fenced && allocations === before.holdings && alarms === before.alarms) return undefined;
     return {
       ...before,
+      function: this.functionName,
       revision: before.revision + 1,
       updated: this.now(),
       holdings: [...allocations],

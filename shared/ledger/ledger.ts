@@ -60,6 +60,10 @@ export class Owner {
   get key(): OwnerKey {
     return this.snapshot.document.key;
   }
+  /** The function that serves it. Two functions may serve one kind, but only one of them serves an owner at a time. */
+  get functionName(): string {
+    return this.snapshot.document.function;
+  }
   get allocations(): readonly Allocation[] {
     return this.snapshot.document.holdings;
   }
@@ -119,7 +123,13 @@ export class Ledger {
   async owner(key: OwnerKey, functionName: string, seen?: SeenEpoch): Promise<Owner> {
     const { document, version } = await this.records.read(ownerDocument, { collection: "owners", id: ownerId(key) });
     const blank = { format: FORMAT, key, function: functionName, revision: 0, updated: "" } as const;
-    return new Owner({ document: document ?? { ...blank, holdings: [], alarms: [] }, version, seen }, this.committer);
+    const found = document ?? { ...blank, holdings: [], alarms: [] };
+    // An owner that has nothing belongs to whichever function gives it something next.
+    const isEmpty = found.holdings.length + found.alarms.length === 0;
+    return new Owner(
+      { document: isEmpty ? { ...found, function: functionName } : found, version, seen },
+      this.committer,
+    );
   }
 
   /** Changes any number of owners in one commit. See `Owner.change`. */

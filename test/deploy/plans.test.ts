@@ -62,6 +62,10 @@ const FAULTY = {
     withFunctions({ "node-pod-cidr": { region: "eu-central-1", roleArn } }, { outbound_only: true }),
     "roleArn: leave it out",
   ],
+  range: [
+    withFunctions({ "egress-ovn": { ranges: ["10.0.1.300/28"] } }),
+    'egress-ovn.ranges: "10.0.1.300/28" is neither',
+  ],
   shared: [{ ...usual, space: "s" }, "independentPools: must be the same for all the clusters of space s"],
   own: [withFunctions({ "claim-binding": { independentPools: true } }, { space: "s" }), "space s"],
   gke1: [
@@ -141,6 +145,7 @@ describeIf(
           roleArn,
           audience: "x",
         },
+        "egress-ovn": { ranges: ["10.0.1.240/28", "fd00::1-fd00::9"], addressesPerRange: 2, graceSeconds: 5 },
       };
       for (const { name, config } of FUNCTIONS)
         expect(Object.keys(functions[name]).sort()).toEqual(

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { egressConfig } from "../../functions/egress-ip/config.ts";
-import { HOST_SUBNET } from "../../functions/egress-ip/objects.ts";
 import { parse } from "../../shared/base/schema.ts";
+import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import { Ec2Fault } from "../../testkit/stand-ins/vpc.ts";
 import { useClouds } from "../support/clouds.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings, PREFIX, readiness, TAGS } from "../support/egress.ts";

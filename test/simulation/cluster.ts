@@ -6,7 +6,7 @@ export const PLURALS = FUNCTIONS.flatMap((each) =>
   watchesOf(each, defaultsOf(each)).map(({ resource }) => resource.plural),
 ).filter((plural) => plural !== "clusters");
 const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
-const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace"];
+const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace", "EgressIP"];
 
 /** A cluster as its users see it. Their own actions never fail. */
 export class SimulatedCluster extends MemoryApiServer {

@@ -1,6 +1,7 @@
 /**
- * `npm run simulate -- SEED` replays one schedule with its trace, and `-- FIRST LAST` runs a range. `--without NAME`
- * takes a safeguard out first. `--find-seeds [--without NAME]` brings seeds.json up to date.
+ * `npm run simulate -- SEED` replays one schedule with its trace, and `-- FIRST LAST` runs a range. `--scenario NAME`
+ * keeps to one scenario, and `--without NAME` takes a safeguard out first.
+ * `--find-seeds [--without NAME]` brings seeds.json up to date.
  */
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
@@ -10,6 +11,7 @@ import { findViolation, simulationWithout } from "./without.ts";
 const SEEDS = new URL("seeds.json", import.meta.url);
 const { values, positionals } = parseArgs({
   options: {
+    scenario: { type: "string" },
     without: { type: "string" },
     "find-seeds": { type: "boolean" },
     tries: { type: "string", default: "1000" },
@@ -32,7 +34,7 @@ async function runRange(first = 0, last = undefined) {
   let failures = 0;
   for (let seed = first; seed <= (last ?? first); seed++) {
     const trace = last === undefined ? [] : undefined;
-    const violation = await runSchedule(seed, { trace });
+    const violation = await runSchedule(seed, { trace, scenario: values.scenario });
     if (trace) console.log(trace.join("\n"));
     if (violation) console.log(violation, `(${++failures})`);
     if (seed % 1000 === 999) console.error(`up to seed ${seed}`);

@@ -7,5 +7,5 @@ import { findViolation } from "./without.ts";
 it.each(Object.keys(SAFEGUARDS))("finds a violation without %s, and none with it", async (name) => {
   const found = await findViolation(name, seeds[name] ?? 0, 200);
   expect(found?.violation).toMatch(SAFEGUARDS[name].breaks);
-  expect(await runSchedule(found.seed)).toBeUndefined();
+  expect(await runSchedule(found.seed, { scenario: SAFEGUARDS[name].scenario })).toBeUndefined();
 });

@@ -9,6 +9,7 @@ import { ADDRESS_LIMITS, Ec2Fault, Vpc } from "../../testkit/stand-ins/vpc.ts";
 import { CONSUMER, claim, ipAddress, ipPool } from "../support/claims.ts";
 import { EGRESS, PREFIX, TAGS } from "../support/egress.ts";
 import { machine } from "../support/machines.ts";
+import { egressIp, ovnNode, place } from "../support/ovn.ts";
 import { allocation, instance, prefix } from "../support/prefixes.ts";
 
 const NAMES = ["x", "y", "z"];
@@ -324,4 +325,61 @@ function egress(scheduler) {
   return scenario;
 }
 
-export const FUNCTION_SCENARIOS = { claims, machines, prefixes, nodes, egress };
+/** Two clusters choose from one range, around a hand-made EgressIP, while OVN places what they write. */
+function egressOvn(scheduler) {
+  const OPT_IN = `${PREFIX}egressipam`;
+  const isAsking = (namespace) => !isDying(namespace) && OPT_IN in (namespace.metadata.annotations ?? {});
+  const playOvn = (cluster) => {
+    const items = place(cluster.list("EgressIP"), cluster.list("Node"));
+    for (const { name } of cluster.list("EgressIP").map(({ metadata }) => metadata))
+      cluster.patch("EgressIP", name, {
+        status: { items: items.filter(({ of }) => of === name).map(({ egressIP, node }) => ({ egressIP, node })) },
+      });
+    scheduler.after(100 + scheduler.upTo(600), () => playOvn(cluster));
+  };
+  const logs = [];
+  /** A create cannot be made conditional. If a stalled one lands after its Namespace has gone, it is undone. */
+  const wasWrittenLate = (name) =>
+    logs.some((log) => {
+      const isAbout = (plural, own) => (each) => each.plural === plural && each.object.metadata.name === own;
+      const made = log.findLastIndex((each) => isAbout("egressips", `egressip-${name}`)(each) && each.type === "ADDED");
+      return made >= 0 && log.slice(0, made).findLast(isAbout("namespaces", name))?.type === "DELETED";
+    });
+  return {
+    clusters: ["a", "b"],
+    explains: ({ reason, ref }) => reason === "Quarantined" && wasWrittenLate(ref.name),
+    functions: { "egress-ovn": { ranges: ["10.0.1.64/26"] } },
+    setUp(cluster, i, judge) {
+      judge.coolDownOf = () => 14 * 60_000;
+      cluster.create(ovnNode("n", `10.0.1.${10 + i}/24`), egressIp("theirs", [`10.0.1.${64 + i}`]));
+      logs.push(cluster.log);
+      playOvn(cluster);
+    },
+    act(cluster, judge) {
+      const name = `${cluster.name}-${scheduler.pick(NAMES)}`;
+      const namespace = cluster.get("Namespace", name);
+      const action = namespace ? scheduler.pick(["delete", "opt in or out", "delete the EgressIP of"]) : "create";
+      scheduler.note(`user: ${action} ${name}`);
+      if (action === "create") cluster.create({ kind: "Namespace", metadata: { name, annotations: { [OPT_IN]: "" } } });
+      if (action === "delete") cluster.delete("Namespace", name);
+      if (action === "opt in or out") {
+        judge.mayChange(namespace);
+        cluster.patch("Namespace", name, { metadata: { annotations: { [OPT_IN]: isAsking(namespace) ? null : "" } } });
+      }
+      // An object that is gone has no reminders, so only a sweep makes up for the loss of that message.
+      if (action === "delete the EgressIP of" && !scheduler.losesMessages) {
+        judge.mayForget(namespace);
+        cluster.delete("EgressIP", `egressip-${name}`);
+      }
+    },
+    shown: (cluster) => [
+      [cluster.get("EgressIP", "theirs"), cluster.get("EgressIP", "theirs").spec.egressIPs[0]],
+      ...cluster.list("Namespace").flatMap((namespace) => {
+        const address = cluster.get("EgressIP", `egressip-${namespace.metadata.name}`)?.spec.egressIPs[0];
+        return address || isAsking(namespace) ? [[namespace, address]] : [];
+      }),
+    ],
+  };
+}
+
+export const FUNCTION_SCENARIOS = { claims, machines, prefixes, nodes, egress, egressOvn };

@@ -9,19 +9,19 @@ const LONGEST_COOL_DOWN_MS = 15 * 60_000;
 /** A cool-down of 20 s, a head start of 45 s for a waiter that has gone, then two reminders at their slowest. */
 const FORWARDER_ALONE_MS = 135_000;
 
-/** A seed's remainder picks one of these. */
+/** Unless a scenario is named, a seed's remainder picks one of these. */
 export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS });
 
 /** Runs the schedule that a seed stands for, and returns the first violation, if any. */
-export async function runSchedule(seed, { trace } = {}) {
-  const [name, makeScenario] = SCENARIOS[seed % SCENARIOS.length];
+export async function runSchedule(seed, { trace, scenario: name = SCENARIOS[seed % SCENARIOS.length][0] } = {}) {
+  const makeScenario = Object.fromEntries(SCENARIOS)[name];
   const scheduler = Object.assign(new Scheduler(seed), { trace });
   try {
     await new Schedule(scheduler, makeScenario(scheduler)).run();
     return undefined;
   } catch (error) {
     if (!(error instanceof Violation)) throw error;
-    return `seed ${seed} (${name}): ${error.message}. Replay: npm run simulate -- ${seed}`;
+    return `seed ${seed} (${name}): ${error.message}. Replay: npm run simulate -- --scenario ${name} ${seed}`;
   }
 }
 

@@ -1,19 +1,20 @@
 import { expect, it } from "vitest";
+import { FUNCTION_SCENARIOS } from "./scenarios.ts";
 import { runSchedule, SCENARIOS } from "./schedule.ts";
 
-// The quick tests run one schedule of every second scenario.
-const [SCHEDULES, EVERY] = process.env.IPLEDGER_TEST_QUICK ? [1, 2] : [20, 1];
-const seedsOf = (scenario, count) => Array.from({ length: count }, (_, i) => scenario + i * SCENARIOS.length);
+// The quick tests run one schedule of every second scenario. A fleet's schedule takes ten times as long as a function's.
+const IS_QUICK = Boolean(process.env.IPLEDGER_TEST_QUICK);
+const schedulesOf = (name) => (IS_QUICK ? 1 : name in FUNCTION_SCENARIOS ? 20 : 5);
 
-it.each(SCENARIOS.flatMap(([name], i) => (i % EVERY === 0 ? [[name, i]] : [])))(
-  `keeps every guarantee through ${SCHEDULES} schedules: %s`,
-  async (_, i) => {
-    for (const seed of seedsOf(i, SCHEDULES)) expect(await runSchedule(seed)).toBeUndefined();
+it.each(SCENARIOS.flatMap(([name], i) => (IS_QUICK && i % 2 ? [] : [[schedulesOf(name), name, i]])))(
+  "keeps every guarantee through %i schedules: %s",
+  async (count, _, i) => {
+    for (let n = 0; n < count; n++) expect(await runSchedule(i + n * SCENARIOS.length)).toBeUndefined();
   },
 );
 
 it("replays a seed exactly", async () => {
-  for (const seed of [...SCENARIOS.keys()].slice(0, SCHEDULES)) {
+  for (const seed of [...SCENARIOS.keys()].slice(0, IS_QUICK ? 1 : undefined)) {
     const [first, second] = [[], []];
     for (const trace of [first, second]) await runSchedule(seed, { trace });
     expect([first.length > 10, second]).toEqual([true, first]);

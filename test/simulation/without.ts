@@ -30,10 +30,9 @@ export async function simulationWithout(name) {
 /** Tries the seeds of the safeguard's scenario from `first` on, and returns the first that misses it. */
 export async function findViolation(name, first, tries) {
   const { scenario, breaks } = SAFEGUARDS[name];
-  const { runSchedule, SCENARIOS } = await simulationWithout(name);
-  for (let seed = first; seed < first + tries * SCENARIOS.length; seed++) {
-    if (SCENARIOS[seed % SCENARIOS.length][0] !== scenario) continue;
-    const violation = await runSchedule(seed);
+  const { runSchedule } = await simulationWithout(name);
+  for (let seed = first; seed < first + tries; seed++) {
+    const violation = await runSchedule(seed, { scenario });
     if (violation && breaks.test(violation)) return { seed, violation };
   }
   return undefined;

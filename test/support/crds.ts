@@ -21,8 +21,17 @@ const SETS = {
   machines: ["kubermatic-machine-controller", () => ours("kubermatic-machine.yaml")],
   nephio: ["nephio-ipam-aebc2b6", () => ours("nephio.yaml")],
   sdn: ["openshift", () => ours("openshift-sdn.yaml")],
+  ovn: ["ovn-kubernetes openshift", () => ours("openshift-ovn.yaml")],
+  "network-operator": [undefined, () => ours("openshift-network-operator.yaml")],
 };
 
+/** OpenShift's folder has the kinds of both network plugins. */
+const isOf = (set) => (crd) => (crd.spec.group === "network.openshift.io") === (set === "sdn");
+
 export function crdsOf(...sets) {
-  return sets.flatMap((set) => (UPSTREAM ? readManifests(join(UPSTREAM, "crds", SETS[set][0])) : SETS[set][1]()));
+  return sets.flatMap((set) => {
+    const [folders, own] = SETS[set];
+    if (!UPSTREAM || !folders) return own();
+    return folders.split(" ").flatMap((folder) => readManifests(join(UPSTREAM, "crds", folder)).filter(isOf(set)));
+  });
 }

@@ -13,6 +13,7 @@ const LAYERS = [
   "shared/controller",
   "shared/fleet",
   "shared/allocation",
+  "shared/openshift",
   "shared/worker",
   "shared/host",
   "functions",

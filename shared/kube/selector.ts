@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { compare } from "../../shared/base/text.ts";
+import { compare } from "../base/text.ts";
 
 export type Labels = Record<string, string>;
 
@@ -36,7 +36,7 @@ export function selects(terms: readonly Term[], labels: Labels): boolean {
   });
 }
 
-/** In kubectl's syntax, as the original's messages have it. */
+/** In the syntax of kubectl. */
 export function formatSelector(selector: Selector): string {
   const format = ({ key, operator, values }: Term): string =>
     values.length > 0
