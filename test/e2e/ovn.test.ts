@@ -7,6 +7,7 @@ import { PREFIX } from "../support/egress.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { ASSIGNABLE, egressIp, MARK, Ovn, ovnNode, POLICY } from "../support/ovn.ts";
 import { ipledger } from "../support/processes.ts";
+import { scratch } from "../support/scratch.ts";
 import { describeBothWays } from "../support/ways.ts";
 
 const cluster = useCluster("ovn", "cluster-api", "in-cluster");
@@ -286,7 +287,8 @@ it("is covered by explain, check, doctor and detach", async () => {
   expect((await run("check")).stdout).toMatch(/NoSpareNode.*10.0.1.240 is on n1/);
   expect((await run("doctor")).stdout).toMatch(/ok .*egress-ovn: APIs +EgressIP v1.*\nok .*egress-ovn: RBAC/);
 
-  expect(await run("detach", "--yes")).toMatchObject({ code: 0 });
+  const detached = await ipledger(["detach", "--kubeconfig", cluster.plane.kubeconfig, "--yes"], { cwd: scratch() });
+  expect(detached).toMatchObject({ code: 0, stdout: expect.stringContaining("Detached 2 objects") });
   const { finalizers, annotations } = (await cluster.get("Namespace", "shop")).metadata;
   expect([finalizers, annotations, await placed("egressip-shop")]).toEqual([
     undefined,
