@@ -106,6 +106,9 @@ async function obtainExactly(
     }
     if (wouldGiveUp && !hostableIn(scene).overlaps(range))
       throw new Blocked(REASON.NoEgressNode, `no labelled node can host ${address}, so the present addresses stay`);
+  }
+  for (const address of lacking) {
+    const range = parseRange(address);
     const result = await orRefusal(issuer.assign(cluster.space, range, detailsFor(target, poolOf(config, address))));
     if (result instanceof Refusal)
       throw new Blocked(result.reason, await namingOwners(context, result, cluster.space, range));

@@ -58,10 +58,10 @@ function ownersOf(name: string, isLabelled = false): Ref[] {
 
 /** Nothing happens in the cluster when a grace period ends, so an address that is not placed needs the timer. */
 function summarizeEgressIp(object: KubeObject): Summary {
-  const { name, wanted, unparsable, placed } = readEgressIp(object);
+  const { name, wanted, placed } = readEgressIp(object);
   const label = object.metadata.labels[MADE_FOR];
   return {
-    fields: [wanted, unparsable, [...placed.keys()].sort(), label],
+    fields: [object.spec, [...placed.keys()].sort(), label],
     wake: ownersOf(name, label === namespaceNamedBy(name)),
     state: wanted.every((address) => placed.has(address)) ? "settled" : "unsettled",
   };

@@ -110,9 +110,9 @@ export const HAND_MADE_OWNERS: OwnerKind<OvnSubject & { isNamespaces: boolean },
       ...{ object: egressIp?.object, state, egressIp, cloudConfigs, isNamespaces },
       inUse: inUseBy(name, egressIp, cloudConfigs),
       // We put no finalizer on it, so it always just vanishes. That needs no quarantine while OVN is in charge: its
-      // addresses are free once the cloud has let go of them. After a rollback they are OpenShift SDN's, and are not.
-      isForeign: isNamespaces || (!egressIp && state !== "sdn"),
-      isDormant: state === "migrating",
+      // addresses are free once the cloud has let go of them. After a rollback OpenShift SDN uses them, and they stay held.
+      isForeign: isNamespaces || !egressIp,
+      isDormant: state !== "ovn",
     };
   },
   addresses: ({ inUse }, context) => observed(inUse, context),

@@ -1,6 +1,6 @@
 /** A Namespace's own steps. shared/allocation/lifecycle.ts calls them in order. */
 
-import type { Progress } from "../../shared/allocation/index.ts";
+import type { Progress, Raised } from "../../shared/allocation/index.ts";
 import {
   allocating,
   Blocked,
@@ -36,11 +36,13 @@ import {
   belongsTo,
   CLOUD_CONFIG,
   EGRESS_IP,
+  isFor,
   MADE_FOR,
   nameFor,
   readCloudConfig,
   readEgressIp,
   selectorFor,
+  selectorPatch,
   selectsNamespace,
 } from "./objects.ts";
 import { followPlacement, REASON } from "./placement.ts";
@@ -129,17 +131,22 @@ async function obtain(target: Namespace, issuer: Issuer, context: OvnContext): P
   if (!isOptedIn(object)) return { addresses: asItIs, left: [] };
   try {
     const addresses = await addressesFor(target, issuer, context);
-    return { addresses, left: issuer.held.filter(({ range }) => !addresses.includes(range) && !inUse.includes(range)) };
+    // The cloud may yet refuse a new address. Until all are placed, an edit can be undone with the old ones still held.
+    const arePlaced = addresses.every((address) => egressIp?.placed.has(address));
+    const unused = issuer.held.filter(({ range }) => !addresses.includes(range) && !inUse.includes(range));
+    return { addresses, left: unused.filter((each) => arePlaced || !notesOf(each).wasLive) };
   } catch (error) {
     if (!(error instanceof Blocked || error instanceof Refusal)) throw error;
     return { addresses: egressIp?.wanted ?? asItIs, left: [], obstacle: error };
   }
 }
 
-async function apply(target: Namespace, { addresses, obstacle }: Got, context: OvnContext): Promise<Result> {
+async function apply(target: Namespace, { addresses, left, obstacle }: Got, context: OvnContext): Promise<Result> {
   const { object, owner, egressIp: before } = target;
   const egressIp = addresses.length > 0 ? await writeEgressIp(target, addresses, context) : undefined;
   target.raised = egressIp ? await followPlacement(context, owner, egressIp) : [];
+  if (obstacle || target.raised.length > 0)
+    target.raised.push(...keptAside(target, [...addresses, ...left.map(({ range }) => range)]));
   const live = addresses.filter((address) =>
     owner.allocations.some((each) => each.range === address && notesOf(each).wasLive),
   );
@@ -162,7 +169,18 @@ async function apply(target: Namespace, { addresses, obstacle }: Got, context: O
   return unchanged(message, about);
 }
 
-/** A patch of only the addresses. The kind has no status subresource, so to replace the object would wipe its status. */
+/** Says why the Namespace holds addresses that its EgressIP does not show, which would otherwise look leaked. */
+function keptAside({ object, owner, inUse }: Namespace, accountedFor: readonly string[]): Raised[] {
+  return heldBy(owner, object)
+    .filter(({ range }) => !accountedFor.includes(range) && !inUse.includes(range))
+    .map(({ range: address }) => ({
+      address,
+      reason: REASON.NotPlaced,
+      message: `${address} is kept for namespace ${object.metadata.name} until all that it asks for is placed`,
+    }));
+}
+
+/** It patches. The kind has no status subresource, so to replace the object would wipe its status. */
 async function writeEgressIp(
   { object, egressIp }: Namespace,
   egressIPs: string[],
@@ -175,8 +193,9 @@ async function writeEgressIp(
     return readEgressIp(await kube.create(EGRESS_IP, { metadata: { name: nameFor(name), labels }, spec }));
   }
   const isSame = egressIp.unparsable.length === 0 && egressIp.wanted.toSorted().join() === egressIPs.toSorted().join();
-  if (isSame && egressIp.object.metadata.labels[MADE_FOR] === name) return egressIp;
-  return readEgressIp(await kube.patch(EGRESS_IP, egressIp.object, { metadata: { labels }, spec: { egressIPs } }));
+  if (isSame && isFor(egressIp, name) && egressIp.object.metadata.labels[MADE_FOR] === name) return egressIp;
+  const spec = { egressIPs, ...selectorPatch(egressIp, name) };
+  return readEgressIp(await kube.patch(EGRESS_IP, egressIp.object, { metadata: { labels }, spec }));
 }
 
 /** A Namespace has no status of ours, so what keeps it from its addresses is an alarm, which writes its own Event. */
@@ -196,13 +215,14 @@ async function cleanUp(target: Namespace, context: OvnContext): Promise<void> {
   const { object, owner, egressIp } = target;
   if (egressIp && !isTerminating(egressIp.object)) await context.kube.delete(EGRESS_IP, egressIp.object);
   if (egressIp?.object.metadata.finalizers.length) throw releasePending(`EgressIP ${egressIp.name} is gone`);
+  const name = nameFor(object.metadata.name);
+  // Somebody may have made our EgressIP their own. It then holds its addresses itself, and the cloud keeps them.
+  const takenOver = egressIp ? [] : (await context.owner({ kind: EGRESS_IP.kind, name })).allocations;
+  const own = heldBy(owner, object).filter(({ range }) => !takenOver.some((each) => each.range === range));
   // Read afresh, because OVN may have asked the cloud for an address since the Namespace was read.
   const inCloud = (await context.kube.list(CLOUD_CONFIG))
     .map(readCloudConfig)
-    .filter(
-      ({ address, egressIp }) =>
-        egressIp === nameFor(object.metadata.name) && heldBy(owner, object).some(({ range }) => range === address),
-    );
+    .filter(({ address, egressIp }) => egressIp === name && own.some(({ range }) => range === address));
   if (inCloud.length > 0)
     throw releasePending(`the cloud has let go of ${inCloud.map(({ address }) => address).join(", ")}`);
   await setAlarms(context, owner, object, []);

@@ -77,16 +77,35 @@ export function selectsNamespace({ object }: EgressIp, { metadata }: KubeObject)
   return selector !== undefined && selects(termsOf(selector), { ...metadata.labels, [NAME_LABEL]: metadata.name });
 }
 
-/** Whether we made it, or a migration made it of addresses that this Namespace's annotations name. Any other is hand-made. */
-export function belongsTo({ object, name, wanted }: EgressIp, namespace: KubeObject | undefined): boolean {
-  const named = namespaceNamedBy(name);
-  if (named === undefined || object.metadata.labels[MADE_FOR] === named) return named !== undefined;
+/** Whether it selects every pod of this Namespace, by the Namespace's name, and no other pod. */
+export function isFor({ object }: EgressIp, namespace: string): boolean {
   const { namespaceSelector, podSelector } = parse(egressIpFields, object).spec;
   const [only, ...more] = termsOf(selectorSchema.safeParse(namespaceSelector).data ?? selectorSchema.parse({}));
-  const isForItAlone =
-    only?.key === NAME_LABEL && only.operator === "In" && only.values.join() === named && more.length === 0;
+  const isByName = only?.key === NAME_LABEL && only.operator === "In" && only.values.join() === namespace;
+  return isByName && more.length === 0 && Object.keys(podSelector).length === 0;
+}
+
+/**
+ * Whether we made it, or it is as a migration makes it: for this Namespace, with only addresses that the Namespace's
+ * annotations name. Any other is hand-made.
+ */
+export function belongsTo(egressIp: EgressIp, namespace: KubeObject | undefined): boolean {
+  const { object, name, wanted } = egressIp;
+  const named = namespaceNamedBy(name);
+  if (named === undefined) return false;
+  if (object.metadata.labels[MADE_FOR] === named) return true;
   const annotated = [ADDRESSES, IN_EFFECT].flatMap((key) => validAddressesIn(namespace, key));
-  return isForItAlone && Object.keys(podSelector).length === 0 && wanted.some((address) => annotated.includes(address));
+  return isFor(egressIp, named) && wanted.length > 0 && wanted.every((address) => annotated.includes(address));
+}
+
+/** The merge patch that makes `isFor` hold. It has to name each label that is to go. */
+export function selectorPatch({ object }: EgressIp, namespace: string): object {
+  const present = selectorSchema.safeParse(parse(egressIpFields, object).spec.namespaceSelector).data;
+  const dropped = Object.fromEntries(Object.keys(present?.matchLabels ?? {}).map((key) => [key, null]));
+  return {
+    namespaceSelector: { matchLabels: { ...dropped, [NAME_LABEL]: namespace }, matchExpressions: null },
+    podSelector: null,
+  };
 }
 
 const cloudConfigFields = z.object({

@@ -118,8 +118,10 @@ export async function standBy(
   }
   if (state === "migrating")
     return ignored("NetworkMigrating", "the network is being migrated, and its addresses are kept");
-  // No function here can tell when the other plugin has stopped using the addresses, so they go into quarantine.
-  if (!isForeign && namespace && heldBy(owner, namespace).length > 0 && isReleasable(namespace, [NAMESPACE_FINALIZER]))
+  // No function here can tell when the other plugin has stopped using the addresses, so they go into quarantine. On
+  // OpenShift SDN, the finalizer of a Namespace that holds nothing of ours may be the original operator's.
+  const isOurs = namespace && !isForeign && (state === "ovn" || heldBy(owner, namespace).length > 0);
+  if (isOurs && isReleasable(namespace, [NAMESPACE_FINALIZER]))
     await ensureMetadata(context.kube, NAMESPACE, namespace, { remove: [NAMESPACE_FINALIZER] });
   return ignored("NotOurs", `the cluster's network is ${FUNCTION_OF[state]}'s to serve`);
 }

@@ -181,6 +181,32 @@ it("keeps the addresses with egress-ip alone, with no alarm, for an egress-ovn t
   await expectQuiet(next, "egress-ovn", began);
 });
 
+it("keeps an address that was set by hand held through a rollback, with no finding", async () => {
+  const rig = await onSdn();
+  await addNamespace(cluster, "own", undefined, { egressIPs: ["10.0.1.60"] }, false);
+  const unchanged = { removeSdn() {}, restoreSdn() {} };
+  for (const step of [
+    ...migrationSteps(cluster, { converts: true, ...unchanged }),
+    ...rollbackSteps(cluster, unchanged),
+  ]) {
+    await step();
+    await rig.sweep();
+  }
+  expect([await rig.allocations(), await rig.findings()]).toEqual([[...HELD, "egressip-own 10.0.1.60"].sort(), []]);
+});
+
+it("lets a Namespace go that never got an address, with egress-ip alone on OVN", async () => {
+  const rig = await onSdn({ "egress-ip": EGRESS });
+  await addNamespace(cluster, "late", "10.9.9.9");
+  await rig.sweep();
+  const finalizers = async () => (await cluster.get("Namespace", "late")).metadata.finalizers;
+  expect(await finalizers()).toHaveLength(1);
+  await setNetwork(cluster, { defaultNetwork: { type: "OVNKubernetes" } });
+  await cluster.delete("Namespace", "late");
+  await rig.sweep();
+  expect(await finalizers()).toBeUndefined();
+});
+
 it("puts the addresses back on hosts when a migration is called off halfway", async () => {
   const rig = await onSdn();
   const began = await tenures(rig);

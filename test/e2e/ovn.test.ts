@@ -224,6 +224,7 @@ describe("bad input", () => {
   it.each([
     [`${A},10.0.2.x`, /egressips: .*10.0.2.x/],
     [`${A},10.0.2.99`, /10.0.2.99 is not a usable address of 10.0.1.240\/28/],
+    ["10.0.1.245,10.0.2.98", /10.0.2.98 is not a usable address/],
     [`${A},10.0.2.255`, /10.0.2.255 is not a usable address/],
     [`${A},10.0.2.241`, /10.0.2.241.*printers/],
   ])("in the annotation, %s, is named and takes nothing away", async (text, message) => {
@@ -236,7 +237,53 @@ describe("bad input", () => {
   });
 });
 
+it("puts back the selectors of its own EgressIP", async () => {
+  const rig = await serving();
+  const { spec } = await cluster.get("EgressIP", "egressip-shop");
+  const other = { matchLabels: { team: "x" }, matchExpressions: [{ key: "a", operator: "Exists" }] };
+  await cluster.patch("EgressIP", "egressip-shop", { spec: { namespaceSelector: other, podSelector: other } });
+  await rig.sweep();
+  expect((await cluster.get("EgressIP", "egressip-shop")).spec).toEqual(spec);
+});
+
+it("leaves alone a hand-made EgressIP of the name that ours would have, when it has other addresses too", async () => {
+  const theirs = egressIp("egressip-shop", [A, B], { "kubernetes.io/metadata.name": "shop" });
+  await cluster.create(ovnNode("n1", "10.0.1.10/24"), ovnNode("n2", "10.0.2.10/24"), theirs, namespace("shop", A));
+  const rig = await open();
+  await settle(rig);
+  const { metadata, spec } = await cluster.get("EgressIP", "egressip-shop");
+  expect([spec, metadata.labels, await alarms(rig)]).toEqual([
+    theirs.spec,
+    undefined,
+    [expect.stringMatching(/EgressIP egressip-shop is not ours/)],
+  ]);
+});
+
 describe("releasing", () => {
+  it("keeps the old address while the cloud refuses the new one, so that the edit can be undone", async () => {
+    const rig = await serving();
+    ovn.takenInCloud.add("10.0.1.245");
+    await annotate("shop", { [ADDRESSES]: `10.0.1.245,${B}` });
+    await settle(rig);
+    expect([await rig.findings(), await rig.furtherWrites()]).toEqual([["Alarm shop", "Alarm shop"], []]);
+    await annotate("shop", { [ADDRESSES]: `${A},${B}` });
+    await settle(rig);
+    expect([await rig.allocations(), await rig.findings()]).toEqual([[`shop ${A}`, `shop ${B}`], []]);
+    expect((await placed("egressip-shop")).sort()).toEqual([A, B]);
+  });
+
+  it("lets a Namespace opt out whose EgressIP somebody has made their own", async () => {
+    const rig = await serving();
+    await cluster.patch("EgressIP", "egressip-shop", {
+      metadata: { labels: null },
+      spec: { podSelector: { matchLabels: { app: "web" } } },
+    });
+    await annotate("shop", { [OPT_IN]: null });
+    await settle(rig);
+    expect([await rig.allocations(), await rig.findings()]).toEqual([[`egressip-shop ${A}`, `egressip-shop ${B}`], []]);
+    expect((await cluster.get("Namespace", "shop")).metadata.finalizers).toBeUndefined();
+  });
+
   it.each([
     ["an edit", () => annotate("shop", { [ADDRESSES]: `10.0.1.245,${B}` }), ["shop 10.0.1.245", `shop ${B}`]],
     ["a deletion", () => cluster.delete("Namespace", "shop"), []],
