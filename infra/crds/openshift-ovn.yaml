@@ -1,3 +1,4 @@
+# For the demo and the tests only. Do not apply this to OpenShift, which installs its own definitions.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: { name: egressips.k8s.ovn.org }

@@ -42,6 +42,11 @@ async function onSdn(functions = BOTH) {
   return rig;
 }
 
+async function removeCrd(crd) {
+  await cluster.send("DELETE", crdPath(crd));
+  await expect.poll(() => cluster.send("GET", crdPath(crd)).catch(({ code }) => code)).toBe(404);
+}
+
 /** Deletes SDN's CRDs, which ends only if no finalizer stands in the way, and can put them back with bare objects. */
 async function sdnApi() {
   const bare = [];
@@ -57,9 +62,7 @@ async function sdnApi() {
   };
   const removeSdn = async () => {
     isRemoved = true;
-    for (const crd of SDN_CRDS) await cluster.send("DELETE", crdPath(crd));
-    for (const crd of SDN_CRDS)
-      await expect.poll(() => cluster.send("GET", crdPath(crd)).catch(({ code }) => code)).toBe(404);
+    for (const crd of SDN_CRDS) await removeCrd(crd);
   };
   stopAfterTest({ stop: restoreSdn });
   return { removeSdn, restoreSdn };
@@ -114,7 +117,14 @@ it.each([
   ["converts every Namespace", true],
   ["converts none", false],
 ])("keeps every address through a migration that %s, and through its rollback", async (_, converts) => {
+  // OVN's own CRD comes only with the migration.
+  const [egressIps] = crdsOf("ovn").filter(({ spec }) => spec.names.kind === "EgressIP");
+  await removeCrd(egressIps);
   const [rig, ovn] = [await onSdn(), newOvn()];
+  expect(await rig.findings()).toEqual([]);
+  await rig.sweep();
+  expect(rig.logs.filter(({ severity }) => ["warning", "error"].includes(severity))).toEqual([]);
+  await cluster.install([egressIps]);
   const [began, api] = [await tenures(rig), await sdnApi()];
   const steps = migrationSteps(cluster, { converts, ...api });
   for (const step of steps) {
