@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { messageOf } from "../../shared/base/errors.ts";
 import { listSome } from "../../shared/base/text.ts";
-import { type Reader, snapshotFor, snapshotOf, watchesOf } from "../../shared/controller/index.ts";
+import { type Reader, snapshotFor, snapshotOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
 import { KubeError, missingPermissions, type Resource } from "../../shared/kube/index.ts";
@@ -128,30 +128,26 @@ async function registration(worker: Worker): Promise<Verdict> {
 }
 
 async function apis(worker: Worker): Promise<Verdict> {
-  const { definition, config, kube } = worker.parts;
-  const custom = watchesOf(definition, config).flatMap(({ resource }) => (resource.group ? [resource] : []));
+  const { watches } = worker;
+  const { definition, kube } = worker.parts;
+  const custom = watches.flatMap(({ resource }) => (resource.group ? [resource] : []));
   const served: string[] = [];
   const missing: Resource[] = [];
   for (const resource of custom) {
     if (await kube.serves(resource)) served.push(`${resource.kind} ${(await kube.apiVersion(resource)).split("/")[1]}`);
     else missing.push(resource);
   }
-  const needed = missing.filter(
-    (resource) => !watchesOf(definition, config).some((watch) => watch.resource === resource && watch.optional),
-  );
+  const needed = missing.filter((resource) => !watches.some((watch) => watch.resource === resource && watch.optional));
   const read = snapshotFor(definition, worker.context());
   // One object that cannot be converted fails the list of its whole kind, which nothing but a list shows.
-  for (const { resource } of watchesOf(definition, config).filter(({ optional }) => optional))
-    await read.list(resource);
+  for (const { resource } of watches.filter(({ optional }) => optional)) await read.list(resource);
   for (const [{ plural }, { code, message }] of read.unreadable)
     if (code !== 403) return ["problem", `${plural} cannot be listed: ${message}`];
   if (needed.length === 0) return ["ok", served.join(", ") || "built in"];
   // It is picked up when it is installed, so a function that finds none of the kinds that it needs merely idles.
+  const isIdle = needed.length === watches.filter(({ resource, optional }) => resource.group && !optional).length;
   return [
-    needed.length ===
-    watchesOf(definition, config).filter(({ resource, optional }) => resource.group && !optional).length
-      ? "warning"
-      : "problem",
+    isIdle ? "warning" : "problem",
     `not served: ${needed.map(({ plural, group, versions }) => `${plural}.${group} at ${versions.join(" or ")}`).join(", ")}. ipledger's folder infra/crds has definitions`,
   ];
 }

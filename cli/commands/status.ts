@@ -45,9 +45,9 @@ export function status(root: Command): void {
     .addOption(outputOption())
     .action(async (options: Options) => {
       const fleet = await openFleetForRecords(options);
-      const [health, stored] = await Promise.all([healthOf(fleet, options.cluster), fleet.ledger.spaces()]);
+      const [everyone, stored] = await Promise.all([healthOf(fleet), fleet.ledger.spaces()]);
+      const health = everyone.filter(({ cluster }) => cluster === (options.cluster ?? cluster));
       // A space's subnets are those of all its clusters, whichever was asked about.
-      const everyone = options.cluster === undefined ? health : await healthOf(fleet);
       const spaces = await spaceRows(fleet, await spacesOf(fleet, stored, options.cluster), everyone);
       const functions = health.map(functionRow);
       if (health.some(isUnwell)) process.exitCode = 1;

@@ -1,7 +1,8 @@
 import type { Allocation } from "../../shared/ledger/index.ts";
+import { sameMembers } from "../../shared/openshift/namespace.ts";
 import { placementOf } from "./detail.ts";
 import { judge } from "./move.ts";
-import { FINALIZERS, sameMembers } from "./objects.ts";
+import { FINALIZERS } from "./objects.ts";
 import { publications } from "./publish.ts";
 import { requestOf } from "./request.ts";
 import { heldIn, type Reconcile } from "./state.ts";

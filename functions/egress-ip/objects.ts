@@ -5,7 +5,13 @@ import { InputError, ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { contains, familyOf, parseAddress, parseRange } from "../../shared/ip/index.ts";
 import type { KubeObject, Resource } from "../../shared/kube/index.ts";
-import { ADDRESSES, addressesIn, NAMESPACE_FINALIZER, OPT_IN, PREFIX } from "../../shared/openshift/namespace.ts";
+import {
+  ADDRESSES,
+  addressesIn,
+  hasNamespaceMarks,
+  NAMESPACE_FINALIZER,
+  PREFIX,
+} from "../../shared/openshift/namespace.ts";
 import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 
 export const NET_NAMESPACE: Resource = { ...HOST_SUBNET, kind: "NetNamespace", plural: "netnamespaces" };
@@ -48,14 +54,7 @@ export function offersPlaceFor(host: KubeObject, address: string): boolean {
 
 /** Whether the original, or we, ever had a hand in this Namespace or NetNamespace. Others' addresses are left alone. */
 export function isMarked(object: KubeObject | undefined): boolean {
-  if (!object) return false;
-  const { annotations, finalizers } = object.metadata;
-  return (
-    OPT_IN in annotations ||
-    ADDRESSES in annotations ||
-    finalizers.includes(FINALIZERS.namespace) ||
-    finalizers.includes(FINALIZERS.net)
-  );
+  return object !== undefined && (hasNamespaceMarks(object) || object.metadata.finalizers.includes(FINALIZERS.net));
 }
 
 export function specifiedIn(namespace: KubeObject): string[] | InputError {
@@ -63,10 +62,6 @@ export function specifiedIn(namespace: KubeObject): string[] | InputError {
   return specified instanceof InputError || specified.every(isAddress)
     ? specified
     : new InputError(`${ADDRESSES}: OpenShift SDN takes IPv4 only`);
-}
-
-export function sameMembers(a: readonly string[], b: readonly string[]): boolean {
-  return a.length === b.length && a.every((each) => b.includes(each));
 }
 
 const nodeFields = z.object({

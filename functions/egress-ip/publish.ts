@@ -8,9 +8,9 @@ import {
   type Patch,
   type Resource,
 } from "../../shared/kube/index.ts";
-import { ADDRESSES, IN_EFFECT } from "../../shared/openshift/namespace.ts";
+import { ADDRESSES, IN_EFFECT, sameMembers } from "../../shared/openshift/namespace.ts";
 import { placementOf } from "./detail.ts";
-import { egressIpsOf, FINALIZERS, NET_NAMESPACE, sameMembers } from "./objects.ts";
+import { egressIpsOf, FINALIZERS, NET_NAMESPACE } from "./objects.ts";
 import { REASON } from "./reasons.ts";
 import type { Request } from "./request.ts";
 import { heldIn, type Reconcile } from "./state.ts";

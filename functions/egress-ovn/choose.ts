@@ -67,7 +67,7 @@ async function choose(refused: Allocation[], target: Namespace, issuer: Issuer, 
       ? refused.map(({ range }) => rangeOf(config, range) ?? parseRange(range))
       : config.ranges
           .filter((range) => hostable.overlaps(range))
-          .flatMap((range) => Array(config.addressesPerRange).fill(range));
+          .flatMap((range) => Array<Range>(config.addressesPerRange).fill(range));
   if (ranges.length === 0)
     throw new Blocked(
       REASON.NoEgressNode,
@@ -91,20 +91,21 @@ async function obtainExactly(
 ): Promise<void> {
   const { config, cluster, kube, ledger } = context;
   const [scene, { taken }] = await Promise.all([readScene(kube), ledger.space(cluster.space)]);
+  const [unusable, used, hostable] = [unionOf(scene.nodes, "unusable"), usedInCluster(scene), hostableIn(scene)];
   const wouldGiveUp = issuer.held.some((each) => notesOf(each).wasLive && !asked.includes(each.range));
   for (const address of lacking) {
     const range = parseRange(address);
     // For an address that the ledger has, it can name the owner, or hand it over from a namesake's quarantine.
     if (!taken.overlaps(range)) {
-      if (!rangeOf(config, address) || unionOf(scene.nodes, "unusable").overlaps(range))
+      if (!rangeOf(config, address) || unusable.overlaps(range))
         throw new Blocked(
           "NotOffered",
           `${ADDRESSES}: ${address} is not a usable address of ${listSome(config.ranges.map(formatRange))}`,
         );
-      if (usedInCluster(scene).overlaps(range))
+      if (used.overlaps(range))
         throw new Blocked("AddressHeld", `${address} is in use by a node, another EgressIP or a CloudPrivateIPConfig`);
     }
-    if (wouldGiveUp && !hostableIn(scene).overlaps(range))
+    if (wouldGiveUp && !hostable.overlaps(range))
       throw new Blocked(REASON.NoEgressNode, `no labelled node can host ${address}, so the present addresses stay`);
   }
   for (const address of lacking) {

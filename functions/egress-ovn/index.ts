@@ -11,11 +11,12 @@ import {
   unchanged,
 } from "../../shared/controller/index.ts";
 import { type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { hasNamespaceMarks } from "../../shared/openshift/namespace.ts";
 import { HOST_SUBNET, OPERATOR_NETWORK, stateOf } from "../../shared/openshift/network.ts";
 import { audit, pools } from "./audit.ts";
 import { type OvnConfig, type OvnContext, ovnConfig } from "./config.ts";
 import { reconcileHandMade } from "./hand-made.ts";
-import { HAND_MADE_OWNERS, isMarked } from "./load.ts";
+import { HAND_MADE_OWNERS } from "./load.ts";
 import { namespaces } from "./namespace.ts";
 import { CLOUD_CONFIG, EGRESS_IP, MADE_FOR, namespaceNamedBy, readCloudConfig, readEgressIp } from "./objects.ts";
 
@@ -26,6 +27,7 @@ export const egressOvn: FunctionDefinition<OvnConfig> = {
   sweepMinutes: 1,
   replaces: { pattern: /egressip(-ipam)?-operator/ },
   controllers: () => [
+    // Its `report` raises alarms and writes no status, so it does without the lifecycle's right to patch one.
     { ...namespaces, verbs: { object: ["patch"] } },
     {
       resource: EGRESS_IP,
@@ -52,8 +54,9 @@ export const egressOvn: FunctionDefinition<OvnConfig> = {
 /** The name alone does not tell whether it is a Namespace's or hand-made, so both are woken, unless it has our label. */
 function ownersOf(name: string, isLabelled = false): Ref[] {
   const namespace = namespaceNamedBy(name);
-  const both = [{ kind: EGRESS_IP.kind, name }, ...(namespace ? [{ kind: NAMESPACE.kind, name: namespace }] : [])];
-  return namespace && isLabelled ? both.slice(1) : both;
+  const handMade = { kind: EGRESS_IP.kind, name };
+  if (!namespace) return [handMade];
+  return [...(isLabelled ? [] : [handMade]), { kind: NAMESPACE.kind, name: namespace }];
 }
 
 /** Nothing happens in the cluster when a grace period ends, so an address that is not placed needs the timer. */
@@ -76,7 +79,7 @@ function summarizeCloudConfig(object: KubeObject): Summary | undefined {
 
 /** The end of a migration is the moment to take every Namespace over. */
 async function wakeAll(_: Ref, context: OvnContext): Promise<Result> {
-  const marked = (await context.kube.list(NAMESPACE)).filter(isMarked);
+  const marked = (await context.kube.list(NAMESPACE)).filter(hasNamespaceMarks);
   await reconcileAll(context, marked.map(refTo), 50);
   return unchanged(`${marked.length} Namespaces were reconciled`);
 }

@@ -3,15 +3,8 @@
 import type { Raised } from "../../shared/allocation/index.ts";
 import type { ObservedAddress, OwnerKind, Reader, Remnant, Subject } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
-import { type KubeObject, NAMESPACE } from "../../shared/kube/index.ts";
-import {
-  ADDRESSES,
-  IN_EFFECT,
-  NAMESPACE_FINALIZER,
-  OPT_IN,
-  standingOf,
-  validAddressesIn,
-} from "../../shared/openshift/namespace.ts";
+import { NAMESPACE } from "../../shared/kube/index.ts";
+import { IN_EFFECT, standingOf, validAddressesIn } from "../../shared/openshift/namespace.ts";
 import { HOST_SUBNET, type NetworkState, readState } from "../../shared/openshift/network.ts";
 import { type OvnContext, poolOf } from "./config.ts";
 import {
@@ -118,7 +111,3 @@ export const HAND_MADE_OWNERS: OwnerKind<OvnSubject & { isNamespaces: boolean },
   addresses: ({ inUse }, context) => observed(inUse, context),
   hasMany: true,
 };
-
-export function isMarked({ metadata: { annotations, finalizers } }: KubeObject): boolean {
-  return OPT_IN in annotations || ADDRESSES in annotations || finalizers.includes(NAMESPACE_FINALIZER);
-}

@@ -19,10 +19,12 @@ import {
   ADDRESSES,
   addressesIn,
   COOL_DOWN_MS,
+  hasNamespaceMarks,
   IN_EFFECT,
   isOptedIn,
   NAMESPACE_FINALIZER,
   notesOf,
+  sameMembers,
   standBy,
   takeOver,
   validAddressesIn,
@@ -30,7 +32,7 @@ import {
 } from "../../shared/openshift/namespace.ts";
 import { addressesFor } from "./choose.ts";
 import { type OvnContext, poolOf } from "./config.ts";
-import { isMarked, NAMESPACE_OWNERS, type OvnSubject } from "./load.ts";
+import { NAMESPACE_OWNERS, type OvnSubject } from "./load.ts";
 import type { EgressIp } from "./objects.ts";
 import {
   belongsTo,
@@ -78,7 +80,7 @@ export const namespaces = allocating<OvnSubject, Got, OvnContext>({
 
 /** It is never `done`, because only a reconcile can tell whether its EgressIP still agrees. */
 function progress(namespace: KubeObject): Progress | undefined {
-  if (!isMarked(namespace)) return undefined;
+  if (!hasNamespaceMarks(namespace)) return undefined;
   const { annotations } = namespace.metadata;
   const asked = addressesIn(namespace, ADDRESSES);
   const isServed = !Array.isArray(asked) || (asked.length > 0 && annotations[IN_EFFECT] === asked.join(","));
@@ -98,7 +100,7 @@ async function whenGone({ subject, owner }: Loaded<OvnSubject>, context: OvnCont
 async function prepare(target: Namespace, context: OvnContext): Promise<Result | undefined> {
   const { object, owner, state, egressIp } = target;
   if (target.isDormant) return standBy(context, { subject: target, owner }, state);
-  if (!isMarked(object) && !egressIp && owner.allocations.length + owner.alarms.length === 0)
+  if (!hasNamespaceMarks(object) && !egressIp && owner.allocations.length + owner.alarms.length === 0)
     return ignored("NotOurs", "it has not opted in");
   // This throws if the CRD is absent, before any address is chosen or released.
   await context.kube.apiVersion(EGRESS_IP);
@@ -192,7 +194,7 @@ async function writeEgressIp(
     const spec = { egressIPs, namespaceSelector: selectorFor(name) };
     return readEgressIp(await kube.create(EGRESS_IP, { metadata: { name: nameFor(name), labels }, spec }));
   }
-  const isSame = egressIp.unparsable.length === 0 && egressIp.wanted.toSorted().join() === egressIPs.toSorted().join();
+  const isSame = egressIp.unparsable.length === 0 && sameMembers(egressIp.wanted, egressIPs);
   if (isSame && isFor(egressIp, name) && egressIp.object.metadata.labels[MADE_FOR] === name) return egressIp;
   const spec = { egressIPs, ...selectorPatch(egressIp, name) };
   return readEgressIp(await kube.patch(EGRESS_IP, egressIp.object, { metadata: { labels }, spec }));

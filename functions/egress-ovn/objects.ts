@@ -4,7 +4,7 @@ import { ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { formatAddress, parseAddress } from "../../shared/ip/index.ts";
 import type { KubeObject, Resource } from "../../shared/kube/index.ts";
-import { selectorSchema, selects, termsOf } from "../../shared/kube/selector.ts";
+import { type Selector, selectorSchema, selects, termsOf } from "../../shared/kube/selector.ts";
 import { ADDRESSES, IN_EFFECT, validAddressesIn } from "../../shared/openshift/namespace.ts";
 
 const clusterScoped = { versions: ["v1"], namespaced: false };
@@ -39,6 +39,9 @@ export interface EgressIp {
   wanted: string[];
   /** Entries of `spec.egressIPs` that are no address. One of them stalls the whole object. */
   unparsable: string[];
+  /** Undefined if it is malformed. */
+  namespaceSelector: Selector | undefined;
+  hasPodSelector: boolean;
   /** By address: the node on which it works. */
   placed: Map<string, string>;
 }
@@ -54,6 +57,8 @@ export function readEgressIp(object: KubeObject): EgressIp {
     name: object.metadata.name,
     wanted: [...new Set(spec.egressIPs.flatMap((text) => canonical(text) ?? []))],
     unparsable: spec.egressIPs.filter((text) => !canonical(text)),
+    namespaceSelector: selectorSchema.safeParse(spec.namespaceSelector).data,
+    hasPodSelector: Object.keys(spec.podSelector).length > 0,
     placed: new Map((status?.items ?? []).map(({ egressIP, node }) => [canonical(egressIP) ?? egressIP, node])),
   };
 }
@@ -72,17 +77,15 @@ export function namespaceNamedBy(name: string): string | undefined {
   return /^egressip-([a-z0-9][-a-z0-9]{0,62})$/.exec(name)?.[1];
 }
 
-export function selectsNamespace({ object }: EgressIp, { metadata }: KubeObject): boolean {
-  const selector = selectorSchema.safeParse(parse(egressIpFields, object).spec.namespaceSelector).data;
+export function selectsNamespace({ namespaceSelector: selector }: EgressIp, { metadata }: KubeObject): boolean {
   return selector !== undefined && selects(termsOf(selector), { ...metadata.labels, [NAME_LABEL]: metadata.name });
 }
 
 /** Whether it selects every pod of this Namespace, by the Namespace's name, and no other pod. */
-export function isFor({ object }: EgressIp, namespace: string): boolean {
-  const { namespaceSelector, podSelector } = parse(egressIpFields, object).spec;
-  const [only, ...more] = termsOf(selectorSchema.safeParse(namespaceSelector).data ?? selectorSchema.parse({}));
+export function isFor({ namespaceSelector, hasPodSelector }: EgressIp, namespace: string): boolean {
+  const [only, ...more] = namespaceSelector ? termsOf(namespaceSelector) : [];
   const isByName = only?.key === NAME_LABEL && only.operator === "In" && only.values.join() === namespace;
-  return isByName && more.length === 0 && Object.keys(podSelector).length === 0;
+  return isByName && more.length === 0 && !hasPodSelector;
 }
 
 /**
@@ -99,8 +102,7 @@ export function belongsTo(egressIp: EgressIp, namespace: KubeObject | undefined)
 }
 
 /** The merge patch that makes `isFor` hold. It has to name each label that is to go. */
-export function selectorPatch({ object }: EgressIp, namespace: string): object {
-  const present = selectorSchema.safeParse(parse(egressIpFields, object).spec.namespaceSelector).data;
+export function selectorPatch({ namespaceSelector: present }: EgressIp, namespace: string): object {
   const dropped = Object.fromEntries(Object.keys(present?.matchLabels ?? {}).map((key) => [key, null]));
   return {
     namespaceSelector: { matchLabels: { ...dropped, [NAME_LABEL]: namespace }, matchExpressions: null },

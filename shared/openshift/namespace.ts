@@ -28,6 +28,15 @@ export function isOptedIn({ metadata }: KubeObject): boolean {
   return OPT_IN in metadata.annotations;
 }
 
+/** Whether it has an annotation or the finalizer by which a Namespace takes part. */
+export function hasNamespaceMarks({ metadata: { annotations, finalizers } }: KubeObject): boolean {
+  return OPT_IN in annotations || ADDRESSES in annotations || finalizers.includes(NAMESPACE_FINALIZER);
+}
+
+export function sameMembers(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((each) => b.includes(each));
+}
+
 /** The addresses of an annotation, each once and in canonical form. */
 export function addressesIn({ metadata }: KubeObject, key: string): string[] | InputError {
   const entries = (metadata.annotations[key] ?? "")

@@ -80,6 +80,22 @@ describeBothWays((start) => {
     expect([spec, metadata.labels, metadata.finalizers]).toEqual([handMade.spec, undefined, undefined]);
   });
 
+  it("never chooses the last address of an AWS subnet, nor one that a CloudPrivateIPConfig names", async () => {
+    const metadata = { name: "fc00.f853.0ccd.e793.0000.0000.0000.0054" };
+    await cluster.create(
+      { kind: "CloudPrivateIPConfig", metadata, spec: { node: "six" } },
+      ovnNode("four", "10.0.1.10/24", AWS),
+      ovnNode("six", "fc00:f853:ccd:e793::2/64", AWS),
+    );
+    stopAfterTest(ovn.run());
+    await start(cluster, { "egress-ovn": { ranges: ["10.0.1.254/31", "fc00:f853:ccd:e793::54/126"] } });
+    await cluster.create(namespace("first"));
+    await expect.poll(() => annotated("first")).toBe("10.0.1.254,fc00:f853:ccd:e793::55");
+    await cluster.create(namespace("second"));
+    await expect.poll(async () => (await cluster.events("second")).join()).toMatch(/PoolExhausted/);
+    expect(await listed("second")).toBeUndefined();
+  });
+
   it("records hand-made EgressIPs, and says why each address is not placed until it is", async () => {
     await cluster.create(
       ovnNode("n1", "192.168.126.12/24"),
