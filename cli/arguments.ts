@@ -1,6 +1,7 @@
 /** Addresses, times and spaces as people type or paste them. */
-import { InputError } from "../shared/base/errors.ts";
-import { suggestion } from "../shared/base/schema.ts";
+
+import { InputError, within } from "../shared/base/errors.ts";
+import { fleetName, parse, suggestion } from "../shared/base/schema.ts";
 import { quote } from "../shared/base/text.ts";
 import {
   type Address,
@@ -81,4 +82,13 @@ export function typedReason(text: string | undefined): string {
   if (!reason || reason.length > 500)
     throw new InputError("give a --reason of up to 500 characters, for whoever finds this later");
   return reason;
+}
+
+export function typedSource(text: string): string {
+  return within("--source", () => parse(fleetName, text));
+}
+
+/** People may type a kind whole, or by its last word, such as `claim` for IPAddressClaim. */
+export function wordsFor(kind: string): string[] {
+  return [kind, kind.replace(/.*(?=[A-Z])/, "")].map((word) => word.toLowerCase());
 }

@@ -19,6 +19,11 @@ export async function confirm(question: string, { dryRun, yes }: Consent): Promi
   if (!(await ask(question))) throw new Error("nothing was changed");
 }
 
+/** For a step that the command can do without: where nobody can be asked, the answer is no. */
+export async function agrees(question: string, { dryRun, yes }: Consent): Promise<boolean> {
+  return yes === true || (!dryRun && process.stdin.isTTY && (await ask(question)));
+}
+
 export async function ask(question: string): Promise<boolean> {
   const terminal = createInterface({ input: process.stdin, output: process.stderr });
   const answer = await terminal

@@ -1,23 +1,27 @@
 /** What every command starts from: the config, its ledger and its clusters. */
 
 import { existsSync } from "node:fs";
+import { hostname } from "node:os";
 import { resolve } from "node:path";
 import { type Command, Option } from "commander";
 import { FUNCTIONS } from "../functions/registry.ts";
 import { isImported } from "../shared/allocation/import.ts";
+import { systemClock } from "../shared/base/clock.ts";
 import { InputError, messageOf } from "../shared/base/errors.ts";
 import { suggestion } from "../shared/base/schema.ts";
-import { listSome, quote } from "../shared/base/text.ts";
+import { listSome, quote, shorten } from "../shared/base/text.ts";
 import type { Context } from "../shared/controller/index.ts";
 import { type Log, logTo } from "../shared/controller/log.ts";
 import { connect, enabledIn, ledgerOver, workerFor } from "../shared/host/assemble.ts";
 import { type ClusterConfig, type Config, parseConfig, readConfig } from "../shared/host/config.ts";
 import { type Kube, KubeError } from "../shared/kube/index.ts";
 import { loadKubeconfig } from "../shared/kube/kubeconfig/load.ts";
+import { recordingCommand } from "../shared/ledger/commands.ts";
+import { FORMAT } from "../shared/ledger/documents.ts";
 import { type ClusterNames, type Ledger, LedgerUnavailable, recordNamed, type Store } from "../shared/ledger/index.ts";
 import { MemoryStore } from "../shared/ledger/memory-store.ts";
 import type { Worker } from "../shared/worker/worker.ts";
-import { printError, printWarning } from "./output.ts";
+import { printError, printWarning, shellWords } from "./output.ts";
 
 export interface FleetOptions {
   config?: string;
@@ -117,6 +121,21 @@ export async function openLedger(config: Config): Promise<Ledger> {
   return ledgerOver(await openStore(config), config);
 }
 
+/** A ledger that records who ran this command, if it changes anything. */
+async function openLedgerForCommand(config: Config): Promise<Ledger> {
+  // A container may run as a user who has no name.
+  const user = process.env.USER || process.env.USERNAME || `uid ${process.getuid?.()}`;
+  const by = shorten(process.env.IPLEDGER_OPERATOR || `${user}@${hostname()}`, 200);
+  const command = shorten(shellWords(...process.argv.slice(2)), 2000);
+  const record = { format: FORMAT, id: systemClock.uniqueId(), at: new Date().toISOString(), by, command } as const;
+  return ledgerOver(
+    recordingCommand(await openStore(config), record, config.ledger.historyDays),
+    config,
+    systemClock,
+    by,
+  );
+}
+
 export interface ServedCluster {
   cluster: ClusterConfig;
   kube: Kube;
@@ -149,19 +168,15 @@ export async function openFleet(options: FleetOptions, ifAbsent?: "or-create" | 
       `there is no ledger at ${describeLedger(config)}: pass --config, or make one with "ipledger import"`,
     );
   const ledger =
-    ledgerExists(config) || ifAbsent === "or-create" ? await openLedger(config) : ledgerOver(new MemoryStore(), config);
-  return {
-    config,
-    clusters,
-    ledger,
-    served: clusters.map((cluster) =>
-      servedCluster(
-        cluster,
-        ledger,
-        logTo(() => {}),
-      ),
-    ),
-  };
+    ledgerExists(config) || ifAbsent === "or-create"
+      ? await openLedgerForCommand(config)
+      : ledgerOver(new MemoryStore(), config);
+  return fleetOver({ config, clusters }, ledger);
+}
+
+export function fleetOver(selection: Selection, ledger: Ledger): Fleet {
+  const silent = logTo(() => {});
+  return { ...selection, ledger, served: selection.clusters.map((cluster) => servedCluster(cluster, ledger, silent)) };
 }
 
 /** For a fleet that was opened "or-empty": creates its ledger now, once the command knows that it will write. */

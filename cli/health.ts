@@ -18,7 +18,7 @@ export interface Health {
   report?: SweepReport;
 }
 
-export function isUnwell({ state }: Health): boolean {
+export function isUnwell({ state }: Pick<Health, "state">): boolean {
   return state !== "ok" && state !== "unknown";
 }
 

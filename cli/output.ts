@@ -87,3 +87,8 @@ export async function withProgress<T>(message: string, work: () => Promise<T>): 
   process.stderr.write(`${message}…\r`);
   return work().finally(() => process.stderr.clearLine(0));
 }
+
+/** Each word stays text in a shell, whoever chose it. */
+export function shellWords(...words: string[]): string {
+  return words.map((word) => (/^[-\w./=:,@]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+}

@@ -9,7 +9,9 @@ import { explain } from "./commands/explain.ts";
 import { exportCommand } from "./commands/export.ts";
 import { forward } from "./commands/forward.ts";
 import { freeze, unfreeze } from "./commands/freeze.ts";
+import { history } from "./commands/history.ts";
 import { importCommand } from "./commands/import.ts";
+import { netbox } from "./commands/netbox.ts";
 import { pools } from "./commands/pools.ts";
 import { release } from "./commands/release.ts";
 import { reserve } from "./commands/reserve.ts";
@@ -29,6 +31,7 @@ const COMMANDS = [
   validate,
   pools,
   whois,
+  history,
   explain,
   check,
   cluster,
@@ -36,6 +39,7 @@ const COMMANDS = [
   exportCommand,
   reserve,
   release,
+  netbox,
   freeze,
   unfreeze,
   detach,

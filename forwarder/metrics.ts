@@ -2,10 +2,12 @@
  * The Prometheus metrics of `run` and `forward`, which docs/monitoring.md lists. The counters count log lines, as the
  * cloud's metrics do, so both say the same. The gauges are read from the process when it is scraped.
  */
+
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { VERSION } from "../shared/base/version.ts";
 import type { LogFields } from "../shared/controller/log.ts";
 import { refKey, SWEEP } from "../shared/controller/message.ts";
+import { NETBOX } from "../shared/ledger/index.ts";
 import { sweepMsOf } from "../shared/worker/report.ts";
 import type { Swept } from "../shared/worker/sweep.ts";
 import type { Worker } from "../shared/worker/worker.ts";
@@ -28,6 +30,11 @@ export class Metrics {
   private readonly sweeps = this.counter("sweeps_total", "Sweeps, by whether they failed.", [...MEMBER, "outcome"]);
   private readonly published = this.counter("published_total", "Messages that Pub/Sub accepted.", MEMBER);
   private readonly unpublished = this.counter("publish_failures_total", "Tries to send a message that failed.", MEMBER);
+  private readonly netBoxProblems = this.counter(
+    "netbox_problems_total",
+    "Failures and findings of syncs with NetBox.",
+    ["space", "reason"],
+  );
   private readonly durations = new Histogram({
     ...this.describe("reconcile_duration_seconds", "How long reconciles took.", MEMBER),
     buckets: DURATION_BUCKETS,
@@ -37,7 +44,11 @@ export class Metrics {
   );
 
   /** Takes every log line, whatever the log level. */
-  count({ cluster = "", function: name = "", object, outcome, reason, durationMs }: LogFields): void {
+  count({ cluster = "", function: name = "", object, outcome, reason, durationMs, space = "" }: LogFields): void {
+    if (name === NETBOX) {
+      if (reason && outcome !== "synced") this.netBoxProblems.inc({ space, reason });
+      return;
+    }
     const member = { cluster, function: name };
     if (outcome === "swept" || (outcome === "failed" && object === refKey(SWEEP))) {
       this.sweeps.inc({ ...member, outcome });

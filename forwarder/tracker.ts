@@ -72,6 +72,8 @@ export class Tracker implements Sink {
     // waiters were served. The queue's reminder may have backed off to 30 s by now, so this wakes the queue once more.
     if (summary.waiter && before && !before.isWaiter) this.outbox.addAfter(SOON_MS, summary.waiter.queue);
     if (entry.digest === before?.digest) return;
+    // The sweep at start-up compares it with the ledger.
+    if (summary.state === "compared" && !this.hasListed) return;
     // A waiter that is first seen in a list takes its turn with the others, oldest first.
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
       if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);

@@ -13,7 +13,7 @@ locals {
           { for key in ["kubeconfigSecret"] : key => "projects/${var.project}/secrets/${cluster.id}-kubeconfig" if cluster.by_token && contains(cluster.enabled, function) },
         )
       ]
-    }))
+    }, { for key in ["netbox"] : key => [for space, entry in local.netbox_config : merge(local.netbox_to_await[space], { for name, value in entry : name => value if function == "netbox" })] if length(local.netbox) > 0 }))
   }
 
   # An environment variable holds 32 KB. A config is compressed only when it must be, so that a plan usually shows it.
@@ -62,7 +62,7 @@ resource "google_cloudfunctions2_function" "function" {
     available_memory                 = "512Mi"
     max_instance_request_concurrency = 250
     max_instance_count               = 4
-    timeout_seconds                  = local.timeout_seconds
+    timeout_seconds                  = each.key == "netbox" ? local.sync_timeout_seconds : local.timeout_seconds
     environment_variables            = merge(local.config_variable[each.key], { IPLEDGER_DEPLOYMENT = var.name })
 
     vpc_connector                 = local.connector
@@ -90,6 +90,7 @@ resource "google_cloudfunctions2_function" "function" {
     google_cloudfunctions2_function.first,
     google_project_iam_member.ledger,
     google_secret_manager_secret_iam_member.kubeconfig,
+    google_secret_manager_secret_iam_member.netbox,
     google_firestore_field.body,
     google_compute_subnetwork_iam_member.shared_vpc,
     google_project_iam_member.shared_vpc,

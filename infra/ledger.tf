@@ -26,7 +26,7 @@ resource "google_firestore_backup_schedule" "daily" {
 
 # No query looks inside a body, and indexing is most of a write's latency.
 resource "google_firestore_field" "body" {
-  for_each = toset(["meta", "spaces", "owners", "history", "reports"])
+  for_each = toset(["meta", "spaces", "owners", "history", "reports", "commands"])
 
   project    = var.project
   database   = local.database_in_use
@@ -55,7 +55,7 @@ resource "google_firestore_field" "tags" {
 
 # Not indexed: an index on a timestamp would cap the collection at 500 writes a second.
 resource "google_firestore_field" "expiry" {
-  for_each = toset(["owners", "history", "reports"])
+  for_each = toset(["owners", "history", "reports", "commands"])
 
   project    = var.project
   database   = local.database_in_use

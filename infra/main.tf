@@ -21,7 +21,8 @@ module "inputs" {
   clusters   = local.as_written
   vpc        = var.vpc
   alerts     = var.alerts
-  as_written = { clusters = local.as_written, vpc = var.vpc, alerts = var.alerts }
+  netbox     = var.netbox
+  as_written = { clusters = local.as_written, vpc = var.vpc, alerts = var.alerts, netbox = var.netbox }
 }
 
 locals {
@@ -50,7 +51,10 @@ locals {
       for function in cluster.enabled : "${name}-${function}" => { cluster = name, function = function, id = "${cluster.id}-${function}" }
     }
   ]...)
-  deployed = { for name, function in local.functions : name => function if contains([for route in local.routes : route.function], name) }
+  deployed = merge(
+    { for name, function in local.functions : name => function if contains([for route in local.routes : route.function], name) },
+    { for name in ["netbox"] : name => { ledger = true } if length(local.netbox) > 0 },
+  )
 
   database = coalesce(var.firestore_database, var.name)
 
@@ -66,7 +70,7 @@ locals {
       }
     }, { for key in ["joining"] : key => true if cluster.joining })
   }
-  # All of the config but its clusters.
+  # All of the config but its clusters and NetBox entries.
   config = {
     ledger   = { firestore = { project = var.project, database = local.database }, historyDays = var.history_days }
     logLevel = var.log_level

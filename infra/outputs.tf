@@ -6,6 +6,12 @@ locals {
       if length(setintersection(concat([cluster.space], cluster.allowed_spaces), concat([peer.space], peer.allowed_spaces))) > 0
     ]
   }
+  netbox_of_pod = {
+    for name, cluster in local.clusters : name => [
+      for space, entry in local.netbox_to_await : entry if cluster.outbound_only && contains(concat([cluster.space], cluster.allowed_spaces), space)
+    ]
+  }
+
   audiences = {
     for function in keys(local.deployed) : function => distinct([
       for route in local.routes : try(local.cluster_config[route.cluster].functions[function].audience, "ipledger") if route.function == function
@@ -23,6 +29,7 @@ output "helm_values" {
       config = merge(
         local.config,
         { clusters = [for each in local.known_to_pod[name] : local.cluster_config[each]] },
+        { for key in ["netbox"] : key => local.netbox_of_pod[name] if length(local.netbox_of_pod[name]) > 0 },
         { for key in ["logProject"] : key => var.project if contains(keys(local.sends_log), name) },
       )
       google = {
@@ -43,12 +50,21 @@ output "helm_values" {
 
 output "config" {
   description = "The config for the `ipledger` command, as YAML. "
-  value       = yamlencode(merge(local.config, { clusters = [for name, cluster in local.cluster_config : merge(cluster, { context = coalesce(local.clusters[name].context, name) })] }))
+  value = yamlencode(merge(
+    local.config,
+    { clusters = [for name, cluster in local.cluster_config : merge(cluster, { context = coalesce(local.clusters[name].context, name) })] },
+    { for key in ["netbox"] : key => values(local.netbox_config) if length(local.netbox) > 0 },
+  ))
 }
 
 output "kubeconfig_secrets" {
   description = "By cluster outside GKE: the secret to which its kubeconfig must be added."
   value       = { for name, secret in google_secret_manager_secret.kubeconfig : name => secret.secret_id }
+}
+
+output "netbox_secrets" {
+  description = "By space: the secret to which its NetBox token must be added."
+  value       = { for space, id in local.netbox_secret : space => google_secret_manager_secret.netbox[id].secret_id }
 }
 
 output "aws_trust_policies" {

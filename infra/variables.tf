@@ -20,10 +20,17 @@ variable "name" {
   }
 }
 
-# The types of clusters, vpc and alerts are in inputs/variables.tf. A type here would drop a misspelt key without a word.
+# The types of clusters, netbox, vpc and alerts are in inputs/variables.tf. A type here would drop a misspelt key without a word.
 variable "clusters" {
   description = "The fleet, by cluster name. `functions` takes the keys of ipledger's config. See docs/deploy.md."
   type        = any
+}
+
+variable "netbox" {
+  description = "By space: the NetBox to sync it with, with the keys of ipledger's config. See docs/netbox.md."
+  type        = any
+  default     = {}
+  nullable    = false
 }
 
 variable "vpc" {

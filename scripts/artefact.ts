@@ -6,6 +6,7 @@ import { zipSync } from "fflate";
 import * as z from "zod";
 import { FUNCTIONS } from "../functions/registry.ts";
 import { parseJson } from "../shared/base/schema.ts";
+import { NETBOX } from "../shared/ledger/index.ts";
 import { BUNDLING } from "./bundling.ts";
 
 /** The server looks for the function in its own copy of this package, so a bundled copy would never be found. */
@@ -14,6 +15,8 @@ const FRAMEWORK = "@google-cloud/functions-framework";
 /** A function's folder exports its definition and nothing else, so the entry point need not be written by hand. */
 export function entryOf(name: string): string {
   const others = FUNCTIONS.filter((each) => each.name !== name).map(({ name, holds }) => ({ name, holds }));
+  if (name === NETBOX)
+    return `import { serveNetBox } from "./shared/host/scheduled.ts"; serveNetBox(${JSON.stringify(others)});`;
   return `
     import * as concern from "./functions/${name}/index.ts";
     import { serve } from "./shared/host/push.ts";

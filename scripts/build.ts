@@ -6,6 +6,7 @@
 import { chmodSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 import { FUNCTIONS } from "../functions/registry.ts";
+import { NETBOX } from "../shared/ledger/index.ts";
 import { buildFunction, packFunction } from "./artefact.ts";
 import { BUNDLING } from "./bundling.ts";
 import { writeLicences } from "./licences.ts";
@@ -30,7 +31,7 @@ if (part !== "cli") {
   // A folder that the caller has named is not ours to empty.
   if (folder === FUNCTIONS_FOLDER) rmSync(folder, { recursive: true, force: true });
   const manifest: Record<string, string> = {};
-  for (const { name } of FUNCTIONS) {
+  for (const name of [...FUNCTIONS.map((each) => each.name), NETBOX]) {
     await buildFunction(name, `${folder}/${name}`);
     manifest[name] = packFunction(name, `${folder}/${name}`);
   }

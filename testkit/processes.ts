@@ -14,12 +14,12 @@ export class Daemon {
   constructor(
     private readonly program: string,
     args: string[],
-    options: { env?: NodeJS.ProcessEnv; cwd?: string; keepBytes?: number } = {},
+    options: { env?: NodeJS.ProcessEnv; cwd?: string; uid?: number; gid?: number; keepBytes?: number } = {},
   ) {
-    const { keepBytes = 20_000, cwd } = options;
+    const { keepBytes = 20_000, cwd, uid, gid } = options;
     // Detached, so that Ctrl-C reaches only us and we choose the order in which things stop.
     this.child = spawn(program, args, {
-      cwd,
+      ...{ cwd, uid, gid },
       env: { ...process.env, ...options.env },
       detached: true,
       stdio: ["ignore", "pipe", "pipe"],

@@ -3,6 +3,7 @@ import { fullAudit } from "../../shared/allocation/audit.ts";
 import { isImported } from "../../shared/allocation/import.ts";
 import { type Finding, refKey } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
+import { overlapFinding, overlapsOf } from "../../shared/fleet/sources.ts";
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import { outerSpaceOf } from "../../shared/ledger/index.ts";
 import {
@@ -102,7 +103,8 @@ async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger 
 async function checkSpaces({ ledger, clusters }: Fleet, isWhole: boolean): Promise<Row[]> {
   const rows: Row[] = [];
   const selected = clusters.flatMap(({ space, allowedSpaces }) => [space, ...allowedSpaces]);
-  for (const { name: space, taken, frozen } of await ledger.spaces()) {
+  for (const stored of await ledger.spaces()) {
+    const { name: space, taken, frozen } = stored;
     if (!isWhole && !selected.includes(outerSpaceOf(space))) continue;
     if (frozen)
       rows.push({
@@ -111,11 +113,14 @@ async function checkSpaces({ ledger, clusters }: Fleet, isWhole: boolean): Promi
         reason: "SpaceFrozen",
         message: `space ${space} is frozen: ${frozen.reason}`,
       });
+    const allocations = (await ledger.allocationsIn(space)).map(({ allocation }) => allocation);
     const held = IpSet.of(
-      (await ledger.allocationsIn(space)).flatMap(({ allocation }) =>
-        allocation.nests ? [] : [parseRange(allocation.range)],
-      ),
+      allocations.flatMap(({ nests, source, range }) => (nests || source ? [] : [parseRange(range)])),
     );
+    const listed = allocations.flatMap(({ source, range, note = "" }) =>
+      source ? [{ key: "", range: parseRange(range), note }] : [],
+    );
+    if (listed.length > 0) rows.push(...overlapsOf(listed, await ledger.ownAllocationsIn(stored)).map(overlapFinding));
     for (const address of taken.subtract(held).ranges.map(formatRange)) {
       rows.push({
         severity: "problem",

@@ -29,8 +29,17 @@ import {
 import { type Consent, confirm, withConsent } from "../consent.ts";
 import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
 import { leftoversOf } from "../original/leftovers.ts";
-import { kubectlFor, type Step, script, shellWords, stepsToStart } from "../original/steps.ts";
-import { counted, type OutputOptions, outputOption, print, printError, printWarning, table } from "../output.ts";
+import { kubectlFor, type Step, script, stepsToStart } from "../original/steps.ts";
+import {
+  counted,
+  type OutputOptions,
+  outputOption,
+  print,
+  printError,
+  printWarning,
+  shellWords,
+  table,
+} from "../output.ts";
 
 type Options = FleetOptions & OutputOptions & Consent & { keepOriginalFinalizers?: boolean };
 
@@ -112,9 +121,9 @@ function detachStep({ name }: ClusterConfig, { config, kubeconfig, context }: Op
 /** Also warns of the objects that an original will refuse. */
 async function stepsBack(kube: Kube, cluster: ClusterConfig, { output }: Options): Promise<Step[]> {
   const [steps, read]: [Step[], Reader] = [[], snapshotOf(kube)];
-  for (const definition of enabledIn(cluster, FUNCTIONS).filter(({ replaces }) => !replaces.caveat)) {
+  for (const definition of enabledIn(cluster, FUNCTIONS).filter(({ replaces }) => replaces && !replaces.caveat)) {
     try {
-      for (const refused of (await definition.replaces.wouldRefuse?.(read)) ?? [])
+      for (const refused of (await definition.replaces?.wouldRefuse?.(read)) ?? [])
         printWarning(`the original will refuse every update of ${refused}. Correct that before you start it`);
       steps.push(
         ...stepsToStart(

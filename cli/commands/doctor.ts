@@ -3,6 +3,7 @@ import { messageOf } from "../../shared/base/errors.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { type Reader, snapshotFor, snapshotOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
+import { netBoxesOf } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
 import { KubeError, missingPermissions, type Resource } from "../../shared/kube/index.ts";
 import { missingToAct, permissionsToWatch } from "../../shared/worker/permissions.ts";
@@ -18,7 +19,9 @@ import {
   type ServedCluster,
   serverOf,
 } from "../fleet.ts";
+import type { FleetFinding } from "../fleet-findings.ts";
 import { overdueSweeps, overlapsBetweenSpaces, poolsOf, registrationProblem, unconfigured } from "../fleet-findings.ts";
+import { netBoxHealthOf, notesOnNetBox, poolsOutside, probeNetBox } from "../netbox-health.ts";
 import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
 import { kubectlFor, type Step, script, stepsToStop } from "../original/steps.ts";
 import { type OutputOptions, outputOption, print, table, withProgress } from "../output.ts";
@@ -57,6 +60,11 @@ export function doctor(root: Command): void {
           ];
         }),
         ...(await withProgress("Asking the clusters", () => Promise.all(served.map(examineCluster)))).flat(),
+        ...(await Promise.all(
+          netBoxesOf(config, fleet.clusters).map((entry) =>
+            examine("", `netbox: ${entry.space}`, async () => ["ok", await probeNetBox(entry)]),
+          ),
+        )),
       ];
       results.push(...(await examineFleet(fleet, results, options.cluster)));
       if (results.some(({ status }) => status === "problem")) process.exitCode = 1;
@@ -88,10 +96,14 @@ async function examineFleet(fleet: Fleet, results: Result[], only: string | unde
   const reachable = fleet.served.filter(({ cluster }) => !hasFailed(cluster.name, "API server"));
   // A cluster whose pools cannot be listed has its own line, about its RBAC or its APIs.
   const pools = (await Promise.all(reachable.map((served) => poolsOf(served).catch(() => [])))).flat();
-  const findings = [
+  const findings: Pick<FleetFinding, "cluster" | "message">[] = [
     ...(await unconfigured(fleet)).filter(({ cluster }) => (only ?? cluster) === cluster),
     ...(await overdueSweeps(fleet, only)),
     ...(await overlapsBetweenSpaces(pools, fleet.ledger)),
+    ...fleet.config.netbox.flatMap((entry) => poolsOutside(entry, pools)),
+    ...(await netBoxHealthOf(fleet, await fleet.ledger.spaces()))
+      .flatMap(notesOnNetBox)
+      .map((message) => ({ message })),
   ];
   return findings.map(({ cluster = "", message }) => ({ status: "warning", cluster, check: "fleet", detail: message }));
 }
@@ -109,12 +121,9 @@ async function examineCluster({ cluster, kube, workers }: ServedCluster): Promis
   const allocating = workers.find(({ parts }) => parts.definition.holds !== "nothing");
   if (allocating) checks.push(["binding", () => registration(allocating)]);
   for (const worker of workers) {
-    const { name, cloud } = worker.parts.definition;
-    checks.push(
-      [`${name}: APIs`, () => apis(worker)],
-      [`${name}: RBAC`, () => rbac(worker)],
-      [`${name}: old controller`, () => original(worker, cluster, read)],
-    );
+    const { name, cloud, replaces } = worker.parts.definition;
+    checks.push([`${name}: APIs`, () => apis(worker)], [`${name}: RBAC`, () => rbac(worker)]);
+    if (replaces) checks.push([`${name}: old controller`, () => original(worker, cluster, read)]);
     if (cloud) checks.push([`${name}: cloud`, async () => ["ok", await cloud.probe(patientContext(worker), read)]]);
   }
   return [reach, ...(await Promise.all(checks.map(([check, look]) => examine(cluster.name, check, look))))];
@@ -171,10 +180,8 @@ async function original(
   read: Reader,
 ): Promise<Verdict> {
   try {
-    const [leftovers, { caveat }] = [
-      await leftoversOf(definition, cluster.functions[definition.name], kube, read),
-      definition.replaces,
-    ];
+    const leftovers = await leftoversOf(definition, cluster.functions[definition.name], kube, read);
+    const caveat = definition.replaces?.caveat;
     const found = describeLeftovers(leftovers, caveat).join("; ");
     if (!found) return ["ok", "none is running in this cluster"];
     return caveat ? ["warning", found] : ["problem", found, stepsToStop(leftovers, kubectlFor(cluster))];

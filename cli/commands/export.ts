@@ -44,6 +44,7 @@ function asCsv({ owners, history }: Export): string {
     state: string,
     until: string,
     reason: string,
+    endedBy = "",
   ): string[] => [
     allocation.space,
     allocation.range,
@@ -56,12 +57,17 @@ function asCsv({ owners, history }: Export): string {
     allocation.since,
     until,
     reason,
+    allocation.source ?? "",
+    allocation.usedBy?.cluster ?? "",
+    allocation.usedBy?.machine ?? "",
+    allocation.by ?? "",
+    endedBy,
   ];
   const rows = [
     ...allocationsOf(owners).map(({ owner, allocation }) =>
       row(owner, allocation, allocation.state, "", allocation.note ?? ""),
     ),
-    ...history.map(({ owner, holding, until, reason }) => row(owner, holding, "ended", until, reason)),
+    ...history.map(({ owner, holding, until, reason, by }) => row(owner, holding, "ended", until, reason, by)),
   ];
   const columns = [
     "space",
@@ -75,6 +81,11 @@ function asCsv({ owners, history }: Export): string {
     "since",
     "until",
     "reason",
+    "source",
+    "usedByCluster",
+    "usedByMachine",
+    "recordedBy",
+    "endedBy",
   ];
   return csv(columns, rows);
 }

@@ -1,13 +1,12 @@
 import type { Command } from "commander";
-import pLimit from "p-limit";
 import { InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { listSome, quote } from "../../shared/base/text.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
 import { formatRange } from "../../shared/ip/index.ts";
-import type { Fleet, FleetOptions, ServedCluster } from "../fleet.ts";
-import { fleetCommand, openFleet, serverOf, warnIfNotImported, withNextStep } from "../fleet.ts";
-import { type Pool, poolsOf, reportedPools } from "../fleet-findings.ts";
+import type { Fleet, FleetOptions } from "../fleet.ts";
+import { fleetCommand, openFleet, warnIfNotImported, withNextStep } from "../fleet.ts";
+import type { Pool } from "../fleet-findings.ts";
 import {
   age,
   briefCount,
@@ -20,6 +19,7 @@ import {
   table,
 } from "../output.ts";
 import { COUNTS, type Counts, countsOf, NEARLY_FULL_PERCENT, readSpaces, type SpaceState } from "../pools/counts.ts";
+import { poolsByCluster } from "../pools/listing.ts";
 import { grid, segmentsOf } from "../pools/map.ts";
 import { type Subnet, subnetsOf } from "../pools/subnets.ts";
 
@@ -27,9 +27,6 @@ type Options = FleetOptions & OutputOptions & { bySubnet?: boolean };
 
 /** `names` are the columns that say what is counted. */
 type Row = { names: Record<string, string | string[]>; counts: Counts; asOf: string | undefined };
-
-/** Clusters that do not answer then cost their timeouts side by side, and few lists are in memory at once. */
-const CLUSTERS_AT_ONCE = 10;
 
 export function pools(root: Command): void {
   fleetCommand(root, "pools", "show how full each pool or subnet is, or the map of one pool", [
@@ -75,24 +72,14 @@ export function pools(root: Command): void {
 
 /** A cluster that cannot be reached fails the command, and is shown with the pools that its last sweeps reported. */
 async function allPools({ served, ledger }: Fleet): Promise<Pool[]> {
-  const ofCluster = async (each: ServedCluster): Promise<Pool[]> => {
-    const { cluster, workers } = each;
-    try {
-      await serverOf(cluster);
-      return await poolsOf(each);
-    } catch (error) {
-      const reports = await Promise.all(
-        workers.map(({ parts }) => ledger.reports.sweepOf(cluster.name, parts.definition.name)),
-      );
-      const reported = reportedPools(reports.flatMap((report) => report ?? []));
-      if (served.length === 1 && (reported.length === 0 || error instanceof InputError)) throw error;
-      printError(`cluster ${cluster.name}: ${withNextStep(error)}`);
-      if (reported[0]?.asOf) printWarning(`its pools are shown as a sweep saw them ${age(reported[0].asOf)} ago`);
-      process.exitCode = 1;
-      return reported;
-    }
-  };
-  return (await pLimit(CLUSTERS_AT_ONCE).map(served, ofCluster)).flat();
+  return (await poolsByCluster(served, ledger)).flatMap(({ cluster, pools: its, error }) => {
+    if (!error) return its;
+    if (served.length === 1 && (its.length === 0 || error instanceof InputError)) throw error;
+    printError(`cluster ${cluster}: ${withNextStep(error)}`);
+    if (its[0]?.asOf) printWarning(`its pools are shown as a sweep saw them ${age(its[0].asOf)} ago`);
+    process.exitCode = 1;
+    return its;
+  });
 }
 
 function findPool(all: Pool[], text: string): Pool {

@@ -1,29 +1,30 @@
-import type { Command } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { InputError, messageOf } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
-import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
-import {
-  type Draft,
-  describeOwner,
-  type Ledger,
-  poolSpacesOf,
-  presentMembers,
-  Refusal,
-  reservationKey,
-} from "../../shared/ledger/index.ts";
-import { knownSpace, typedRange, typedReason } from "../arguments.ts";
-import { type CsvOptions, parseReservations, type Reservation, withoutOverlaps } from "../csv/reservations.ts";
+import { groupBy } from "../../shared/base/lists.ts";
+import { formatRange } from "../../shared/ip/index.ts";
+import { NETBOX } from "../../shared/ledger/index.ts";
+import { knownSpace, typedRange, typedReason, typedSource } from "../arguments.ts";
+import type { CsvOptions, Reservation } from "../csv/reservations.ts";
+import { parseReservations, withoutOverlaps } from "../csv/reservations.ts";
 import { ledgerInMemory } from "../dry-run.ts";
-import { type FleetOptions, fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
-import { type OutputOptions, outputOption, print, printWarning, table } from "../output.ts";
+import type { Fleet } from "../fleet.ts";
+import { fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
+import type { OutputOptions } from "../output.ts";
+import { outputOption, print, printWarning, table } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
+import { reserveFor } from "../reserve/kept.ts";
+import { reserveNext } from "../reserve/next.ts";
+import type { Reserved, ReserveOptions } from "../reserve/ranges.ts";
+import { reserveAll } from "../reserve/ranges.ts";
+import { syncFile } from "../reserve/source.ts";
 
-interface Options extends FleetOptions, OutputOptions, CsvOptions {
-  space?: string;
-  reason?: string;
+interface Options extends ReserveOptions, OutputOptions, CsvOptions {
   file?: string;
   encoding?: string;
-  dryRun?: boolean;
+  for?: string;
+  next?: number;
+  within?: string;
 }
 
 export function reserve(root: Command): void {
@@ -31,103 +32,105 @@ export function reserve(root: Command): void {
     'reserve 10.0.0.10 --reason "the printer"',
     'reserve 10.0.0.200-10.0.0.250 --space dc1 --reason "DHCP"',
     "reserve --file netbox.csv --dry-run",
+    "reserve --file reservations.csv --source git",
+    "reserve 10.0.0.7 --for claim/default/db-0 --cluster prod-a",
+    'reserve --next 24 --within 10.10.0.0/16 --reason "cluster prod-c"',
   ];
-  fleetCommand(root, "reserve", "keep addresses for something outside Kubernetes", examples)
+  fleetCommand(root, "reserve", "keep addresses for something outside Kubernetes, or for one object", examples)
     .argument("[range]", "an address, a CIDR or FIRST-LAST")
     .option("-f, --file <csv>", "reserve every row of a CSV file, or none")
+    .option("--source <name>", "with --file: also drop what this source had, and the file no longer has")
     .option("--encoding <name>", "the file's encoding, such as windows-1252 (default: UTF-8, or UTF-16 with a mark)")
     .option("--vrf <name>", "only the file's rows of this VRF or network view")
     .option("--ignore-column <heading...>", "columns of the file whose addresses are not to be reserved")
+    .addOption(
+      new Option("--for <object>", "keep the address for claim/NAMESPACE/NAME or machine/NAMESPACE/NAME").conflicts([
+        "file",
+        "next",
+      ]),
+    )
+    .option(
+      "--next <length>",
+      "reserve the lowest block of this prefix length that nothing uses or offers",
+      typedLength,
+    )
+    .option("--within <cidr>", "with --next: where to look")
     .option("--space <name>", "the address space (default: the only one)")
     .option("--reason <text>", "what it is for; with --file, for rows that do not say")
     .option("--dry-run", "show what would be done, and change nothing")
+    .option("-y, --yes", "with --source: do not ask before a mass release")
     .addOption(outputOption())
     .action(async (range: string | undefined, options: Options) => {
-      if ((range === undefined) === (options.file === undefined)) throw new InputError("give either a range or --file");
-      const wanted: Reservation[] =
-        options.file === undefined
+      const { file, source, next, within } = options;
+      if ([range, file, next].filter((each) => each !== undefined).length !== 1)
+        throw new InputError("give either a range or --file, or --next");
+      if (source !== undefined && file === undefined) throw new InputError("--source needs --file");
+      if ((next === undefined) !== (within === undefined)) throw new InputError("--next and --within go together");
+      if (next !== undefined) return printReserved([await reserveNext(next, within ?? "", options)], 1, options);
+      if (options.for !== undefined) {
+        const { row, isNew } = await reserveFor(range ?? "", options.for, options);
+        return printReserved([row], Number(isNew), options);
+      }
+      const name = source === undefined ? undefined : typedSource(source);
+      if (name === NETBOX)
+        throw new InputError(`--source ${NETBOX} belongs to "ipledger netbox sync": choose another name`);
+      const wanted =
+        file === undefined
           ? [{ where: "", range: typedRange(range ?? ""), note: typedReason(options.reason) }]
-          : parseReservations(readText(options.file, options), options.file, options, printWarning).map((row) => ({
-              ...row,
-              note: row.note || typedReason(options.reason ?? "from a file"),
-            }));
-      const garbled = wanted.find(({ note }) => note.includes("\ufffd"));
-      if (garbled)
-        printWarning(
-          `${garbled.where}: some letters are unreadable: name the file's encoding, as in --encoding windows-1252`,
-        );
+          : rowsOfFile(file, options);
       const fleet = await openFleet(options, "or-empty");
-      const bySpace = new Map<string, Reservation[]>();
-      for (const name of new Set(wanted.map(({ space }) => space))) {
-        const rows = wanted.filter(({ space }) => space === name);
-        const space = await knownSpace(fleet, name ?? options.space).catch((error: unknown) => {
-          throw name === undefined ? error : new InputError(`${rows[0]?.where}: ${messageOf(error)}`);
-        });
-        bySpace.set(space, withoutOverlaps([...(bySpace.get(space) ?? []), ...rows]));
-      }
-      const epoch = await requireOwnLedger(fleet, [...bySpace.keys()]);
-      // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
-      const inMemory = ledgerInMemory(fleet.ledger);
-      let added = 0;
-      for (const [space, rows] of bySpace) added += await reserveAll(inMemory, space, rows, epoch);
-      if (!options.dryRun) {
-        const { ledger } = await withRealLedger(fleet, options);
-        for (const [space, rows] of bySpace) await reserveAll(ledger, space, rows, epoch);
-      }
-      await warnIfNotImported(fleet);
-      const done = [...bySpace].flatMap(([space, rows]) =>
-        rows.map(({ range, note }) => ({ space, range: formatRange(range), reason: note })),
-      );
-      const listing = table(["SPACE", "RANGE", "REASON"], done.map(Object.values));
-      const skipped = added < done.length ? ` Skipped ${done.length - added}, already reserved.` : "";
-      print(options, done, () => `${listing}\n\n${options.dryRun ? "Would reserve" : "Reserved"} ${added}.${skipped}`);
+      const bySpace = await inSpaces(wanted, fleet, options);
+      if (name === undefined) return reserveRows(bySpace, fleet, options);
+      return syncFile(name, bySpace, fleet, options);
     });
 }
 
-/**
- * A row that is already reserved for the same reason is left as it is, so a file can be loaded again. Counts the rest.
- */
-export async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], epoch: number): Promise<number> {
-  const stored = await ledger.space(space);
-  const isDeserted = Object.keys(stored.members).length > 0 && presentMembers(stored).length === 0;
-  if (isDeserted && ledger.expectedMembers(space).length === 0)
-    throw new Error(`no cluster is in space ${space} any more: "ipledger cluster list" shows where they are`);
-  // With the epoch, the commit fails if a cluster has begun to leave the space and would not take these along.
-  const owners = await Promise.all(
-    rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
-  );
-  // Independent pools keep clear of a reservation in their cluster's space, so it must not lie on an address of theirs.
-  const poolSpaces = await ledger.records.spacesUnder(poolSpacesOf(space));
-  const refused = new Map<Reservation, Refusal>();
-  const reserve = (drafts: Draft[]): number => {
-    refused.clear();
-    let added = 0;
-    for (const [i, draft] of drafts.entries()) {
-      const row = rows[i];
-      if (!row || draft.allocations[0]?.note === row.note) continue;
-      try {
-        const rival = poolSpaces.find(({ taken }) => taken.overlaps(row.range));
-        if (rival) throw new Refusal("AddressHeld", `${formatRange(row.range)} is already held in space ${rival.name}`);
-        draft.assign({ uid: "", pool: "", state: "reserved", note: row.note }, row.range);
-        added++;
-      } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        refused.set(row, error);
-      }
-    }
-    // Every row is tried before the commit is given up, so that the error can list all that are in the way.
-    for (const refusal of refused.values()) throw refusal;
-    return added;
-  };
-  return ledger.changeAll(owners, space, reserve).catch(async (error: unknown) => {
-    if (!(error instanceof Refusal)) throw error;
-    const allocations = (await ledger.allocationsIn(space)).filter(({ allocation }) => !allocation.nests);
-    const lines = [...refused].map(([{ where, range }, { message }]) => {
-      const { owner, allocation } =
-        allocations.find((each) => overlaps(parseRange(each.allocation.range), range)) ?? {};
-      const by = owner ? `, by ${describeOwner(owner)}${allocation?.note ? ` (${allocation.note})` : ""}` : "";
-      return `${where && `${where}: `}${message}${by}`;
+function typedLength(text: string): number {
+  if (!/^\/?\d{1,3}$/.test(text)) throw new InvalidArgumentError("Expected a prefix length, such as 24.");
+  return Number(text.replace("/", ""));
+}
+
+function rowsOfFile(file: string, options: Options): Reservation[] {
+  const rows = parseReservations(readText(file, options), file, options, printWarning);
+  const garbled = rows.find(({ note }) => note.includes("\ufffd"));
+  if (garbled)
+    printWarning(
+      `${garbled.where}: some letters are unreadable: name the file's encoding, as in --encoding windows-1252`,
+    );
+  return rows.map((row) => ({ ...row, note: row.note || typedReason(options.reason ?? "from a file") }));
+}
+
+async function inSpaces(wanted: Reservation[], fleet: Fleet, options: Options): Promise<Map<string, Reservation[]>> {
+  const bySpace = new Map<string, Reservation[]>();
+  for (const [name, rows] of groupBy(wanted, ({ space }) => space)) {
+    const space = await knownSpace(fleet, name ?? options.space).catch((error: unknown) => {
+      throw name === undefined ? error : new InputError(`${rows[0].where}: ${messageOf(error)}`);
     });
-    throw new Error([...lines, "nothing was reserved"].join("\n"));
-  });
+    bySpace.set(space, [...(bySpace.get(space) ?? []), ...rows]);
+  }
+  return bySpace;
+}
+
+async function reserveRows(wanted: Map<string, Reservation[]>, fleet: Fleet, options: Options): Promise<void> {
+  const bySpace = [...wanted].map(([space, rows]) => [space, withoutOverlaps(rows)] as const);
+  const epoch = await requireOwnLedger(fleet, [...wanted.keys()]);
+  // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
+  const inMemory = ledgerInMemory(fleet.ledger);
+  let added = 0;
+  for (const [space, rows] of bySpace) added += await reserveAll(inMemory, space, rows, epoch);
+  if (!options.dryRun) {
+    const { ledger } = await withRealLedger(fleet, options);
+    for (const [space, rows] of bySpace) await reserveAll(ledger, space, rows, epoch);
+  }
+  await warnIfNotImported(fleet);
+  const done = bySpace.flatMap(([space, rows]) =>
+    rows.map(({ range, note }) => ({ space, range: formatRange(range), reason: note })),
+  );
+  printReserved(done, added, options);
+}
+
+function printReserved(done: Reserved[], added: number, options: Options): void {
+  const listing = table(["SPACE", "RANGE", "REASON"], done.map(Object.values));
+  const skipped = added < done.length ? ` Skipped ${done.length - added}, already reserved.` : "";
+  print(options, done, () => `${listing}\n\n${options.dryRun ? "Would reserve" : "Reserved"} ${added}.${skipped}`);
 }

@@ -4,6 +4,8 @@ import { routeTo } from "../../forwarder/in-process.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { snapshotOf } from "../../shared/controller/index.ts";
 import type { Log } from "../../shared/controller/log.ts";
+import { netBoxesOf } from "../../shared/host/assemble.ts";
+import { keepSyncing } from "../../shared/netbox/report.ts";
 import { Worker } from "../../shared/worker/worker.ts";
 import {
   describeLedger,
@@ -36,10 +38,14 @@ export function run(root: Command): void {
       const workers = served.flatMap((each) => each.workers);
       Worker.startTogether(workers);
       for (const each of served) void warnOfOriginals(each, log);
+      const stop = new AbortController();
+      for (const entry of netBoxesOf(config, clusters).filter(({ scheduled }) => !scheduled))
+        void keepSyncing(entry, ledger, log, stop.signal);
       await serve(
         served.map((each) => runInProcess(each, log)),
         workers,
       );
+      stop.abort();
     });
 }
 
@@ -51,7 +57,7 @@ async function warnOfOriginals({ cluster, kube, workers }: ServedCluster, log: L
       () => undefined,
     );
     const fields = { cluster: cluster.name, function: definition.name, reason: "OldController" } as const;
-    for (const found of leftovers ? describeLeftovers(leftovers, definition.replaces.caveat) : [])
+    for (const found of leftovers ? describeLeftovers(leftovers, definition.replaces?.caveat) : [])
       log.write("warning", `${found}. "ipledger doctor" says what to do`, fields);
   }
 }

@@ -1,10 +1,20 @@
 import type { Command } from "commander";
 import { usageOf } from "../../shared/allocation/index.ts";
 import { listSome, printable } from "../../shared/base/text.ts";
-import { awaitedBy, gateOf, outerSpaceOf, presentMembers, recordNamed, type Space } from "../../shared/ledger/index.ts";
+import {
+  awaitedBy,
+  awaitsNetBox,
+  gateOf,
+  outerSpaceOf,
+  presentMembers,
+  recordNamed,
+  type Space,
+} from "../../shared/ledger/index.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
 import { reportedPools } from "../fleet-findings.ts";
 import { type Health, healthOf, isUnwell } from "../health.ts";
+import type { NetBoxHealth } from "../netbox-health.ts";
+import { netBoxHealthOf, notesOnNetBox } from "../netbox-health.ts";
 import { age, briefCount, type Colour, counted, type OutputOptions, outputOption, print, table } from "../output.ts";
 import { NEARLY_FULL_PERCENT } from "../pools/counts.ts";
 import { type Subnet, subnetsOf } from "../pools/subnets.ts";
@@ -29,6 +39,8 @@ interface SpaceRow {
   awaitedImports: string[];
   /** The members whose import only their own cluster waits for. */
   joining: string[];
+  /** It issues nothing until its first sync with NetBox. */
+  awaitsNetBox: boolean;
 }
 
 /** With its header and the other table, a table of this many rows fits a terminal. */
@@ -48,11 +60,25 @@ export function status(root: Command): void {
       const [everyone, stored] = await Promise.all([healthOf(fleet), fleet.ledger.spaces()]);
       const health = everyone.filter(({ cluster }) => cluster === (options.cluster ?? cluster));
       // A space's subnets are those of all its clusters, whichever was asked about.
-      const spaces = await spaceRows(fleet, await spacesOf(fleet, stored, options.cluster), everyone);
+      const shown = await spacesOf(fleet, stored, options.cluster);
+      const netbox = await netBoxHealthOf(fleet, shown);
+      const spaces = await spaceRows(fleet, shown, everyone);
       const functions = health.map(functionRow);
-      if (health.some(isUnwell)) process.exitCode = 1;
-      print(options, { functions, spaces }, () =>
-        [functionTable(functions, options), spaceTable(spaces, options), notesOn(health, options)]
+      if ([...health, ...netbox].some(isUnwell)) process.exitCode = 1;
+      const notes = [
+        notesOn(health, options),
+        ...netbox
+          .flatMap(notesOnNetBox)
+          .slice(0, options.all ? undefined : MOST_FAILURES)
+          .map(printable),
+      ];
+      print(options, { functions, spaces, netbox }, () =>
+        [
+          functionTable(functions, options),
+          spaceTable(spaces, options),
+          netBoxTable(netbox, options),
+          notes.filter(Boolean).join("\n"),
+        ]
           .filter(Boolean)
           .join("\n\n"),
       );
@@ -72,7 +98,13 @@ function functionRow({ report, ...health }: Health): FunctionRow {
   };
 }
 
-async function spacesOf({ ledger, clusters }: Fleet, stored: Space[], only: string | undefined): Promise<Space[]> {
+async function spacesOf(
+  { ledger, clusters, config }: Fleet,
+  written: Space[],
+  only: string | undefined,
+): Promise<Space[]> {
+  const unwritten = config.netbox.filter(({ space }) => !written.some(({ name }) => name === space));
+  const stored = [...written, ...(await Promise.all(unwritten.map(({ space }) => ledger.space(space))))];
   if (only === undefined) return stored;
   const cluster = recordNamed(await ledger.clusters(), only) ?? clusters[0];
   return stored.filter(({ name }) => [cluster?.space, ...(cluster?.allowedSpaces ?? [])].includes(outerSpaceOf(name)));
@@ -93,6 +125,7 @@ async function spaceRows({ ledger }: Fleet, spaces: Space[], health: Health[]): 
       });
       return {
         ...{ space: space.name, taken: space.taken.size, frozen: space.frozen ?? gate.frozen, awaitedImports },
+        awaitsNetBox: awaitsNetBox(gate, ledger.options),
         subnets: (await Promise.all(usages)).sort((a, b) => b.usedPercent - a.usedPercent),
         joining: presentMembers(gate).filter((name) => !gate.members[name]?.imported && !awaitedImports.includes(name)),
       };
@@ -103,8 +136,8 @@ async function spaceRows({ ledger }: Fleet, spaces: Space[], health: Health[]): 
   return rows.filter((row) => !isMereGate(row) || !isOpen(row));
 }
 
-function isOpen({ frozen, awaitedImports, joining }: SpaceRow): boolean {
-  return !frozen && awaitedImports.length + joining.length === 0;
+function isOpen(row: SpaceRow): boolean {
+  return !row.frozen && !row.awaitsNetBox && row.awaitedImports.length + row.joining.length === 0;
 }
 
 function functionTable(rows: FunctionRow[], options: Options): string {
@@ -153,6 +186,7 @@ function spaceTable(rows: SpaceRow[], options: Options): string {
     const states = [
       frozen && `frozen for ${age(frozen.since)}: ${frozen.reason}`,
       awaitedImports.length > 0 && `waits for the import of ${listSome(awaitedImports, 3)}`,
+      row.awaitsNetBox && "waits for its first sync with NetBox",
       joining.length > 0 && `joining: ${listSome(joining, 3)}`,
     ];
     return [
@@ -162,6 +196,20 @@ function spaceTable(rows: SpaceRow[], options: Options): string {
       states.filter(Boolean).join("; ") || "open",
     ];
   });
+}
+
+function netBoxTable(rows: NetBoxHealth[], options: Options): string {
+  const colourOf = (row: NetBoxHealth): Colour | undefined =>
+    isUnwell(row) ? "red" : row.sync?.findings[0] && "yellow";
+  const header = ["SPACE", "NETBOX", "SYNC REPORTED", "RESERVED", "MIRRORED", "FINDINGS"];
+  return screenful(header, rows, "sync", options, colourOf, ({ space, state, sync }) => [
+    space,
+    state,
+    sync ? `${age(sync.at)} ago` : "",
+    `${sync?.reserved ?? ""}`,
+    `${sync?.mirrored ?? ""}`,
+    (sync?.findings ?? []).map(({ count, reason }) => `${count} ${reason}`).join(", "),
+  ]);
 }
 
 /** A table that is too long for one screen shows the rows that have a colour, the red ones first, and counts the rest. */

@@ -33,6 +33,8 @@ export interface Reservation {
 export interface CsvOptions {
   vrf?: string;
   ignoreColumn?: string[];
+  /** A source's rows are committed in batches, so there may be any number of them. */
+  source?: string;
 }
 
 interface Cell {
@@ -44,7 +46,7 @@ interface Cell {
 export function parseReservations(
   text: string,
   file: string,
-  { vrf, ignoreColumn = [] }: CsvOptions = {},
+  { vrf, ignoreColumn = [], source }: CsvOptions = {},
   warn: (message: string) => void = () => {},
 ): Reservation[] {
   if (text.length > MOST_BYTES) throw new InputError(`${file}: is larger than 10 MB`);
@@ -63,8 +65,12 @@ export function parseReservations(
     file,
     vrf,
   );
-  if (rows.length === 0) throw new InputError(`${file}: has no rows`);
-  if (rows.length > MOST_ROWS) throw new InputError(`${file}: has more than ${MOST_ROWS} rows: split it`);
+  if (rows.length === 0) {
+    const advice = source ? `. To free all that the source has, run "ipledger release --source ${source}"` : "";
+    throw new InputError(`${file}: has no rows${advice}`);
+  }
+  if (rows.length > MOST_ROWS && !source)
+    throw new InputError(`${file}: has more than ${MOST_ROWS} rows: split it, or add --source`);
 
   const problems: string[] = [];
   const reservations = rows.flatMap(({ line, cells }): Reservation[] => {

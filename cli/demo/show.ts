@@ -1,13 +1,13 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { inUse } from "../../functions/in-use/index.ts";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
-import { isWithheld } from "../../shared/allocation/index.ts";
 import { compare } from "../../shared/base/text.ts";
 import { type LogSink, logTo } from "../../shared/controller/log.ts";
 import { readableSink } from "../../shared/host/log-sinks.ts";
 import { type KubeObject, NODE, nameOf } from "../../shared/kube/index.ts";
-import { allocationsOf, type Ledger, memberName } from "../../shared/ledger/index.ts";
+import { allocationsOf, isWithheld, type Ledger, memberName } from "../../shared/ledger/index.ts";
 import { ControlPlane } from "../../testkit/control-plane.ts";
 import { createAll, packagePath, readManifests } from "../../testkit/manifests.ts";
 import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
@@ -15,7 +15,7 @@ import { waitFor } from "../../testkit/processes.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { runInProcess } from "../commands/run.ts";
 import { describeResults, verifyFleet } from "../commands/verify.ts";
-import { openFleet, type ServedCluster, servedCluster } from "../fleet.ts";
+import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from "../fleet.ts";
 import { table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
 import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
@@ -50,14 +50,16 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     "node-pod-cidr": { gceEndpoint: gce.url },
     "egress-ip": { clusterName: "demo", region: "eu-central-1" },
     "egress-ovn": { ranges: ["10.0.1.240/28"] },
+    "in-use": {},
   };
   const config = {
     ledger: cloud ? { firestore: { project: PROJECT } } : {},
     clusters: [{ name: "demo", kubeconfig: plane.kubeconfig, topic: cloud ? TOPIC : undefined, functions }],
   };
   writeFileSync(configFile, stringify(config));
-  const fleet = await openFleet({ config: configFile }, "or-create");
-  const { ledger } = fleet;
+  const selection = await select({ config: configFile });
+  const ledger = await openLedger(selection.config);
+  const fleet = fleetOver(selection, ledger);
   defer(() => ledger.store.close());
 
   let isLive = false;
@@ -121,12 +123,12 @@ async function heldRows({ cluster, workers }: ServedCluster, ledger: Ledger): Pr
   for (const { parts } of workers) {
     const allocations = allocationsOf(await ledger.ownersOf(memberName(cluster.name, parts.definition.name)));
     const own = allocations
-      .filter(({ allocation }) => !isWithheld(allocation))
+      .filter(({ allocation }) => !isWithheld(allocation) || parts.definition === inUse)
       .map(({ owner, allocation }) => [
         parts.definition.name,
         `${owner.kind}/${nameOf(owner)}`,
         allocation.range,
-        allocation.pool,
+        allocation.pool || "withheld from every pool",
       ]);
     rows.push(...own.sort((a, b) => compare(a.join(), b.join())));
   }

@@ -68,6 +68,7 @@ export async function leftoversOf(
   kube: Kube,
   read: Reader,
 ): Promise<Leftovers> {
+  if (!definition.replaces) return { workloads: [], admission: [], conversion: [] };
   const { pattern } = definition.replaces;
   const original = pattern instanceof RegExp ? pattern : pattern.for(config);
   const listAll = async (kinds: Resource[]): Promise<KubeObject[]> =>

@@ -1,16 +1,13 @@
 /** Pure: the shell commands that stop an original, or start it again, in an order in which each can succeed. */
+
 import { printable } from "../../shared/base/text.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
+import { shellWords } from "../output.ts";
 import { type Conversion, type Leftovers, SAVED_CONVERSION, SWITCHED_OFF } from "./leftovers.ts";
 
 export interface Step {
   why: string;
   commands: string[];
-}
-
-/** Names come from the cluster, and must stay text in a shell. */
-export function shellWords(...words: string[]): string {
-  return words.map((word) => (/^[-\w./=:,@]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 }
 
 export function script(steps: readonly Step[]): string {

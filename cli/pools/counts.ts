@@ -1,9 +1,11 @@
 /** How many addresses of a pool or a subnet are in each state. */
-import { isWithheld, usageOf } from "../../shared/allocation/index.ts";
+
+import { usageOf } from "../../shared/allocation/index.ts";
 import { countIn } from "../../shared/allocation/usage.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
 import { contains, IpSet, parseRange } from "../../shared/ip/index.ts";
 import type { Ledger, OwnedAllocation, Space } from "../../shared/ledger/index.ts";
+import { isWithheld } from "../../shared/ledger/index.ts";
 
 export interface SpaceState {
   space: Space;
@@ -31,8 +33,12 @@ export type Counts = Record<(typeof COUNTS)[number], bigint> & {
   frozen: boolean;
 };
 
-export async function countsOf(pool: PoolView, { space, allocations }: SpaceState, ledger: Ledger): Promise<Counts> {
-  const { size, free, cooling, withheld, usedPercent } = await usageOf(pool, ledger, space);
+export async function countsOf(
+  pool: PoolView,
+  { space, allocations, withheld: inUse }: SpaceState,
+  ledger: Ledger,
+): Promise<Counts> {
+  const { size, free, cooling, usedPercent } = await usageOf(pool, ledger, space);
   const inState = (state: string): IpSet =>
     IpSet.of(
       allocationsWithin(pool, allocations).flatMap(({ allocation }) =>
@@ -44,6 +50,9 @@ export async function countsOf(pool: PoolView, { space, allocations }: SpaceStat
   const touched = (set: IpSet): bigint => size - countIn(pool, pool.addresses.subtract(set));
   const quarantined = touched(held.union(quarantinedSet)) - touched(held);
   const reserved = touched(held.union(quarantinedSet).union(inState("reserved"))) - touched(held) - quarantined;
+  // A source's row, or an address that is kept for one object, is withheld too, and has been counted above.
+  const counted = space.taken.union(pool.nested ?? IpSet.empty).union(inState("reserved"));
+  const withheld = touched(counted.union(inUse)) - touched(counted);
   const counts = {
     size,
     used: size - free - cooling - reserved - quarantined - withheld,

@@ -1,6 +1,6 @@
 /** The writes to a claim's IPAddress, and what becomes of one that has no claim. */
 
-import { inEverySpace, isWithheld, loadAndRepair } from "../../shared/allocation/index.ts";
+import { inEverySpace, loadAndRepair } from "../../shared/allocation/index.ts";
 import { InputError, ifValid } from "../../shared/base/errors.ts";
 import { quote, shorten } from "../../shared/base/text.ts";
 import type { InUse, Reader } from "../../shared/controller/index.ts";
@@ -14,6 +14,7 @@ import {
   type OwnerReference,
 } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
+import { isWithheld } from "../../shared/ledger/index.ts";
 import { type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import { ADDRESS_OWNERS, type ClaimSubject, type ClaimTarget, claimOf, isInTheWay, poolOf } from "./load.ts";
 import { ADDRESS, ALLOCATION_ID_ANNOTATION, asAddress, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
@@ -134,7 +135,7 @@ export async function othersAddress(
   const isBlock = stated && isPlausible(stated, kind, (await poolOf(address, read, config)).pool);
   const range = isBlock ? stated : first;
   const { apiGroup = "", kind: poolKind, name } = address.spec.poolRef;
-  return inEverySpace(cluster, range, shorten(`from ${poolKind}.${apiGroup} ${name}`, 200));
+  return inEverySpace(cluster, { range, note: shorten(`from ${poolKind}.${apiGroup} ${name}`, 200) });
 }
 
 export async function reconcileAddress(ref: Ref, context: ClaimContext): Promise<Result> {

@@ -1,12 +1,13 @@
 /** Reads a claim with its pool and its IPAddress, and says which address they show. */
 
-import { heldBy, isWithheld, type Target } from "../../shared/allocation/index.ts";
+import { heldBy, type Target } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
 import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
 import { isObjectName, refKey } from "../../shared/controller/index.ts";
 import { formatRange, parseAddress, parseRange, type Range, single } from "../../shared/ip/index.ts";
 import { isTerminating, KubeError, type KubeObject } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
+import { isWithheld } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import type { Claim, IpAddress } from "./objects.ts";
 import {
@@ -18,6 +19,7 @@ import {
   asClaim,
   CLAIM,
   claimRefOf,
+  consumerOf,
   isBound,
   isMovedAway,
   ownerRefOf,
@@ -194,6 +196,8 @@ export const CLAIM_OWNERS: OwnerKind<ClaimSubject, ClaimContext> = {
   load: loadClaim,
   addresses: observedOn,
   remnants: unclaimedAddresses,
+  keepsAddress: true,
+  usedBy: consumerOf,
   homeOf,
 };
 

@@ -3,8 +3,10 @@
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
 import { parse } from "../../shared/base/schema.ts";
+import { shorten } from "../../shared/base/text.ts";
 import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
 import { condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
 
 export const IPAM_GROUP = "ipam.cluster.x-k8s.io";
 const versions = ["v1beta2", "v1beta1"];
@@ -81,6 +83,16 @@ export function readyOf(claim: Claim): Claim["status"]["conditions"][number] | u
 
 export function clusterNameOf(claim: Claim): string | undefined {
   return claim.spec.clusterName || claim.metadata.labels[CLUSTER_LABEL] || undefined;
+}
+
+/** A claim's machine is the owner that its infrastructure provider has given it, such as a VSphereVM or a Machine. */
+export function consumerOf(object: KubeObject): Allocation["usedBy"] {
+  const claim = asClaim(object);
+  const cluster = claim && clusterNameOf(claim);
+  const machine = object.metadata.ownerReferences.find(({ kind }) => /(Machine|VM)$/.test(kind))?.name;
+  if (!cluster && !machine) return undefined;
+  // The API server does not limit the length of an owner's name.
+  return { ...(cluster && { cluster }), ...(machine && { machine: shorten(machine, 253) }) };
 }
 
 /** The annotation's presence counts, even with the value "false". */

@@ -2,9 +2,10 @@ import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/i
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
-import { IpSet } from "../../shared/ip/index.ts";
+import { IpSet, parseRange } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
-import { clusterOf, gateOf, memberName, presentMembers } from "../../shared/ledger/index.ts";
+import type { Allocation } from "../../shared/ledger/index.ts";
+import { clusterOf, gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
@@ -86,9 +87,13 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   if (!mayHaveMoved && (await ledger.space(ownSpace)).revision === 0) return [];
   const moved = new Map<string, Ref>();
   const sources = new Set(recordedIn === undefined ? [] : [recordedIn]);
+  const isThePools = (allocation: Allocation): boolean =>
+    isKept(allocation)
+      ? addresses.overlaps(parseRange(allocation.range)) && allocation.space !== gateOf(space)
+      : allocation.pool === name;
   const copy = async (ref: Ref): Promise<void> => {
     const owner = await context.owner(ref);
-    const elsewhere = owner.allocations.filter((allocation) => allocation.pool === name && allocation.space !== space);
+    const elsewhere = owner.allocations.filter((allocation) => isThePools(allocation) && allocation.space !== space);
     await copyAllocations(owner, elsewhere, space);
     for (const allocation of elsewhere) sources.add(allocation.space);
     if (elsewhere.length > 0) moved.set(refKey(ref), ref);
@@ -100,7 +105,7 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   const member = memberName(cluster.name, context.functionName);
   const fenced = new Set(claims.map(refKey));
   const others = (await ledger.ownersOf(member))
-    .filter(({ holdings }) => holdings.some((allocation) => allocation.pool === name))
+    .filter(({ holdings }) => holdings.some(isThePools))
     .map(({ key }) => refOfOwner(key))
     .filter((ref) => !fenced.has(refKey(ref)));
   await forEachRef(context, others, copy);

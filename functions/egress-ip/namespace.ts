@@ -129,7 +129,7 @@ async function finish(begun: Begun): Promise<Result> {
   }
   if (request.mode === "none") return letGo(reconcile);
 
-  await releaseTogether(owner, releasing, "taken off its Namespace's list", COOL_DOWN_MS);
+  await releaseTogether(owner, releasing, "taken off its Namespace's list", { coolDownMs: COOL_DOWN_MS });
   if (moving.length + releasing.length > 0) return tell(context, namespace, summaryOf(begun));
   const [alarm] = reconcile.alarms;
   return alarm
@@ -155,7 +155,7 @@ async function letGo({ context, owner, namespace }: Reconcile): Promise<Result> 
     owner,
     namespace,
     isDeleted ? "its Namespace was deleted" : "its Namespace opted out",
-    COOL_DOWN_MS,
+    { coolDownMs: COOL_DOWN_MS },
   );
   const annotations = { [ADDRESSES]: null, [IN_EFFECT]: null, ...(isDeleted && { [OPT_IN]: null }) };
   await ensureMetadata(context.kube, NAMESPACE, namespace, { remove: [FINALIZERS.namespace], annotations });

@@ -25,12 +25,9 @@ export async function reconcileHandMade(ref: Ref, context: OvnContext): Promise<
   await context.kube.apiVersion(EGRESS_IP);
 
   const left = owner.allocations.filter(({ range }) => !inUse.includes(range));
-  await releaseTogether(
-    owner,
-    left,
-    egressIp ? "it was taken off its EgressIP" : "its EgressIP was deleted",
-    COOL_DOWN_MS,
-  );
+  await releaseTogether(owner, left, egressIp ? "it was taken off its EgressIP" : "its EgressIP was deleted", {
+    coolDownMs: COOL_DOWN_MS,
+  });
   if (isNamespaces) {
     const isNamespacesNow = async ({ range, space }: Allocation): Promise<boolean> =>
       (await context.ledger.allocationsAt(parseRange(range), space)).some(

@@ -18,6 +18,7 @@ const REASON = defineReasons({ NetworkRemoved: "Put its network back into the co
 export const machines = allocating<Subject, Allocation, MachineContext>({
   resource: MACHINE,
   finalizers: [FINALIZER],
+  keepsAddress: true,
   progress,
   load: async (ref, read) => ({ object: await read.get(MACHINE, ref) }),
 
@@ -42,13 +43,13 @@ export const machines = allocating<Subject, Allocation, MachineContext>({
 
   async obtain({ object }, issuer, { config, cluster }) {
     const networks = networksFor(familyWanted(object), config);
-    const sources = networks.map((network) => ({
+    const offers = networks.map((network) => ({
       name: network.name,
       choose: (taken: IpSet) => lowestFree(network, taken),
     }));
     // The message begins with the original controller's words, which people have alerts on.
     const whenFull = `cidr exhausted: ${networks.map(({ cidr }) => formatCidr(cidr)).join(", ")}`;
-    return issuer.any(cluster.space, sources, whenFull);
+    return issuer.any(cluster.space, offers, whenFull);
   },
 
   async apply({ object, patch, setMetadata }, { range, space, pool }, { config }) {

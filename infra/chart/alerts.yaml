@@ -54,6 +54,12 @@ LedgerBehind:
   advice: The clusters are imported again by themselves. Repeat the reservations and freezes that were made since the backup.
   logs: jsonPayload.reason="LedgerBehind"
   expr: time() - ipledger_ledger_behind_timestamp_seconds{SELECTOR} < 1800
+NetBoxSync:
+  title: a sync with NetBox fails or finds a problem
+  runbook: a-sync-with-netbox-fails
+  advice: What the last sync reserved stays reserved, but addresses that NetBox has got since can be issued. Run ipledger status.
+  logs: jsonPayload.function="netbox" jsonPayload.outcome=("failed" OR "finding")
+  expr: increase(ipledger_netbox_problems_total{SELECTOR}[15m]) > 0
 ForwarderSilent:
   title: the forwarder is silent
   runbook: nothing-is-served

@@ -26,6 +26,7 @@ locals {
   written = var.as_written.clusters
   objects = concat(
     [for name in ["vpc", "alerts"] : { path = name, written = keys(var.as_written[name]), known = name == "vpc" ? keys(var.vpc) : keys(var.alerts) } if var.as_written[name] != null],
+    [for space, entry in var.netbox : { path = "netbox.${space}", written = keys(var.as_written.netbox[space]), known = keys(entry) }],
     [for name, cluster in var.clusters : { path = "clusters.${name}", written = keys(local.written[name]), known = keys(cluster) }],
     [for name, cluster in var.clusters : { path = "clusters.${name}.functions", written = keys(local.written[name].functions), known = keys(cluster.functions) }],
     [for each in local.enabled : { path = each.path, written = keys(local.written[each.cluster].functions[each.function]), known = keys(var.clusters[each.cluster].functions[each.function]) }],
@@ -43,6 +44,8 @@ locals {
     for name, cluster in var.clusters : coalesce(cluster.space, name) => cluster.functions["claim-binding"].independentPools == true...
     if cluster.functions["claim-binding"] != null
   }
+
+  spaces = flatten([for name, cluster in var.clusters : [coalesce(cluster.space, name), cluster.allowed_spaces]])
 
   problems = compact(flatten([
     length(var.clusters) > 0 ? "" : "clusters: names no cluster",
@@ -82,6 +85,18 @@ locals {
       "clusters ${join(", ", names)}: they share one Google identity, so outbound_only would open the ledger to all of them. Give each its issuer_uri, which `ipledger cluster entry` prints"
       if length(distinct([for name in names : var.clusters[name].outbound_only])) > 1
     ],
+    [for space, entry in var.netbox : [
+      contains(local.spaces, space) ? "" : "netbox.${space}: no cluster is in that space",
+      can(regex("^https?://[^/@?#\\s]+(/[^?#\\s]*)?$", entry.url)) ? "" : "netbox.${space}.url: must be NetBox's address, such as https://netbox.example.com, with no password or query",
+      length(entry.prefixes) > 0 ? "" : "netbox.${space}.prefixes: names no prefix",
+      [for prefix in entry.prefixes : "netbox.${space}.prefixes: \"${prefix}\" is not a CIDR without host bits"
+        if !try(cidrhost(prefix, 0) == cidrhost("${split("/", prefix)[0]}/${strcontains(prefix, ":") ? 128 : 32}", 0), false)
+      ],
+      can(regex("^[1-9]\\d*$", coalesce(entry.vrfId, 1))) ? "" : "netbox.${space}.vrfId: must be the VRF's id. Leave it out for the global table",
+      [for tag in [entry.tag, entry.poolTag] : "netbox.${space}: a tag must be a slug of letters, digits, dashes and underscores" if tag != null && !can(regex("^[-\\w]{1,100}$", tag))],
+      coalesce(entry.tag, "ipledger") != coalesce(entry.poolTag, "ipledger-pool") ? "" : "netbox.${space}: tag and poolTag must differ",
+      entry.caCertificate == null || can(regex("-----BEGIN CERTIFICATE-----", entry.caCertificate)) ? "" : "netbox.${space}.caCertificate: must be a certificate as PEM text",
+    ]],
     try((var.vpc.subnetwork == null) != (var.vpc.connector == null), true) ? "" : "vpc: set subnetwork or connector, and not both",
     var.alerts.pool_full_percent > 1 && var.alerts.pool_full_percent <= 100 ? "" : "alerts.pool_full_percent: must be a percentage, such as 90",
   ]))

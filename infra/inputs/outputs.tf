@@ -1,6 +1,6 @@
 output "checked" {
   description = "The variables, with their types and defaults."
-  value       = { clusters = var.clusters, vpc = var.vpc, alerts = var.alerts }
+  value       = { clusters = var.clusters, vpc = var.vpc, alerts = var.alerts, netbox = var.netbox }
 
   precondition {
     condition     = length(local.problems) == 0

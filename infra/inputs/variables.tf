@@ -46,6 +46,7 @@ variable "clusters" {
         addressesPerRange = optional(number)
         graceSeconds      = optional(number)
       }))
+      in-use = optional(object({}))
     })
   }))
 }
@@ -71,8 +72,21 @@ variable "alerts" {
   })
 }
 
+variable "netbox" {
+  description = "By space: its part of a NetBox."
+  type = map(object({
+    url           = string
+    prefixes      = list(string)
+    vrfId         = optional(number)
+    mirror        = optional(bool)
+    tag           = optional(string)
+    poolTag       = optional(string)
+    caCertificate = optional(string)
+  }))
+}
+
 variable "as_written" {
-  description = "The same three before their types were applied, and so with any keys that those do not have."
+  description = "The same four before their types were applied, and so with any keys that those do not have."
   type        = any
 }
 

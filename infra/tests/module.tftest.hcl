@@ -40,6 +40,7 @@ variables {
         prefix-allocation = {}
         egress-ip         = { clusterName = "k", region = "eu-central-1", roleArn = "arn:aws:iam::111122223333:role/ipledger" }
         egress-ovn        = { ranges = ["10.0.1.240/28"] }
+        in-use            = {}
       }
     }
     closed = {
@@ -95,7 +96,7 @@ run "wiring" {
   }
 
   assert {
-    condition     = keys(google_project_iam_member.ledger) == ["cluster/closed", "function/claim-binding", "function/egress-ip", "function/egress-ovn", "function/machine-ip", "function/prefix-allocation"]
+    condition     = keys(google_project_iam_member.ledger) == ["cluster/closed", "function/claim-binding", "function/egress-ip", "function/egress-ovn", "function/in-use", "function/machine-ip", "function/prefix-allocation"]
     error_message = "Only what allocates can reach the ledger."
   }
 
@@ -214,6 +215,33 @@ run "connector" {
   assert {
     condition     = alltrue([for f in google_cloudfunctions2_function.function : f.service_config[0].vpc_connector_egress_settings == "ALL_TRAFFIC" && length(f.service_config[0].direct_vpc_network_interface) == 0])
     error_message = "A connector excludes Direct VPC egress."
+  }
+}
+
+run "netbox" {
+  variables {
+    netbox = {
+      dc1    = { url = "https://netbox.example.com", prefixes = ["10.0.0.0/16"], mirror = true, caCertificate = "-----BEGIN CERTIFICATE-----" }
+      closed = { url = "https://NetBox.example.com/", prefixes = ["10.1.0.0/16"], vrfId = 7 }
+    }
+  }
+
+  assert {
+    condition     = keys(google_secret_manager_secret.netbox) == ["ipledger_netbox_netbox-example-com"] && length(google_cloud_scheduler_job.netbox) == 2
+    error_message = "Each space has a job, and the spaces of one NetBox share its token."
+  }
+
+  assert {
+    condition = alltrue([
+      for name, config in local.function_config :
+      length(jsondecode(config).netbox) == 2 && strcontains(config, "BEGIN CERTIFICATE") == (name == "netbox")
+    ])
+    error_message = "Every function waits for the first sync, and only netbox gets the certificate."
+  }
+
+  assert {
+    condition     = [for entry in yamldecode(output.helm_values.closed).config.netbox : [entry.space, entry.scheduled]] == [["closed", true]] && !can(yamldecode(output.helm_values.site).config.netbox)
+    error_message = "A pod that runs the functions waits for the sync of its own space, and leaves the sync to the cloud."
   }
 }
 

@@ -3,12 +3,12 @@ import type { InUse, Ref, Snapshot } from "../controller/index.ts";
 import { type Context, type Reader, type Reason, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
-import { type Allocation, describeOwner, memberName, type OwnerDocument } from "../ledger/index.ts";
+import { type Allocation, describeOwner, isWithheld, memberName, type OwnerDocument } from "../ledger/index.ts";
 import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
 import { type InventoryEntry, inventory, ownerKindOf, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
-import { allInUse, isRecordOf, isWithheld, sourceOf } from "./withheld.ts";
+import { allInUse, isRecordOf, sourceOf } from "./withheld.ts";
 
 interface Sides {
   entries: InventoryEntry[];

@@ -4,19 +4,31 @@ import { listSome } from "../base/text.ts";
 import type { Context, Reason } from "../controller/index.ts";
 import { type IpSet, parseRange, type Range } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
-import type { OwnedAllocation } from "../ledger/index.ts";
-import { type Allocation, describeOwner, gateOf, isPoolSpace, type Refusal, type Space } from "../ledger/index.ts";
-import { isWithheld } from "./withheld.ts";
+import type { OwnedAllocation, OwnerKey } from "../ledger/index.ts";
+import {
+  type Allocation,
+  describeOwner,
+  gateOf,
+  isKept,
+  isPoolSpace,
+  isSameOwner,
+  isWithheld,
+  type Refusal,
+  type Space,
+} from "../ledger/index.ts";
 
-async function describeOwners(context: Context, space: string, range: Range): Promise<string> {
+function describe({ owner, allocation }: OwnedAllocation): string {
+  const name = (isKept(allocation) ? "a reservation for " : "") + describeOwner(owner);
+  return allocation.state === "held"
+    ? name
+    : `${name} (${isWithheld(allocation) ? allocation.note : allocation.state})`;
+}
+
+async function describeOwners(context: Context, space: string, range: Range, asker?: OwnerKey): Promise<string> {
   const owners = await allocationsThatCount(context, space, range);
-  return listSome(
-    owners.map(
-      ({ owner, allocation }) =>
-        describeOwner(owner) +
-        (allocation.state === "held" ? "" : ` (${isWithheld(allocation) ? allocation.note : allocation.state})`),
-    ),
-  );
+  const isAskers = ({ owner, allocation }: OwnedAllocation): boolean =>
+    isKept(allocation) && asker !== undefined && isSameOwner(owner, asker);
+  return listSome(owners.filter((each) => !isAskers(each)).map(describe));
 }
 
 /** An independent pool must also keep clear of what is in its gate. */
@@ -27,12 +39,14 @@ async function allocationsThatCount({ ledger }: Context, space: string, range: R
 
 export interface SpaceReading {
   stored: Space;
-  withheld: IpSet;
+  /** The withheld addresses that nobody should hold. A source's are left out, since its sync reports those. */
+  usedElsewhere: IpSet;
 }
 
 export async function readSpace({ ledger }: Context, name: string): Promise<SpaceReading> {
   const stored = await ledger.space(name);
-  return { stored, withheld: await ledger.withheldFrom(stored) };
+  const conflicting = (space: Space): IpSet => space.withheldWhere(({ mayBeHeld }) => !mayBeHeld);
+  return { stored, usedElsewhere: await ledger.withheldFrom(stored, conflicting) };
 }
 
 /** Says who else has or uses an allocation's address, if anybody does. A caller that has read its space passes that. */
@@ -44,15 +58,15 @@ export async function conflictOf(
   const { space, range: text, nests, state } = allocation;
   const range = parseRange(text);
   if (nests) return undefined;
-  const { stored, withheld } = reading ?? (await readSpace(context, space));
+  const { stored, usedElsewhere } = reading ?? (await readSpace(context, space));
   if (stored.isContested(range))
     return {
       reason: "Contested",
       message: `${text} has more than one holder: ${await describeOwners(context, space, range)}`,
     };
-  if (state !== "held" || !withheld.overlaps(range)) return undefined;
-  const user = (await allocationsThatCount(context, space, range)).find(
-    ({ allocation: other }) => isWithheld(other) || (other.state === "reserved" && other.space !== space),
+  if (state !== "held" || !usedElsewhere.overlaps(range)) return undefined;
+  const user = (await allocationsThatCount(context, space, range)).find(({ allocation: other }) =>
+    isWithheld(other) ? !other.mayBeHeld : other.state === "reserved" && other.space !== space,
   );
   return (
     user && {
@@ -73,7 +87,8 @@ export async function namingOwners(
   { reason, message }: Refusal,
   space: string,
   range: Range,
+  asker?: OwnerKey,
 ): Promise<string> {
-  const owners = reason === "AddressHeld" ? await describeOwners(context, space, range) : "";
+  const owners = reason === "AddressHeld" ? await describeOwners(context, space, range, asker) : "";
   return owners ? `${message}, by ${owners}` : message;
 }

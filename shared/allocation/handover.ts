@@ -6,8 +6,7 @@
 import type { Context } from "../controller/index.ts";
 import { formatRange, parseRange, type Range } from "../ip/index.ts";
 import type { Allocation, Draft, OwnedAllocation, Owner, OwnerKey } from "../ledger/index.ts";
-import { describeOwner, isSameOwner, orRefusal, Refusal } from "../ledger/index.ts";
-import { isWithheld } from "./withheld.ts";
+import { describeOwner, isSameOwner, isWithheld, orRefusal, Refusal } from "../ledger/index.ts";
 
 /** The allocations of exactly this range, in other clusters, that have this owner's kind, namespace and name. */
 async function namesakes(context: Context, key: OwnerKey, space: string, range: Range): Promise<OwnedAllocation[]> {

@@ -7,13 +7,13 @@ import type { FunctionDefinition } from "../controller/function.ts";
 import { type Context, snapshotFor } from "../controller/index.ts";
 import { type Ref, refKey } from "../controller/message.ts";
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
-import { OWNERS_AT_ONCE } from "../fleet/copy.ts";
 import {
   awaiting,
   gatesOf,
   isImportedIn,
   MembershipChanged,
   memberName,
+  OWNERS_AT_ONCE,
   Refusal,
   type Space,
 } from "../ledger/index.ts";

@@ -8,4 +8,4 @@ export * from "./owners.ts";
 export * from "./release.ts";
 export { usageOf } from "./usage.ts";
 export * from "./waiters.ts";
-export { inEverySpace, isWithheld } from "./withheld.ts";
+export { inEverySpace } from "./withheld.ts";

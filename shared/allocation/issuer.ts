@@ -1,15 +1,16 @@
 /** The ways in which an object gets an address from the ledger. Each throws a Refusal when the object must wait. */
 
 import type { Context } from "../controller/index.ts";
-import type { IpSet, Range } from "../ip/index.ts";
+import { IpSet, parseRange, type Range, sameRange } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
 import type { Allocation, AllocationDetails, Draft, Owner } from "../ledger/index.ts";
-import { orRefusal, Refusal } from "../ledger/index.ts";
+import { gateOf, isKept, orRefusal, Refusal } from "../ledger/index.ts";
 import { namingOwners } from "./contested.ts";
 import { assignOrInherit } from "./handover.ts";
 import { heldBy } from "./owners.ts";
 
-export interface Source {
+/** What one pool offers. */
+export interface Offer {
   /** The pool's name, which the allocation records. */
   name: string;
   /** Pure. Picks a range outside what is unavailable. */
@@ -28,6 +29,7 @@ export class Issuer {
     private readonly context: Context,
     owner: Owner,
     private readonly object: KubeObject,
+    private readonly usedBy?: Allocation["usedBy"],
   ) {
     this.owner = context.turn ? owner.inTurn(context.turn) : owner;
   }
@@ -36,29 +38,46 @@ export class Issuer {
     return heldBy(this.owner, this.object);
   }
 
-  /** An address from the first source that has one. */
-  async any(space: string, sources: readonly Source[], whenFull?: string): Promise<Allocation> {
+  /**
+   * The address that is reserved for the object, or else the one that its namesake left cooling down, or else one from
+   * the first pool that has any. Firewall rules may name the first two, so the object waits while they are in use.
+   */
+  async any(space: string, offers: readonly Offer[], whenFull?: string): Promise<Allocation> {
+    if (this.held[0]) return this.held[0];
+    const names = offers.map(({ name }) => name).join(", ");
+    const kept = this.owner.allocations.filter(isKept);
+    if (kept[0]) {
+      const here = kept.find((each) => each.space === space || each.space === gateOf(space));
+      const offer = here && offerOf(parseRange(here.range), offers);
+      if (here && offer) return this.exactly(space, offer.name, parseRange(here.range));
+      const { range, space: its } = here ?? kept[0];
+      throw new Refusal("NotOffered", `${range} in space ${its} is reserved for it, and ${names} does not offer that`);
+    }
+    let returnsTo: Range | undefined;
     const allocate = (draft: Draft): Allocation => {
       draft.requireOpen();
+      returnsTo = draft.returnable;
+      const former = returnsTo && offerOf(returnsTo, offers);
+      if (returnsTo && former) return draft.assign(this.detailsFor(former.name), returnsTo);
       const { unavailable } = draft;
-      for (const { name, choose } of sources) {
+      for (const { name, choose } of offers) {
         const range = choose(unavailable);
-        if (range) return draft.allocate({ uid: this.object.metadata.uid, pool: name }, () => range);
+        if (range) return draft.assign(this.detailsFor(name), range, "allocated");
       }
-      throw new Refusal(
-        "PoolExhausted",
-        whenFull ?? `${sources.map(({ name }) => name).join(", ")} has no free address`,
-      );
+      throw new Refusal("PoolExhausted", whenFull ?? `${names} has no free address`);
     };
-    return this.held[0] ?? this.change(space, allocate);
+    const result = await orRefusal(this.change(space, allocate));
+    if (!(result instanceof Refusal)) return result;
+    if (!returnsTo || result.reason !== "AddressHeld") throw result;
+    const cause = await namingOwners(this.context, result, space, returnsTo);
+    throw new Refusal("AddressHeld", `it waits for its former address until that has cooled down: ${cause}`);
   }
 
   /** This address or none. */
   async exactly(space: string, pool: string, range: Range): Promise<Allocation> {
-    const details = { uid: this.object.metadata.uid, pool };
-    const result = this.held[0] ?? (await orRefusal(this.assign(space, range, details)));
+    const result = this.held[0] ?? (await orRefusal(this.assign(space, range, this.detailsFor(pool))));
     if (result instanceof Refusal)
-      throw new Refusal(result.reason, await namingOwners(this.context, result, space, range));
+      throw new Refusal(result.reason, await namingOwners(this.context, result, space, range, this.owner.key));
     return result;
   }
 
@@ -78,4 +97,16 @@ export class Issuer {
     this.space = space;
     return this.owner.change(space, decide);
   }
+
+  private detailsFor(pool: string): AllocationDetails {
+    return { uid: this.object.metadata.uid, pool, usedBy: this.usedBy };
+  }
+}
+
+/** A pool offers a range if it picks that one when nothing else is free. */
+function offerOf(range: Range, offers: readonly Offer[]): Offer | undefined {
+  return offers.find(({ choose }) => {
+    const picked = choose(IpSet.allBut(range));
+    return picked && sameRange(picked, range);
+  });
 }

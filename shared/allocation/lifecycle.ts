@@ -134,7 +134,7 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   const { object } = loaded.subject;
   if (!object) return (await allocator.whenGone?.(loaded, context)) ?? GONE;
   const target = targetOf(allocator.resource, loaded, object, context);
-  const issuer = new Issuer(context, loaded.owner, object);
+  const issuer = new Issuer(context, loaded.owner, object, allocator.usedBy?.(object));
   let result: Result;
   try {
     result =
@@ -170,12 +170,9 @@ async function allocate<S extends Subject, Got, C extends Context>(
   for (const allocation of issuer.held) await reportContest(context, target.object, allocation);
   const got = await allocator.obtain(target, issuer, context);
   const result = await allocator.apply(target, got, context);
-  await releaseTogether(
-    target.owner,
-    allocator.replaced?.(got) ?? [],
-    `its ${allocator.resource.kind} was edited`,
-    allocator.coolDownMs?.(target),
-  );
+  await releaseTogether(target.owner, allocator.replaced?.(got) ?? [], `its ${allocator.resource.kind} was edited`, {
+    coolDownMs: allocator.coolDownMs?.(target),
+  });
   return result;
 }
 
@@ -196,7 +193,11 @@ async function release<S extends Subject, Got, C extends Context>(
   if (others.length > 0) throw releasePending(`its finalizer ${others.join(", ")} goes`);
   await allocator.cleanUp?.(target, context);
   const reason = `its ${allocator.noun ?? object.kind} ${isDeleted ? "was deleted" : allocator.withdrawal?.(target)}`;
-  const result = await releaseAll(context, owner, object, reason, allocator.coolDownMs?.(target));
+  const result = await releaseAll(context, owner, object, reason, {
+    coolDownMs: allocator.coolDownMs?.(target),
+    mayReturn: allocator.keepsAddress,
+    usedBy: allocator.usedBy?.(object),
+  });
   await target.setMetadata({ remove: ours });
   return result;
 }

@@ -43,6 +43,7 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
     uid: uidOf(subject),
     addresses: kind.addresses(subject, context),
     single: !hasMany,
+    usedBy: subject.object && kind.usedBy?.(subject.object),
     whyGone: subject.whyGone ?? whyGone,
     homeOf: homeOf && ((allocation) => homeOf(allocation, context)),
   });

@@ -3,6 +3,14 @@ import { released } from "../controller/results.ts";
 import type { KubeObject } from "../kube/index.ts";
 import { type Allocation, gatesOf, type Owner } from "../ledger/index.ts";
 
+export interface ReleaseOptions {
+  coolDownMs?: number;
+  /** The owner gets the address again if it asks during the cool-down. */
+  mayReturn?: boolean;
+  /** What the object says now. It may have got its machine only after its address. */
+  usedBy?: Allocation["usedBy"];
+}
+
 /**
  * Frees all that an object holds. The caller has seen that it withdrew its request, and has undone its outside effects.
  * With nothing to free it still commits: a stalled reconcile that read this owner earlier then cannot allocate.
@@ -12,14 +20,14 @@ export async function releaseAll(
   owner: Owner,
   object: KubeObject,
   reason: string,
-  coolDownMs = 0,
+  options?: ReleaseOptions,
 ): Promise<Result> {
   const own = owner.allocations.filter(({ uid }) => uid === object.metadata.uid);
   // After a rename, an owner under the cluster's former name seems to hold nothing. A commit in a space that lists this
   // function as a member is refused in that case, so the finalizer stays.
   const [gate = context.cluster.space] = gatesOf(context.cluster, context.functionName);
   if (own.length === 0) await owner.change(gate, (draft) => draft.fence());
-  await releaseTogether(owner, own, reason, coolDownMs);
+  await releaseTogether(owner, own, reason, options);
   const address = own.map(({ range }) => range).join(",");
   const message = address ? `released ${address}: ${reason}` : `nothing to release: ${reason}`;
   return released(message, { space: own[0]?.space, address: address || undefined });
@@ -32,12 +40,15 @@ export async function releaseTogether(
   owner: Owner,
   allocations: readonly Allocation[],
   reason: string,
-  coolDownMs = 0,
+  { coolDownMs = 0, mayReturn, usedBy }: ReleaseOptions = {},
 ): Promise<void> {
   for (const space of new Set(allocations.map((allocation) => allocation.space))) {
     await owner.change(space, (draft) => {
-      for (const allocation of allocations)
-        if (allocation.space === space) draft.release(allocation, reason, coolDownMs);
+      for (const allocation of allocations.filter((each) => each.space === space)) {
+        const described = usedBy ? { ...allocation, usedBy: { ...allocation.usedBy, ...usedBy } } : allocation;
+        draft.release(described, reason, coolDownMs);
+        if (mayReturn && coolDownMs > 0 && allocation.state === "held") draft.allowReturn(allocation, coolDownMs);
+      }
     });
   }
 }

@@ -25,8 +25,8 @@ import { checkAllocationId } from "../fleet/behind.ts";
 import { movedTo } from "../fleet/copy.ts";
 import { contains, formatRange, parseRange } from "../ip/index.ts";
 import type { Allocation, Draft, Owner } from "../ledger/index.ts";
+import { isWithheld } from "../ledger/index.ts";
 import { completeHandover } from "./handover.ts";
-import { isWithheld } from "./withheld.ts";
 
 /** What the cluster shows of one owner. OwnerKind and Subject explain the fields. */
 export interface Observed {
@@ -34,6 +34,7 @@ export interface Observed {
   uid: string | undefined;
   addresses: ObservedAddress[];
   single?: boolean;
+  usedBy?: Allocation["usedBy"];
   whyGone?: string;
   homeOf?(allocation: Allocation): Promise<string | undefined>;
 }
@@ -107,7 +108,7 @@ function planRepairs(allocations: readonly Allocation[], { uid, single, whyGone,
   return repairs;
 }
 
-function apply(draft: Draft, repair: Repair, uid: string | undefined): Allocation | undefined {
+function apply(draft: Draft, repair: Repair, { uid, usedBy }: Observed): Allocation | undefined {
   if (repair.action === "absorb")
     return void draft.release(repair.allocation, "its owner has the whole block around it");
   if (repair.action === "copy") return draft.copy(repair.allocation, repair.observed.nest);
@@ -117,12 +118,12 @@ function apply(draft: Draft, repair: Repair, uid: string | undefined): Allocatio
   const { pool, nest, range } = repair.observed;
   if (repair.action === "adopt") {
     return draft.adopt(
-      uid ? { uid, pool, nest } : { uid: "", pool, nest, state: "quarantined", note: VANISHED },
+      uid ? { uid, pool, nest, usedBy } : { uid: "", pool, nest, state: "quarantined", note: VANISHED },
       range,
     );
   }
   draft.release(repair.allocation, "handed over to its recreated owner");
-  return draft.adopt({ uid: uid ?? "", pool, nest, detail: repair.allocation.detail }, range, "handed-over");
+  return draft.adopt({ uid: uid ?? "", pool, nest, usedBy, detail: repair.allocation.detail }, range, "handed-over");
 }
 
 /** Brings the ledger in line with one owner's object. */
@@ -133,7 +134,7 @@ export async function repairOwner(context: Context, owner: Owner, seen: Observed
   );
   for (const repair of repairs) {
     if (repair.action === "adopt") await checkAllocationId(context, owner, repair.observed);
-    const repaired = await owner.change(repair.space, (draft) => apply(draft, repair, seen.uid));
+    const repaired = await owner.change(repair.space, (draft) => apply(draft, repair, seen));
     if (!repaired) continue;
     const { space, range, state, note } = repaired;
     const fields = { space, address: range };
@@ -150,7 +151,7 @@ export async function repairOwner(context: Context, owner: Owner, seen: Observed
   // Without labels, no selector can choose a quarantined block as its parent.
   for (const allocation of owner.allocations.filter(({ nests, state }) => nests && state === "quarantined"))
     await owner.change(allocation.space, (draft) => draft.relabel(allocation, {}));
-  for (const allocation of owner.allocations) {
+  for (const allocation of owner.allocations.filter((each) => !isWithheld(each))) {
     if (repairs.length > 0 || allocation.state === "quarantined") await completeHandover(context, owner, allocation);
   }
   return repairs;

@@ -5,6 +5,7 @@ import type { AnyController, Context, Ref, Result, Waiter, Watch } from "../cont
 import { isAboutPool, refKey, refTo, unchanged } from "../controller/index.ts";
 import { type KubeObject, oldestFirst, type Resource } from "../kube/index.ts";
 import type { Turn } from "../ledger/index.ts";
+import { gatesOf } from "../ledger/index.ts";
 
 /** One full batch of the ledger's. */
 const LARGEST_WAVE = 200;
@@ -38,7 +39,8 @@ export function waitersIn(watch: Watch, queue: Ref, objects: readonly KubeObject
 
 /**
  * Reconciles waiters in waves that grow, so that a full pool costs one reconcile and a crowd shares its commits. Once
- * the pool has refused one, those behind it that want the same are reconciled only if their status names another cause.
+ * the pool has refused one, those behind it that want the same are reconciled only if their status names another cause,
+ * or an address is reserved for them.
  */
 export async function serveWaiters(
   context: Context,
@@ -49,6 +51,7 @@ export async function serveWaiters(
   const requestOf = ({ isExact = false, wants }: Waiter): string => `${isExact} ${wants}`;
   const refusals = new Map<string, string>();
   let waiters = waitersIn(watch, queue, objects);
+  let keptFor: Set<string> | undefined;
   for (let size = 1; waiters.length > 0 && context.clock.now() < context.deadline; size *= 4) {
     let turnOfPrevious: Promise<unknown> = Promise.resolve();
     const wave = waiters.splice(0, Math.min(size, LARGEST_WAVE)).map(async (waiter) => {
@@ -58,11 +61,20 @@ export async function serveWaiters(
       if (isAboutPool(reason)) refusals.set(requestOf(waiter), message);
     });
     await Promise.all(wave);
+    if (refusals.size > 0 && waiters.length > 0) keptFor ??= await objectsWithReservation(context);
     waiters = waiters.filter((waiter) => {
       const refusal = refusals.get(requestOf(waiter));
-      return refusal === undefined || (waiter.shown ?? refusal) !== refusal;
+      return refusal === undefined || keptFor?.has(refKey(waiter.ref)) || (waiter.shown ?? refusal) !== refusal;
     });
   }
+}
+
+async function objectsWithReservation({ cluster, functionName, ledger }: Context): Promise<Set<string>> {
+  const spaces = await Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
+  const kept = spaces.flatMap(({ blocks }) =>
+    blocks.filter(({ kept, owner }) => kept && owner.cluster === cluster.name),
+  );
+  return new Set(kept.map(({ owner }) => refKey(owner)));
 }
 
 /** The ledger decides changes in the order in which they are submitted, so a turn ends as soon as one is submitted. */

@@ -1,17 +1,15 @@
 /**
- * Withholds the addresses that a cluster shows to be in use, but that ipledger did not issue: another provider's, or a
- * gateway. No pool of the space offers one. It is free again, with no quarantine, once a fresh read no longer shows it.
+ * Withholds the addresses that a cluster shows to be in use, but that ipledger did not issue: another provider's, a
+ * Node's, or a gateway. No pool of the space offers one. It is free again, with no quarantine, once a fresh read no
+ * longer shows it.
  */
 
 import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
 import { refKey, refTo, watchesOf } from "../controller/index.ts";
-import { formatRange, type Range } from "../ip/index.ts";
+import { formatRange } from "../ip/index.ts";
 import type { Allocation, ClusterShape } from "../ledger/index.ts";
+import { isWithheld } from "../ledger/index.ts";
 import { releaseTogether } from "./release.ts";
-
-export function isWithheld({ state }: Pick<Allocation, "state">): boolean {
-  return state === "withheld";
-}
 
 /** Stands for a function's config, as the owner of the addresses that the config names. */
 export function configRefOf({ name }: FunctionDefinition): Ref {
@@ -19,8 +17,8 @@ export function configRefOf({ name }: FunctionDefinition): Ref {
 }
 
 /** Nothing says which of a cluster's networks an address is on, so it is withheld in all of the cluster's spaces. */
-export function inEverySpace({ space, allowedSpaces }: ClusterShape, range: Range, note: string): InUse[] {
-  return [...new Set([space, ...allowedSpaces])].map((each) => ({ space: each, range, note }));
+export function inEverySpace({ space, allowedSpaces }: ClusterShape, inUse: Omit<InUse, "space">): InUse[] {
+  return [...new Set([space, ...allowedSpaces])].map((each) => ({ ...inUse, space: each }));
 }
 
 type Source = (read: Reader) => Promise<InUse[]>;
@@ -69,10 +67,12 @@ export async function withhold(definition: FunctionDefinition, ref: Ref, context
       (each) => isWithheld(each) && !shown.some((inUse) => isRecordOf(each, inUse)),
     );
     if (added.length + gone.length === 0) return;
-    for (const { space, range, note } of added)
-      await owner.change(space, (draft) =>
-        draft.adopt({ uid: "", pool: "", state: "withheld", note, nest: {} }, range),
-      );
+    for (const space of new Set(added.map((each) => each.space))) {
+      await owner.change(space, (draft) => {
+        for (const { range, note, mayBeHeld } of added.filter((each) => each.space === space))
+          draft.adopt({ uid: "", pool: "", state: "withheld", note, mayBeHeld, nest: {} }, range);
+      });
+    }
     await releaseTogether(owner, gone, "it is no longer in use");
   }
 }

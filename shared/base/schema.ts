@@ -33,6 +33,16 @@ export function typedObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObj
   });
 }
 
+/** Of a cluster, a space or a source. */
+export const fleetName = z
+  .string()
+  .regex(/^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$/, "must be up to 63 lower-case letters, digits, dots and dashes");
+
+/** Of a secret in Google's Secret Manager. */
+export const secretName = z
+  .string()
+  .regex(/^projects\/[-\w.:]+\/secrets\/[-\w]+$/, "must be projects/PROJECT/secrets/SECRET");
+
 /** A zod transform around one of our own parsers. */
 export function parsedBy<In, Out>(read: (input: In) => Out): (input: In, context: z.RefinementCtx) => Out {
   return (input, context) => {

@@ -20,10 +20,13 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
   | (Basics<Config, Cloud, Context<Config, Cloud>> & {
       /** Where its addresses live, which decides which spaces wait for its import. */
       holds: Scope;
-      /** The first must have `owners`. Otherwise a space would open with none of the cluster's addresses imported. */
+      /** The first must show addresses. Otherwise a space would open with none of the cluster's imported. */
       controllers(
         config: Config,
-      ): [OwnerController<Context<Config, Cloud>>, ...AnyController<Context<Config, Cloud>>[]];
+      ): [
+        OwnerController<Context<Config, Cloud>> | InUseController<Context<Config, Cloud>>,
+        ...AnyController<Context<Config, Cloud>>[],
+      ];
       /** Addresses that its config names and that others use, such as gateways. No pool of their space offers them. */
       inUse?(context: Context<Config, Cloud>): InUse[];
       /** For `ipledger pools`, and for the sweep's report on usage. */
@@ -37,7 +40,7 @@ interface Basics<Config, Cloud, C> {
   sameInSpace?: readonly string[];
   sweepMinutes: number;
   /** Matches the name or image of the controller that it replaces. With a `caveat`, finding it is only a warning. */
-  replaces: {
+  replaces?: {
     pattern: RegExp | { for(config: Config): RegExp };
     caveat?: string;
     /** For `detach`: the objects that ipledger serves and that controller will refuse, each with the cause. */
@@ -92,9 +95,12 @@ export interface InUse {
   range: Range;
   /** What uses it, as `whois` shows it. */
   note: string;
+  /** Set if the object may show an address that ipledger has issued, as a Node does. That is then no conflict. */
+  mayBeHeld?: true;
 }
 
 export type OwnerController<C = Context> = Controller<C> & Required<Pick<Controller<C>, "owners">>;
+export type InUseController<C = Context> = Controller<C> & Required<Pick<Controller<C>, "inUse">>;
 
 /** Handles a kind that exists only in messages, such as the queue of a pool that is set in the config. */
 export interface QueueController<C = Context> {
@@ -134,8 +140,9 @@ export interface Summary {
   /**
    * `unsettled`: there is work to do, so it is announced again on a timer. `settled`: no timer is needed. `done`: it is
    * exactly as the function leaves it, so reaching this state is not announced, and the sweep skips it.
+   * `compared`: every change is announced, but the sweep reconciles it only if it differs from the ledger.
    */
-  state: "unsettled" | "settled" | "done";
+  state: "unsettled" | "settled" | "done" | "compared";
   waiter?: Waiter;
   /** Also woken when the object goes. */
   wakeWhenGone?: Ref[];

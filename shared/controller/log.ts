@@ -23,6 +23,7 @@ export const OUTCOMES = [
   "finding",
   "alarm",
   "probed",
+  "synced",
 ] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 

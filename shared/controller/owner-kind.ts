@@ -24,6 +24,10 @@ export interface OwnerKind<S extends Subject = Subject, C = Context> {
   homeOf?(allocation: Allocation, context: C): Promise<string | undefined>;
   /** An object may have several addresses. Otherwise, showing one means that it has given up any other. */
   hasMany?: boolean;
+  /** An address can be reserved for one of its objects by name, and a namesake gets it back during a cool-down. */
+  keepsAddress?: boolean;
+  /** For the history: what the object wants its address for. */
+  usedBy?(object: KubeObject): Allocation["usedBy"];
   /** It only declares a block for others to nest in, which any number of clusters of a space may do. */
   declaresOnly?: boolean;
 }

@@ -19,6 +19,7 @@ type Informative =
   | "Probed"
   | "Released"
   | "Swept"
+  | "Synced"
   | "UpToDate"
   | "Usage";
 
@@ -52,7 +53,13 @@ const ADVICE = {
   LedgerUnavailable: DOCTOR,
   LedgerUnreadable: "Upgrade ipledger if a newer release wrote the ledger. Otherwise restore it from a backup.",
   MalformedMessage: "Check that the forwarder and the functions have the same config.",
+  MassRelease: "Add --dry-run --yes to the sync's command to see the rows. If they are meant to go, run it with --yes.",
+  NetBoxDenied: "Give ipledger a token that is valid, and that has the permissions which it needs.",
+  NetBoxEmpty: "Check vrfId, prefixes and the token's permissions.",
+  NetBoxRefused: CORRECT,
+  NetBoxUnavailable: "What the last sync reserved stays reserved. It is tried again by itself.",
   NetworkMigrating: "Nothing is lost. It is served once the network operator has ended the migration.",
+  NotMirrored: "Correct in NetBox what the message names. The next sync tries again.",
   NotOffered: CORRECT,
   NotWithheld: SWEPT,
   OldController: "Stop the controller that ipledger replaces.",

@@ -7,6 +7,7 @@
  * 3. Its owners are changed, a batch at a time. Other clusters go on issuing addresses.
  * 4. Its old members are marked as having left, and the record gets its new shape.
  */
+
 import { InputError } from "../base/errors.ts";
 import { suggestion } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
@@ -20,13 +21,13 @@ import {
   type Membership,
   memberName,
   membershipsOf,
+  OWNERS_AT_ONCE,
   type Owner,
   type OwnerDocument,
   recordNamed,
   withMemberAt,
   withRecord,
 } from "../ledger/index.ts";
-import { OWNERS_AT_ONCE } from "./copy.ts";
 import { describeMismatch, unfinishedChange } from "./mismatch.ts";
 
 /** The epochs of a change's steps, counted from its first. */
@@ -98,7 +99,9 @@ export async function end(
 }
 
 export async function ownersOfCluster(ledger: Ledger, { name, scopes }: ClusterRecord): Promise<OwnerDocument[]> {
-  return (await Promise.all(Object.keys(scopes).map((each) => ledger.ownersOf(memberName(name, each))))).flat();
+  const holding = Object.keys(scopes).map((each) => ledger.ownersOf(memberName(name, each)));
+  const owners = (await Promise.all([...holding, ledger.coolingOwnersOf(name)])).flat();
+  return [...new Map(owners.map((owner) => [JSON.stringify(owner.key), owner])).values()];
 }
 
 /**

@@ -6,13 +6,21 @@
 
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
 import { formatRange, IpSet, parseRange } from "../ip/index.ts";
-import { type Allocation, type Ledger, type Owner, reservationKey, type Space } from "../ledger/index.ts";
-
-/** One full batch of the ledger's, so that the owners share commits. */
-export const OWNERS_AT_ONCE = 200;
+import {
+  type Allocation,
+  isWithheld,
+  type Ledger,
+  OWNERS_AT_ONCE,
+  type Owner,
+  reservationKey,
+  type Space,
+} from "../ledger/index.ts";
+import { copySource } from "./sources.ts";
 
 function hasCopyIn(space: string, allocation: Allocation, allocations: readonly Allocation[]): boolean {
-  return allocations.some((each) => each.space === space && each.range === allocation.range);
+  return allocations.some(
+    (each) => each.space === space && each.range === allocation.range && isWithheld(each) === isWithheld(allocation),
+  );
 }
 
 /**
@@ -36,7 +44,7 @@ export function movedTo(space: string): string {
   return `moved to space ${space}`;
 }
 
-/** Copies a space's reservations and cool-downs, or those that touch `within`. The originals stay. */
+/** Copies a space's reservations, sources and cool-downs, or those that touch `within`. The originals stay. */
 export async function copyReservationsAndCoolDowns(
   ledger: Ledger,
   from: string,
@@ -46,7 +54,7 @@ export async function copyReservationsAndCoolDowns(
   const { clock } = ledger;
   const reservationsIn = async (space: string): Promise<Allocation[]> =>
     (await ledger.allocationsIn(space)).flatMap(({ allocation }) =>
-      allocation.state === "reserved" ? [allocation] : [],
+      allocation.state === "reserved" && !isWithheld(allocation) ? [allocation] : [],
     );
   const reserved = IpSet.of((await reservationsIn(to)).map(({ range }) => parseRange(range)));
   // Two reservations of one address agree with each other, so only the part that the target lacks is copied.
@@ -63,7 +71,9 @@ export async function copyReservationsAndCoolDowns(
     }),
   );
 
-  const coolDowns = (await ledger.space(from)).coolDowns
+  const origin = await ledger.space(from);
+  for (const name of origin.sources.keys()) await copySource(ledger, name, from, to, within);
+  const coolDowns = origin.coolDowns
     .runningAt(clock.now())
     .map(({ until, addresses }) => ({ until, addresses: within ? addresses.intersect(within) : addresses }))
     .filter(({ addresses }) => !addresses.isEmpty);

@@ -8,11 +8,24 @@ import { type EndpointSource, HttpsTransport } from "../kube/https-transport.ts"
 import { Kube } from "../kube/index.ts";
 import { loadKubeconfig, selfContained } from "../kube/kubeconfig/load.ts";
 import { Ledger, type Store } from "../ledger/index.ts";
+import type { NetBoxConfig } from "../netbox/config.ts";
 import { Worker } from "../worker/worker.ts";
 import type { ClusterConfig, Config } from "./config.ts";
 
-export function ledgerOver(store: Store, { ledger, clusters }: Config, clock: Clock = systemClock): Ledger {
-  return new Ledger(store, { clock, historyDays: ledger.historyDays, configured: clusters });
+export function ledgerOver(
+  store: Store,
+  { ledger, clusters, netbox }: Config,
+  clock: Clock = systemClock,
+  operator?: string,
+): Ledger {
+  const spacesWithNetBox = netbox.map(({ space }) => space);
+  return new Ledger(store, {
+    clock,
+    historyDays: ledger.historyDays,
+    configured: clusters,
+    spacesWithNetBox,
+    operator,
+  });
 }
 
 export function enabledIn<T extends { name: string }>(cluster: ClusterConfig, functions: readonly T[]): T[] {
@@ -57,4 +70,10 @@ export function workerFor(
     log,
     clock: ledger.clock,
   });
+}
+
+/** The NetBox entries of the spaces that these clusters are in. */
+export function netBoxesOf({ netbox }: Config, clusters: readonly ClusterConfig[]): NetBoxConfig[] {
+  const spaces = new Set(clusters.flatMap(({ space, allowedSpaces }) => [space, ...allowedSpaces]));
+  return netbox.filter(({ space }) => spaces.has(space));
 }

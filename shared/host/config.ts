@@ -1,21 +1,19 @@
 /** The one config schema of the CLI, the forwarder and the functions. docs/config.md is its reference. */
+
 import { dirname, resolve } from "node:path";
 import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument } from "yaml";
 import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { readText } from "../base/files.ts";
-import { describeIssue, plainMessages, typedObject } from "../base/schema.ts";
+import { describeIssue, fleetName, plainMessages, secretName, suggestion, typedObject } from "../base/schema.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
+import { netBoxConfig } from "../netbox/config.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
 export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config" | "sameInSpace">[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
 
-/** Of a cluster or a space. */
-export const fleetName = z
-  .string()
-  .regex(/^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$/, "must be up to 63 lower-case letters, digits, dots and dashes");
 const text = z.string().min(1, "is empty");
 
 const ledger = typedObject({
@@ -34,10 +32,7 @@ function clusterSchema(registry: Registry) {
     name: fleetName,
     kubeconfig: text.optional(),
     context: text.optional(),
-    kubeconfigSecret: z
-      .string()
-      .regex(/^projects\/[-\w.:]+\/secrets\/[-\w]+$/, "must be projects/PROJECT/secrets/SECRET")
-      .optional(),
+    kubeconfigSecret: secretName.optional(),
     gkeEndpoint: z
       .string()
       .regex(/^[-a-z0-9.]+\.gke\.goog$/, "must be a host name that ends in .gke.goog")
@@ -74,7 +69,16 @@ export function configSchema(registry: Registry) {
     logLevel: z.enum(["debug", "info", "warning", "error"]).default("info"),
     logProject: text.optional(),
     clusters: z.array(clusterSchema(registry)).min(1, "names no cluster"),
-  }).superRefine(({ clusters }, context) => {
+    netbox: z.array(netBoxConfig).default([]),
+  }).superRefine(({ clusters, netbox }, context) => {
+    const spaces = [...new Set(clusters.flatMap(({ space, allowedSpaces }) => [space, ...allowedSpaces]))];
+    for (const [i, { space }] of netbox.entries()) {
+      const refuse = (message: string): void =>
+        context.addIssue({ code: "custom", path: ["netbox", i, "space"], message });
+      if (!spaces.includes(space)) refuse(`no cluster is in space "${space}"${suggestion(space, spaces)}`);
+      else if (netbox.findIndex((other) => other.space === space) < i)
+        refuse(`"${space}" has an entry already: list all its prefixes there`);
+    }
     for (const [i, cluster] of clusters.entries()) {
       for (const { name, sameInSpace = [] } of registry.filter(({ name }) => name in cluster.functions)) {
         const first = clusters.find((other) => other.space === cluster.space && name in other.functions) ?? cluster;
@@ -114,6 +118,7 @@ export function parseConfig(source: string, registry: Registry, sourceName: stri
   const config = result.data;
   if (!config.ledger.firestore) config.ledger.path = resolve(folder, config.ledger.path ?? ".ipledger");
   for (const cluster of config.clusters) cluster.kubeconfig &&= resolve(folder, cluster.kubeconfig);
+  for (const entry of config.netbox) entry.tokenFile &&= resolve(folder, entry.tokenFile);
   return config;
 }
 

@@ -1,7 +1,6 @@
 /** A deployed function: Pub/Sub pushes to `/clusters/NAME/`, so the cluster comes from the subscription. */
 
 import { randomBytes } from "node:crypto";
-import { gunzipSync } from "node:zlib";
 import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
 import { attempt, InputError, within } from "../base/errors.ts";
@@ -10,10 +9,9 @@ import { quote } from "../base/text.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { decodeMessage } from "../controller/message.ts";
 import { PROBE_KIND } from "../controller/probe.ts";
-import { FirestoreStore } from "../ledger/firestore-store.ts";
-import { connect, ledgerOver, workerFor } from "./assemble.ts";
-import { type Config, parseConfig, type Registry } from "./config.ts";
-import { createLog } from "./log-sinks.ts";
+import { connect, workerFor } from "./assemble.ts";
+import type { Registry } from "./config.ts";
+import { deployedParts } from "./deployed.ts";
 
 const envelope = z.object({
   message: z.object({ data: z.base64(), attributes: z.record(z.string(), z.string()).default({}) }),
@@ -25,11 +23,7 @@ export function serve(
   others: readonly Pick<FunctionDefinition, "name" | "holds">[],
 ): void {
   const registry: Registry = [definition, ...others.map((other) => ({ ...other, config: z.unknown() }))];
-  const config = configFromEnvironment(registry);
-  if (!config.ledger.firestore) throw new InputError("IPLEDGER_CONFIG: ledger.firestore: a deployed function needs it");
-  const { project, database } = config.ledger.firestore;
-  const ledger = ledgerOver(new FirestoreStore(project, database), config);
-  const log = createLog(config.logLevel, project);
+  const { config, ledger, log } = deployedParts(registry);
   const workers = new Map(
     config.clusters
       .filter((cluster) => definition.name in cluster.functions)
@@ -71,11 +65,4 @@ export function serve(
     }
     response.status(verdict === "ack" ? 204 : 503).end();
   });
-}
-
-function configFromEnvironment(registry: Registry): Config {
-  const { IPLEDGER_CONFIG: plain, IPLEDGER_CONFIG_GZIP: compressed } = process.env;
-  const source = compressed ? gunzipSync(Buffer.from(compressed, "base64")).toString() : plain;
-  if (!source) throw new InputError("IPLEDGER_CONFIG is not set: it holds the config, as YAML or JSON");
-  return parseConfig(source, registry, "IPLEDGER_CONFIG", process.cwd());
 }

@@ -18,6 +18,10 @@ export class IpSet {
     return new IpSet(merged);
   }
 
+  static allBut(range: Range): IpSet {
+    return new IpSet(FAMILIES).remove(range);
+  }
+
   get size(): bigint {
     return this.ranges.reduce((sum, range) => sum + sizeOf(range), 0n);
   }
@@ -55,7 +59,7 @@ export class IpSet {
   union(other: IpSet): IpSet {
     // A few ranges, such as gateways, are quicker to insert than a fragmented set is to sort.
     if (other.ranges.length <= 8) return other.ranges.reduce<IpSet>((set, range) => set.add(range), this);
-    return IpSet.of([...this.ranges, ...other.ranges]);
+    return this.ranges.length <= 8 ? other.union(this) : IpSet.of([...this.ranges, ...other.ranges]);
   }
 
   subtract(other: IpSet): IpSet {

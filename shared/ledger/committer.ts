@@ -6,8 +6,10 @@
  * checked can change nothing. Changes that arrive while a commit is in flight share the next one.
  * Assumes: the store's commit is atomic, and its reads are strongly consistent.
  */
-import { backoff, type Clock, pause } from "../base/clock.ts";
+
+import { backoff, pause } from "../base/clock.ts";
 import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite, spaceWrite } from "./documents.ts";
+import type { DraftOptions } from "./draft.ts";
 import { Draft, type Workspace } from "./draft.ts";
 import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
 import { type ExpectedMember, isOutdated, type SeenEpoch } from "./members.ts";
@@ -17,6 +19,8 @@ import type { Write } from "./store.ts";
 
 /** With a history document each, a batch stays below the 500 writes that Firestore long allowed in one commit. */
 const MOST_CHANGES_IN_A_BATCH = 200;
+/** One full batch, for whoever changes many owners and wants them to share commits. */
+export const OWNERS_AT_ONCE = MOST_CHANGES_IN_A_BATCH;
 /** Inside a function's timeout: a change must not outlive the request that is waiting for it. */
 const CHANGE_DEADLINE_MS = 45_000;
 
@@ -28,8 +32,7 @@ export interface OwnerSnapshot {
   seen?: SeenEpoch;
 }
 
-export interface CommitterOptions {
-  clock: Clock;
+export interface CommitterOptions extends DraftOptions {
   historyDays: number;
   expectedMembers(gate: string): readonly ExpectedMember[];
 }
@@ -105,7 +108,7 @@ export class Committer {
   private async commit(batch: Change[], stored: VersionedSpace, gate: VersionedSpace): Promise<boolean> {
     const { clock } = this.options;
     const expectedMembers = this.options.expectedMembers(gate.space.name);
-    const workspace: Workspace = { space: stored.space, gate: gate.space, clock, expectedMembers };
+    const workspace: Workspace = { space: stored.space, gate: gate.space, expectedMembers, options: this.options };
     const decided = batch.map((change) => this.decide(change, workspace));
     const written = decided.flatMap((each) => each.written);
     const writes = [

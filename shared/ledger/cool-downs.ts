@@ -1,4 +1,5 @@
 /** The addresses of a space that rest before they may be issued again, grouped by the time at which their rest ends. */
+import type { Range } from "../ip/index.ts";
 import { IpSet } from "../ip/index.ts";
 import { compress, decompress } from "./compression.ts";
 import type { PackedCoolDown } from "./documents.ts";
@@ -43,6 +44,20 @@ export class CoolDowns {
 
   with(more: readonly CoolDown[]): CoolDowns {
     return CoolDowns.of([...this.groups, ...more]);
+  }
+
+  without(range: Range): CoolDowns {
+    const groups = this.groups.map(({ until, addresses }) => ({
+      until,
+      addresses: addresses.overlaps(range) ? addresses.remove(range) : addresses,
+    }));
+    return new CoolDowns(groups.filter(({ addresses }) => !addresses.isEmpty));
+  }
+
+  /** When the last cool-down that touches a range ends, if any is running. */
+  endOf(range: Range, now: number): number | undefined {
+    const ends = this.runningAt(now).flatMap(({ until, addresses }) => (addresses.overlaps(range) ? [until] : []));
+    return ends.length > 0 ? Math.max(...ends) : undefined;
   }
 
   /** The addresses that are still resting at `now`. */

@@ -65,10 +65,28 @@ const allocation = z.object({
   note: z.string().optional(),
   /** Set when it stands in its space's `blocks`, where it may overlap others, and not in `taken`. */
   nests: z.literal(true).optional(),
+  /** For a withheld address: it is no conflict if it is held too, as when a Node shows the address of its own claim. */
+  mayBeHeld: z.literal(true).optional(),
+  /** For a reservation: the list that it is a row of. It then stands in its space's `sources`, and not in `taken`. */
+  source: z.string().optional(),
+  /** What the owner wanted the address for. */
+  usedBy: z.object({ cluster: z.string().optional(), machine: z.string().optional() }).optional(),
+  /** Who ran the command that recorded it. */
+  by: z.string().optional(),
   /** The owning function's own record, such as where an egress address is placed. */
   detail: strings.optional(),
 });
 export type Allocation = z.infer<typeof allocation>;
+
+/** A reservation that only its owner can take, and that outlasts each of that owner's allocations. */
+export function isKept({ state, nests }: Allocation): boolean {
+  return state === "reserved" && nests === true;
+}
+
+/** It keeps an address out of the pools without taking it, so the address may be held at the same time. */
+export function isWithheld(allocation: Allocation): boolean {
+  return allocation.state === "withheld" || isKept(allocation) || allocation.source !== undefined;
+}
 
 const alarm = z.object({ address: z.string(), reason: z.string(), message: z.string(), since: time });
 export type Alarm = z.infer<typeof alarm>;
@@ -82,6 +100,8 @@ export const ownerDocument = z.object({
   /** Its allocations. */
   holdings: z.array(allocation),
   alarms: z.array(alarm),
+  /** The address that it gave back last, and that it gets again if it returns before that time. */
+  coolDown: z.object({ range: z.string(), until: time }).optional(),
 });
 export type OwnerDocument = z.infer<typeof ownerDocument>;
 
@@ -91,8 +111,28 @@ export const block = z.object({
   owner: ownerKey,
   labels: strings,
   withheld: z.literal(true).optional(),
+  mayBeHeld: z.literal(true).optional(),
+  kept: z.literal(true).optional(),
 });
 export type Block = z.infer<typeof block>;
+
+export function blockFor(allocation: Allocation, owner: OwnerKey, labels: Record<string, string>): Block {
+  const { range, mayBeHeld } = allocation;
+  const [withheld, kept] = [isWithheld(allocation) || undefined, isKept(allocation) || undefined];
+  return { range, owner, labels, withheld, mayBeHeld, kept };
+}
+
+/** A list of reservations that is kept elsewhere, such as in NetBox. shared/fleet/sources.ts copies it. */
+const source = z.object({
+  /** Packed like `taken`. It covers all the source's rows at every moment of a sync. */
+  addresses: z.string(),
+  /** The id of the latest sync that had something to change. An earlier one can write no more. */
+  sync: z.string(),
+  /** A digest of the rows, once that sync has recorded them all. */
+  digest: z.string().optional(),
+  /** Its rows have only been copied from another space, which does not count as a first sync. */
+  isCopy: z.literal(true).optional(),
+});
 
 const packedCoolDown = z.object({ until: time, packed: z.string() });
 export type PackedCoolDown = z.infer<typeof packedCoolDown>;
@@ -135,6 +175,8 @@ export const spaceDocument = z.object({
   /** Format 1 and exports have these two lists in place of the packed fields. */
   cooling: z.array(z.object({ range: z.string(), until: time })).optional(),
   blocks: z.array(block).optional(),
+  /** By name. */
+  sources: z.record(z.string(), source).optional(),
   /** By `cluster/function`. */
   members: z.record(z.string(), member),
   frozen: z.object({ since: time, reason: z.string() }).optional(),
@@ -149,8 +191,14 @@ export const historyDocument = z.object({
   holding: allocation,
   until: time,
   reason: z.string(),
+  /** Who ran the command that ended it. */
+  by: z.string().optional(),
 });
 export type HistoryDocument = z.infer<typeof historyDocument>;
+
+/** A command that changed the ledger. */
+export const commandDocument = z.object({ format, id: z.string(), at: time, by: z.string(), command: z.string() });
+export type CommandDocument = z.infer<typeof commandDocument>;
 
 /** The name of the `meta` document that holds the ledger's id. */
 export const LEDGER_ID = "ledger";
@@ -191,6 +239,7 @@ export function clusterOf(member: string): string {
 export const tags = {
   member: (member: string): string => `member:${member}`,
   space: (space: string): string => `space:${space}`,
+  cooling: (cluster: string): string => `cooling:${cluster}`,
   block: (cidr: Range): string => `block:${formatCidr(cidr)}`,
 };
 
@@ -199,13 +248,15 @@ function blockTags({ range }: Allocation): string[] {
 }
 
 export function ownerWrite(document: OwnerDocument, expected: string | undefined): Write {
-  const { key, holdings, alarms } = document;
+  const { key, holdings, alarms, coolDown, updated } = document;
   const write = { collection: "owners", id: ownerId(key), body: JSON.stringify(document), expected } as const;
+  const cooling = coolDown ? [tags.cooling(key.cluster)] : [];
   if (holdings.length + alarms.length === 0) {
-    return { ...write, tags: [], expiresAt: Date.parse(document.updated) + EMPTY_OWNER_KEPT_MS };
+    const expiresAt = Math.max(Date.parse(updated) + EMPTY_OWNER_KEPT_MS, Date.parse(coolDown?.until ?? updated));
+    return { ...write, tags: cooling, expiresAt };
   }
   const found = holdings.flatMap((each) => [tags.space(each.space), ...blockTags(each)]);
-  return { ...write, tags: [tags.member(memberName(key.cluster, document.function)), ...new Set(found)] };
+  return { ...write, tags: [tags.member(memberName(key.cluster, document.function)), ...new Set(found), ...cooling] };
 }
 
 export function spaceWrite(document: SpaceDocument, expected: string | undefined): Write {
@@ -221,6 +272,12 @@ export function historyWrite(document: HistoryDocument, keptDays: number): Write
     tags: blockTags(document.holding),
     expiresAt: Date.parse(document.until) + keptDays * DAY_MS,
   };
+}
+
+export function commandWrite(document: CommandDocument, keptDays: number): Write {
+  const [id, body] = [documentId(document.id), JSON.stringify(document)];
+  const expiresAt = Date.parse(document.at) + keptDays * DAY_MS;
+  return { collection: "commands", id, body, expected: undefined, tags: [], expiresAt };
 }
 
 export function metaWrite(document: MetaDocument, expected: string | undefined): Write {

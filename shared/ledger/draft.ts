@@ -1,20 +1,31 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { listSome } from "../base/text.ts";
-import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
-import { type Alarm, type Allocation, FORMAT, type HistoryDocument, type OwnerDocument } from "./documents.ts";
+import { formatRange, IpSet, overlaps, parseRange, type Range, sameRange } from "../ip/index.ts";
+import {
+  type Alarm,
+  type Allocation,
+  blockFor,
+  FORMAT,
+  type HistoryDocument,
+  isKept,
+  isSameOwner,
+  isWithheld,
+  type OwnerDocument,
+} from "./documents.ts";
 import { Refusal } from "./errors.ts";
 import { awaitedBy, type ExpectedMember } from "./members.ts";
 import { type Space, withheldFrom } from "./space.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
-const MOST_SPACE_BYTES = 900 * 1024;
+export const MOST_SPACE_BYTES = 900 * 1024;
 
 /** Past this even an adoption is refused: the document would soon be too large to write, and so to release from. */
 const MOST_STORABLE_BYTES = 1000 * 1024;
 
 /** What a new allocation records about its owner. */
-export interface AllocationDetails extends Pick<Allocation, "uid" | "pool" | "detail" | "note"> {
+export interface AllocationDetails
+  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "source" | "usedBy"> {
   state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
   nest?: Record<string, string>;
@@ -25,16 +36,36 @@ export interface Workspace {
   space: Space;
   readonly gate: Space;
   readonly expectedMembers: readonly ExpectedMember[];
-  readonly clock: Clock;
+  readonly options: DraftOptions;
+}
+
+export interface DraftOptions {
+  clock: Clock;
+  /** The spaces to which this process's config gives a NetBox. */
+  spacesWithNetBox?: readonly string[];
+  /** Who runs this process, if it is a command. */
+  operator?: string;
+}
+
+/** The name of the source that has NetBox's rows. */
+export const NETBOX = "netbox";
+
+export function awaitsNetBox(gate: Space, { spacesWithNetBox = [] }: DraftOptions): boolean {
+  const source = gate.sources.get(NETBOX);
+  return spacesWithNetBox.includes(gate.name) && (!source || source.isCopy === true);
 }
 
 /** Why a space issues nothing to a cluster now, if it does not. */
-function closureOf({ space, gate, expectedMembers }: Workspace, cluster: string): Refusal | undefined {
+function closureOf({ space, gate, expectedMembers, options }: Workspace, cluster: string): Refusal | undefined {
   const frozen = space.frozen ?? gate.frozen;
   if (frozen) return new Refusal("SpaceFrozen", `space ${space.name} is frozen: ${frozen.reason}`);
   const pending = awaitedBy(cluster, gate, expectedMembers);
   if (pending.length > 0) {
     return new Refusal("ImportPending", `space ${space.name} issues nothing until ${listSome(pending)} is imported`);
+  }
+  if (awaitsNetBox(gate, options)) {
+    const message = `space ${space.name} issues nothing until its first sync with NetBox: run "ipledger netbox sync"`;
+    return new Refusal("ImportPending", message);
   }
   if (space.bytes < MOST_SPACE_BYTES) return undefined;
   return new Refusal("SpaceFull", `space ${space.name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
@@ -49,6 +80,7 @@ export class Draft {
   allocations: readonly Allocation[];
   readonly ended: HistoryDocument[] = [];
   private alarms: readonly Alarm[];
+  private coolDown: OwnerDocument["coolDown"];
   private fenced = false;
   private functionName: string;
 
@@ -58,6 +90,7 @@ export class Draft {
   ) {
     this.allocations = before.holdings;
     this.alarms = before.alarms;
+    this.coolDown = before.coolDown;
     this.functionName = before.function;
   }
 
@@ -67,12 +100,32 @@ export class Draft {
 
   /** What a request for any address must not get. */
   get unavailable(): IpSet {
-    const now = this.workspace.clock.now();
+    const now = this.clock.now();
     return this.space.unavailable(now).union(this.space.keptForWaiters(now)).union(this.withheld);
   }
 
+  /** The address that this owner gave back, while it is cooling down and has not been promised to anybody else. */
+  get returnable(): Range | undefined {
+    const now = this.clock.now();
+    if (!this.coolDown || Date.parse(this.coolDown.until) <= now) return undefined;
+    const range = parseRange(this.coolDown.range);
+    const promised = (space: Space): IpSet =>
+      space.fromSources.union(space.withheldWhere(({ kept, owner }) => kept && !isSameOwner(owner, this.before.key)));
+    const isLost =
+      this.space.taken.overlaps(range) || withheldFrom(this.space, this.workspace.gate, now, promised).overlaps(range);
+    return !isLost && this.space.cooling(now).covers(range) ? range : undefined;
+  }
+
+  /** A reservation for this owner withholds the address only from others. */
   private get withheld(): IpSet {
-    return withheldFrom(this.space, this.workspace.gate, this.workspace.clock.now());
+    const own = this.allocations.filter(isKept);
+    const byOthers = (space: Space): IpSet =>
+      own.reduce((rest, { range }) => rest.withoutBlock(this.before.key, range), space).withheld;
+    return withheldFrom(this.space, this.workspace.gate, this.clock.now(), byOthers);
+  }
+
+  private get clock(): Clock {
+    return this.workspace.options.clock;
   }
 
   /** Issues the address that `choose` picks outside what is unavailable. */
@@ -93,8 +146,9 @@ export class Draft {
   /** Records what an object already has. Never refused while it can be stored: an overlap becomes contested. */
   adopt(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "adopted"): Allocation {
     const { nest, state = "held", ...rest } = details;
-    const where = { tenure: this.workspace.clock.uniqueId(), space: this.space.name, range: formatRange(range) };
-    return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true }, nest);
+    const where = { tenure: this.clock.uniqueId(), space: this.space.name, range: formatRange(range) };
+    const by = this.workspace.options.operator;
+    return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true, by }, nest);
   }
 
   /** The first half of a move: records here, under the same id, what the owner holds in another space. */
@@ -105,11 +159,12 @@ export class Draft {
   /** Ends an allocation, and frees the part of it that no other owner has. */
   release(allocation: Allocation, reason: string, coolDownMs = 0): void {
     if (allocation.space !== this.space.name) throw new Error(`${allocation.range} is not in space ${this.space.name}`);
-    const { clock } = this.workspace;
+    const { clock } = this;
     const range = parseRange(allocation.range);
-    this.workspace.space = allocation.nests
-      ? this.space.withoutBlock(this.before.key, allocation.range)
-      : this.space.giveBack(range, allocation.tenure);
+    // Another row may cover the same addresses, so a source's are freed only at the end of its sync.
+    if (allocation.source) this.workspace.space = this.space.withRowOf(allocation.source, range);
+    else if (allocation.nests) this.workspace.space = this.space.withoutBlock(this.before.key, allocation.range);
+    else this.workspace.space = this.space.giveBack(range, allocation.tenure);
     if (coolDownMs > 0 && !allocation.nests)
       this.workspace.space = this.space.withCoolDowns([
         { until: clock.now() + coolDownMs, addresses: IpSet.of([range]) },
@@ -120,7 +175,19 @@ export class Draft {
     // there.
     const goesOn = this.allocations.some(({ tenure }) => tenure === allocation.tenure);
     const ended = goesOn ? { ...allocation, tenure: clock.uniqueId() } : allocation;
-    this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason });
+    const by = this.workspace.options.operator;
+    this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason, by });
+  }
+
+  /** Lets this owner have a released address again while it cools down. */
+  allowReturn({ range }: Allocation, coolDownMs: number): void {
+    this.coolDown = { range, until: new Date(this.clock.now() + coolDownMs).toISOString() };
+  }
+
+  /** Frees the addresses of a range that are cooling down, and takes away this owner's right to return to them. */
+  endCoolDown(range: Range): void {
+    this.workspace.space = this.space.withoutCoolDown(range).withHeadStart(range, this.clock.now());
+    if (this.coolDown && overlaps(parseRange(this.coolDown.range), range)) this.coolDown = undefined;
   }
 
   amend(allocation: Allocation, changes: Partial<Pick<Allocation, "state" | "note" | "detail" | "pool">>): Allocation {
@@ -129,14 +196,9 @@ export class Draft {
     return amended;
   }
 
-  relabel({ range, state }: Allocation, labels: Record<string, string>): void {
-    if (isDeepStrictEqual(this.space.blockOf(this.before.key, range)?.labels, labels)) return;
-    this.workspace.space = this.space.withBlock({
-      range,
-      owner: this.before.key,
-      labels,
-      withheld: state === "withheld" || undefined,
-    });
+  relabel(allocation: Allocation, labels: Record<string, string>): void {
+    if (isDeepStrictEqual(this.space.blockOf(this.before.key, allocation.range)?.labels, labels)) return;
+    this.workspace.space = this.space.withBlock(blockFor(allocation, this.before.key, labels));
     this.fence();
   }
 
@@ -147,6 +209,7 @@ export class Draft {
     renamed.alarms = [...renamed.alarms, ...this.alarms];
     this.allocations = this.allocations.filter((allocation) => !isHere(allocation));
     this.alarms = [];
+    [renamed.coolDown, this.coolDown] = [this.coolDown ?? renamed.coolDown, undefined];
     this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
   }
 
@@ -167,8 +230,9 @@ export class Draft {
 
   /** The owner's next revision, or undefined when there is nothing to write. */
   toDocument(): OwnerDocument | undefined {
-    const { before, allocations, alarms } = this;
-    if (!this.fenced && allocations === before.holdings && alarms === before.alarms) return undefined;
+    const { before, allocations, alarms, coolDown } = this;
+    const isSame = allocations === before.holdings && alarms === before.alarms && coolDown === before.coolDown;
+    if (!this.fenced && isSame) return undefined;
     return {
       ...before,
       function: this.functionName,
@@ -176,6 +240,7 @@ export class Draft {
       updated: this.now(),
       holdings: [...allocations],
       alarms: [...alarms],
+      coolDown,
     };
   }
 
@@ -185,7 +250,10 @@ export class Draft {
   }
 
   private issue(details: AllocationDetails, range: Range, origin: Allocation["origin"]): Allocation {
-    if (!details.nest && this.space.unavailable(this.workspace.clock.now()).overlaps(range)) {
+    const { returnable } = this;
+    if (returnable && sameRange(returnable, range)) this.workspace.space = this.space.withoutCoolDown(range);
+    this.coolDown = undefined;
+    if (!details.nest && this.space.unavailable(this.clock.now()).overlaps(range)) {
       const state = this.space.taken.overlaps(range) ? "is already held" : "is cooling down";
       throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
     }
@@ -199,13 +267,14 @@ export class Draft {
     if (this.space.bytes >= MOST_STORABLE_BYTES)
       throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
     this.allocations = [...this.allocations, allocation];
-    this.workspace.space = this.space.withoutAskedFor(allocation.range);
-    if (labels) this.relabel(allocation, labels);
+    if (!isWithheld(allocation)) this.workspace.space = this.space.withoutAskedFor(allocation.range);
+    if (allocation.source) this.workspace.space = this.space.withRowOf(allocation.source, parseRange(allocation.range));
+    else if (labels) this.relabel(allocation, labels);
     else this.workspace.space = this.space.take(parseRange(allocation.range), allocation.tenure, this.before.key);
     return allocation;
   }
 
   private now(): string {
-    return new Date(this.workspace.clock.now()).toISOString();
+    return new Date(this.clock.now()).toISOString();
   }
 }

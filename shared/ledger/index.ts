@@ -8,13 +8,17 @@ export {
   wasNamed,
   withRecord,
 } from "./clusters.ts";
+export { OWNERS_AT_ONCE } from "./committer.ts";
 export {
   type Alarm,
   type Allocation,
   type Block,
   clusterOf,
   describeOwner,
+  type HistoryDocument,
+  isKept,
   isSameOwner,
+  isWithheld,
   LEDGER_ID,
   type Member,
   memberName,
@@ -22,10 +26,17 @@ export {
   type OwnerKey,
   reservationKey,
 } from "./documents.ts";
-export type { AllocationDetails, Draft } from "./draft.ts";
+export { type AllocationDetails, awaitsNetBox, type Draft, MOST_SPACE_BYTES, NETBOX } from "./draft.ts";
 export * from "./errors.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";
-export { type PoolReport, type ProbeReport, type Problem, problem, type SweepReport } from "./reports.ts";
-export { gateOf, isPoolSpace, outerSpaceOf, poolSpacesOf, type Space } from "./space.ts";
+export {
+  type PoolReport,
+  type ProbeReport,
+  type Problem,
+  problem,
+  type SweepReport,
+  type SyncReport,
+} from "./reports.ts";
+export { gateOf, isPoolSpace, outerSpaceOf, poolSpacesOf, type Source, type Space } from "./space.ts";
 export type { Store } from "./store.ts";

@@ -1,5 +1,6 @@
 import type { Clock } from "../base/clock.ts";
-import { blockAround, cidrsOf, type IpSet, overlaps, parseRange, type Range } from "../ip/index.ts";
+import type { Cidr } from "../ip/index.ts";
+import { blockAround, cidrsOf, type IpSet, overlaps, parseRange, type Range, sizeOf } from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
@@ -11,6 +12,7 @@ import {
   type HistoryDocument,
   historyDocument,
   LEDGER_ID,
+  memberName,
   metaDocument,
   metaWrite,
   type OwnerDocument,
@@ -20,13 +22,16 @@ import {
   spaceWrite,
   tags,
 } from "./documents.ts";
-import type { Draft } from "./draft.ts";
+import type { Draft, DraftOptions } from "./draft.ts";
 import { clustersOfFormat1 } from "./format-1.ts";
-import { type ClusterShape, type ExpectedMember, membershipsOf, type SeenEpoch } from "./members.ts";
+import { type ClusterShape, type ExpectedMember, membershipsOf, presentMembers, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
 import { Reports } from "./reports.ts";
 import { gateOf, isPoolSpace, poolSpacesOf, type Space, withheldFrom } from "./space.ts";
 import type { Store } from "./store.ts";
+
+/** A /22. It has 2,047 blocks, whose tags take 69 queries. */
+const MOST_ADDRESSES_BY_TAG = 1024n;
 
 /** An allocation together with its owner. */
 export interface OwnedAllocation {
@@ -88,8 +93,7 @@ export class Owner {
   }
 }
 
-export interface LedgerOptions {
-  clock: Clock;
+export interface LedgerOptions extends DraftOptions {
   historyDays: number;
   /** The clusters that this process's config names. */
   configured: readonly ClusterShape[];
@@ -154,6 +158,20 @@ export class Ledger {
     return this.owners([tags.member(member)]);
   }
 
+  /** The owners of a cluster that can still return to an address which is cooling down. */
+  async coolingOwnersOf(cluster: string): Promise<OwnerDocument[]> {
+    const owners = await this.owners([tags.cooling(cluster)]);
+    return owners.filter(({ coolDown }) => coolDown && Date.parse(coolDown.until) > this.clock.now());
+  }
+
+  /** What the clusters have in a space and in its independent pools, and the reservations that have no source. */
+  async ownAllocationsIn(space: Space): Promise<OwnedAllocation[]> {
+    const members = [...presentMembers(space), memberName("", "")];
+    return allocationsOf(await this.owners(members.map(tags.member))).filter(
+      ({ allocation }) => gateOf(allocation.space) === space.name,
+    );
+  }
+
   async allocationsIn(space: string): Promise<OwnedAllocation[]> {
     return allocationsOf(await this.owners([tags.space(space)])).filter(({ allocation }) => allocation.space === space);
   }
@@ -167,10 +185,18 @@ export class Ledger {
 
   /** Who held a range, or a block around it. */
   async historyOf(range: Range, space?: string): Promise<HistoryDocument[]> {
-    const found = await this.records.scan("history", enclosingTags(range));
-    return found
-      .map((stored) => decode(historyDocument, stored))
-      .filter(({ holding }) => touches(holding, range, space));
+    return (await this.history(enclosingTags(range))).filter(({ holding }) => touches(holding, range, space));
+  }
+
+  /** Who has or had any address of a range. Without one, or for a large one, it reads every owner and all history. */
+  async search(range?: Range, space?: string): Promise<{ current: OwnedAllocation[]; history: HistoryDocument[] }> {
+    const isSmall = range && sizeOf(range) <= MOST_ADDRESSES_BY_TAG;
+    const withTags = isSmall ? [...enclosingTags(range), ...innerTags(range)] : undefined;
+    const [owners, history] = await Promise.all([this.owners(withTags), this.history(withTags)]);
+    return {
+      current: allocationsOf(owners).filter(({ allocation }) => touches(allocation, range, space)),
+      history: history.filter(({ holding }) => touches(holding, range, space)),
+    };
   }
 
   /** Whether the history has this allocation. An id that the ledger never knew has not ended. */
@@ -201,12 +227,9 @@ export class Ledger {
   }
 
   /** See `withheldFrom`. */
-  async withheldFrom(space: Space): Promise<IpSet> {
-    return withheldFrom(
-      space,
-      isPoolSpace(space.name) ? await this.space(gateOf(space.name)) : space,
-      this.clock.now(),
-    );
+  async withheldFrom(space: Space, part?: (space: Space) => IpSet): Promise<IpSet> {
+    const gate = isPoolSpace(space.name) ? await this.space(gateOf(space.name)) : space;
+    return withheldFrom(space, gate, this.clock.now(), part);
   }
 
   async clusters(): Promise<ClusterRecords> {
@@ -259,7 +282,11 @@ export class Ledger {
     });
   }
 
-  private async owners(withTags: string[]): Promise<OwnerDocument[]> {
+  private async history(withTags: string[] | undefined): Promise<HistoryDocument[]> {
+    return (await this.records.scan("history", withTags)).map((stored) => decode(historyDocument, stored));
+  }
+
+  private async owners(withTags: string[] | undefined): Promise<OwnerDocument[]> {
     return (await this.records.scan("owners", withTags)).map((stored) => decode(ownerDocument, stored));
   }
 }
@@ -272,6 +299,14 @@ function enclosingTags(range: Range): string[] {
   return [...new Set(around)];
 }
 
-function touches(allocation: Allocation, range: Range, space: string | undefined): boolean {
-  return (space === undefined || allocation.space === space) && overlaps(parseRange(allocation.range), range);
+function innerTags(range: Range): string[] {
+  const inside = ({ first, last, length }: Cidr): Cidr[] => {
+    const halves = first === last ? [] : [blockAround(first, length + 1), blockAround(last, length + 1)];
+    return [...halves, ...halves.flatMap(inside)];
+  };
+  return cidrsOf(range).flatMap(inside).map(tags.block);
+}
+
+function touches(allocation: Allocation, range: Range | undefined, space: string | undefined): boolean {
+  return (space ?? allocation.space) === allocation.space && (!range || overlaps(parseRange(allocation.range), range));
 }

@@ -54,6 +54,24 @@ const sweepReport = z.object({
 });
 export type SweepReport = z.infer<typeof sweepReport>;
 
+/** The syncs of one space with NetBox. */
+const syncReport = z.object({
+  /** The latest sync that came to its end. */
+  sync: z
+    .object({
+      at: time,
+      /** How many of NetBox's rows are reserved, and how many of ours it has. */
+      reserved: z.int(),
+      mirrored: z.int(),
+      /** How many problems it found, by reason, and the first of each. */
+      findings: z.array(problem.extend({ count: z.int() })),
+    })
+    .optional(),
+  /** Set when a sync has failed since. */
+  failure: problem.extend({ at: time }).optional(),
+});
+export type SyncReport = z.infer<typeof syncReport>;
+
 const probeReport = z.object({ problem: problem.optional() });
 export type ProbeReport = z.infer<typeof probeReport>;
 
@@ -80,6 +98,15 @@ export class Reports {
   ): Promise<void> {
     const id = documentId(SWEEP_TAG, cluster, functionName);
     return this.edit(id, [SWEEP_TAG], SWEEP_KEPT_MS, (body) => edit(read(sweepReport, body)));
+  }
+
+  async syncOf(space: string): Promise<SyncReport | undefined> {
+    return read(syncReport, (await this.records.get({ collection: REPORTS, id: documentId("sync", space) }))?.body);
+  }
+
+  /** See `editSweep`. */
+  editSync(space: string, edit: (before: SyncReport | undefined) => SyncReport | undefined): Promise<void> {
+    return this.edit(documentId("sync", space), [], SWEEP_KEPT_MS, (body) => edit(read(syncReport, body)));
   }
 
   async probe(trace: string): Promise<ProbeReport | undefined> {

@@ -14,10 +14,15 @@ const MOST_ASKED_FOR = 1000;
 /** Most commits leave the blocks as they are, so their ranges need not be parsed again. */
 const withheldOf = new WeakMap<readonly Block[], IpSet>();
 
-interface Contents extends Omit<SpaceDocument, "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks"> {
+export type Source = Omit<NonNullable<SpaceDocument["sources"]>[string], "addresses"> & { addresses: IpSet };
+
+type Packed = "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks" | "sources";
+
+interface Contents extends Omit<SpaceDocument, Packed> {
   taken: IpSet;
   coolDowns: CoolDowns;
   blocks: readonly Block[];
+  sources: ReadonlyMap<string, Source>;
 }
 
 /**
@@ -36,7 +41,7 @@ export class Space {
   }
 
   static from(document: SpaceDocument, bytes: number): Space {
-    const { taken, packedCooling = [], cooling = [], packedBlocks, blocks = [], ...rest } = document;
+    const { taken, packedCooling = [], cooling = [], packedBlocks, blocks = [], sources = {}, ...rest } = document;
     const listed = cooling.map(({ range, until }) => ({
       until: Date.parse(until),
       addresses: IpSet.of([parseRange(range)]),
@@ -46,6 +51,9 @@ export class Space {
       taken: IpSet.unpack(taken),
       coolDowns: CoolDowns.unpack(packedCooling).with(listed),
       blocks: packedBlocks ? unpackBlocks(packedBlocks) : blocks,
+      sources: new Map(
+        Object.entries(sources).map(([name, each]) => [name, { ...each, addresses: IpSet.unpack(each.addresses) }]),
+      ),
     };
     return new Space(contents, bytes);
   }
@@ -68,6 +76,9 @@ export class Space {
   get blocks(): readonly Block[] {
     return this.contents.blocks;
   }
+  get sources(): Contents["sources"] {
+    return this.contents.sources;
+  }
   get members(): Contents["members"] {
     return this.contents.members;
   }
@@ -84,7 +95,8 @@ export class Space {
 
   /** The next revision, without the cool-downs and head starts that have ended. */
   toDocument(now: number): SpaceDocument {
-    const { taken, coolDowns, blocks, ...rest } = this.contents;
+    const { taken, coolDowns, blocks, sources, ...rest } = this.contents;
+    const packed = [...sources].map(([name, each]) => [name, { ...each, addresses: each.addresses.pack() }] as const);
     const askedFor = this.askedFor.filter(({ until }) => !until || Date.parse(until) > now);
     return {
       ...rest,
@@ -93,6 +105,7 @@ export class Space {
       taken: taken.pack(),
       packedCooling: coolDowns.pack(now),
       packedBlocks: packBlocks(blocks),
+      sources: packed.length > 0 ? Object.fromEntries(packed) : undefined,
     };
   }
 
@@ -105,13 +118,21 @@ export class Space {
     return this.taken.union(this.cooling(now));
   }
 
-  /** What others use, such as gateways. It may be held too, which is why it is not in `taken`. */
+  /** What no pool offers, such as gateways and a source's rows. It may be held too, so it is not in `taken`. */
   get withheld(): IpSet {
-    const found =
-      withheldOf.get(this.blocks) ??
-      IpSet.of(this.blocks.flatMap(({ withheld, range }) => (withheld ? [parseRange(range)] : [])));
+    const found = withheldOf.get(this.blocks) ?? this.withheldWhere(() => true);
     withheldOf.set(this.blocks, found);
-    return found;
+    return found.union(this.fromSources);
+  }
+
+  get fromSources(): IpSet {
+    return [...this.sources.values()].reduce((all, { addresses }) => all.union(addresses), IpSet.empty);
+  }
+
+  withheldWhere(isMeant: (block: Block) => boolean | undefined): IpSet {
+    return IpSet.of(
+      this.blocks.filter(isMeant).flatMap(({ withheld, range }) => (withheld ? [parseRange(range)] : [])),
+    );
   }
 
   /** The addresses that are kept, for a short time after their release, for a waiter that has asked for them. */
@@ -125,8 +146,7 @@ export class Space {
   withAskedFor(range: Range, now: number): Space {
     const text = formatRange(range);
     const others = this.askedFor.filter((each) => each.range !== text);
-    const cooling = this.coolDowns.runningAt(now).filter(({ addresses }) => addresses.overlaps(range));
-    const coolsUntil = Math.max(0, ...cooling.map(({ until }) => until));
+    const coolsUntil = this.coolDowns.endOf(range, now) ?? 0;
     const isNoted = this.askedFor.some(
       (each) => each.range === text && (!each.until || Date.parse(each.until) > Math.max(now, coolsUntil)),
     );
@@ -188,6 +208,25 @@ export class Space {
     return this.changed({ coolDowns: this.coolDowns.with(more) });
   }
 
+  withoutCoolDown(range: Range): Space {
+    return this.changed({ coolDowns: this.coolDowns.without(range) });
+  }
+
+  /** Adds or replaces a source or, given none, removes it. */
+  withSource(name: string, source: Source | undefined): Space {
+    const sources = new Map(this.sources);
+    if (source) sources.set(name, source);
+    else sources.delete(name);
+    return this.changed({ sources });
+  }
+
+  /** Makes sure that a source covers one of its rows. */
+  withRowOf(name: string, range: Range): Space {
+    const source = this.sources.get(name) ?? { addresses: IpSet.empty, sync: "" };
+    const addresses = source.addresses.covers(range) ? source.addresses : source.addresses.add(range);
+    return this.withSource(name, { ...source, addresses, digest: undefined });
+  }
+
   blockOf(owner: OwnerKey, range: string): Block | undefined {
     return this.blocks.find((block) => block.range === range && isSameOwner(block.owner, owner));
   }
@@ -240,8 +279,8 @@ export function isPoolSpace(space: string): boolean {
  * What a space must not issue although it may be free there. Independent pools may share addresses with each other, but
  * not with anything in their cluster's space, such as a reservation.
  */
-export function withheldFrom(space: Space, gate: Space, now: number): IpSet {
-  return isPoolSpace(space.name) ? space.withheld.union(gate.withheld).union(gate.unavailable(now)) : space.withheld;
+export function withheldFrom(space: Space, gate: Space, now: number, part = (each: Space) => each.withheld): IpSet {
+  return isPoolSpace(space.name) ? part(space).union(part(gate)).union(gate.unavailable(now)) : part(space);
 }
 
 /** The space that a config names, for itself and for the spaces that functions keep under its name. */

@@ -1,4 +1,4 @@
-export const COLLECTIONS = ["meta", "spaces", "owners", "history"] as const;
+export const COLLECTIONS = ["meta", "spaces", "owners", "history", "commands"] as const;
 /** Reports say how the functions fare, and nothing about an address. So they are no part of an export. */
 export const REPORTS = "reports";
 export type Collection = (typeof COLLECTIONS)[number] | typeof REPORTS;

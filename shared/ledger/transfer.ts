@@ -1,4 +1,5 @@
 /** A whole ledger as one JSON value: its backup, and the way from one kind of store to the other. */
+
 import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { parse, parseJson } from "../base/schema.ts";
@@ -6,6 +7,9 @@ import { quote } from "../base/text.ts";
 import { formatRange, IpSet, parseRange } from "../ip/index.ts";
 import { CLUSTERS, parseClusters } from "./clusters.ts";
 import {
+  blockFor,
+  commandDocument,
+  commandWrite,
   decode,
   FORMAT,
   format,
@@ -40,6 +44,7 @@ const exportSchema = z.object({
   spaces: z.array(spaceDocument),
   owners: z.array(ownerDocument),
   history: z.array(historyDocument),
+  commands: z.array(commandDocument).optional(),
 });
 export type Export = z.infer<typeof exportSchema>;
 
@@ -55,8 +60,9 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
     const owners = await all("owners", ownerDocument);
     const meta = await all("meta", metaDocument);
     const spaces = (await ledger.spaces()).map((space) => unpacked(space, owners, ledger.clock.now()));
+    const commands = await all("commands", commandDocument);
     // Had a `cluster` command begun or ended meanwhile, the records would not fit the members and the owners.
-    if (before === (await shapes())) return { format: FORMAT, meta, spaces, owners, history };
+    if (before === (await shapes())) return { format: FORMAT, meta, spaces, owners, history, commands };
   }
 }
 
@@ -111,22 +117,13 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   const allocations = allocationsOf(owners).sort(
     (a, b) => Number(seconds.has(a.allocation.tenure)) - Number(seconds.has(b.allocation.tenure)),
   );
-  for (const {
-    owner,
-    allocation: { space: name, range, tenure, nests, state },
-  } of allocations) {
+  for (const { owner, allocation } of allocations) {
+    const { space: name, range, tenure, nests, source } = allocation;
     const space = rebuilt.get(name) ?? Space.empty(name);
-    rebuilt.set(
-      name,
-      nests
-        ? space.withBlock({
-            range,
-            owner,
-            labels: labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {},
-            withheld: state === "withheld" || undefined,
-          })
-        : space.take(parseRange(range), tenure, owner),
-    );
+    const ownLabels = labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {};
+    if (source) rebuilt.set(name, space.withRowOf(source, parseRange(range)));
+    else if (nests) rebuilt.set(name, space.withBlock(blockFor(allocation, owner, ownLabels)));
+    else rebuilt.set(name, space.take(parseRange(range), tenure, owner));
   }
   return [...rebuilt.values()].map((space) => {
     const members = [...Object.keys(space.members), ...ledger.expectedMembers(space.name).map(({ member }) => member)];
@@ -152,6 +149,7 @@ export async function loadExport(
   const { clock, historyDays } = ledger.options;
   const writes = [
     ...exported.history.map((document) => historyWrite(document, historyDays)),
+    ...(exported.commands ?? []).map((document) => commandWrite(document, historyDays)),
     ...exported.owners.map((document) => ownerWrite(document, undefined)),
     ...spacesOf(exported, ledger).map((space) => spaceWrite(space.toDocument(clock.now()), undefined)),
     ...exported.meta
@@ -163,7 +161,9 @@ export async function loadExport(
     for (const { id, body } of await ledger.records.scan(collection)) {
       const isFromThisLoad =
         remaining.get(`${collection}/${id}`)?.body === body && !(collection === "meta" && id === LEDGER_ID);
-      if (!isFromThisLoad) throw new Error("the ledger is not empty: load an export into a new folder or database");
+      // A load that was cut short has left the record of its own command.
+      if (!isFromThisLoad && collection !== "commands")
+        throw new Error("the ledger is not empty: load an export into a new folder or database");
       remaining.delete(`${collection}/${id}`);
     }
   }

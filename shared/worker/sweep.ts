@@ -117,7 +117,8 @@ async function unfinished(definition: FunctionDefinition, context: Context, read
     for (const object of await read.list(resource)) {
       const summary = summarize(object);
       // A waiter is left to its queue, which keeps the order.
-      if (summary && summary.state !== "done") refs.push(...(summary.waiter ? [summary.waiter.queue] : summary.wake));
+      if (summary?.state === "unsettled" || summary?.state === "settled")
+        refs.push(...(summary.waiter ? [summary.waiter.queue] : summary.wake));
     }
   }
   return refs;

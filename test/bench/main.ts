@@ -1,4 +1,5 @@
 /** `npm run bench`. docs/figures.md has the method. */
+
 import { rmSync } from "node:fs";
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
@@ -9,6 +10,7 @@ import { scratch } from "../support/scratch.ts";
 import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
 import { costs, failover } from "./costs.ts";
+import { netboxSync } from "./netbox.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
 import { status } from "./status.ts";
 import { congestion, idleForwarder, latency, throughput } from "./throughput.ts";
@@ -36,6 +38,7 @@ if (values.kubeconfig) {
     costs,
     failover,
     status,
+    netbox: netboxSync,
     "cold-start": coldStart,
   };
   const unknown = positionals.find((name) => !(name in parts));

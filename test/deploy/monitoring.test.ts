@@ -74,6 +74,7 @@ const CASES = {
     { reason: "LedgerMismatch" },
   ],
   LedgerBehind: [{ "ledger_behind_timestamp_seconds{}": "0x20" }, { "ledger_behind_timestamp_seconds{}": "-601x20" }],
+  NetBoxSync: [{ "netbox_problems_total{}": "1x10 2x10" }, { "netbox_problems_total{}": "1 2x19" }],
   ForwarderSilent: [
     { "watches_fresh{}": "1x5 0x4 stale" },
     { "watches_fresh{}": "1x12 0x8" },

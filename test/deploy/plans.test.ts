@@ -107,6 +107,15 @@ describeIf(
         clusters,
         vpc: { subnetwork: "s", connector: "c", host: "h" },
         alerts: { pool_full_percent: 0.9, channel: [] },
+        netbox: {
+          s: {
+            url: "https://me:secret@netbox.example.com",
+            prefixes: ["10.0.0.1/24", "10.0.0.0", "FD00::/64"],
+            vrf: 1,
+            tag: "a b",
+          },
+          nowhere: { url: "https://netbox.example.com", prefixes: [], vrfId: 0, caCertificate: "ca.pem" },
+        },
       });
       const wanted = [
         ...Object.values(FAULTY).map(([, message]) => message),
@@ -115,13 +124,21 @@ describeIf(
           "vpc: set subnetwork or connector",
           'alerts: unknown key "channel"',
           "alerts.pool_full_percent",
+          ...[
+            'netbox.s: unknown key "vrf"',
+            "netbox.s.url: must be",
+            '"10.0.0.1/24" is not',
+            '"10.0.0.0" is not',
+            "a tag must",
+          ],
+          ...["nowhere: no cluster is in", "nowhere.prefixes", "nowhere.vrfId", "nowhere.caCertificate"],
         ],
       ];
       expect(
         wanted.filter((message) => !said.includes(message)),
         said,
       ).toEqual([]);
-      expect(said).not.toContain("Plan:");
+      expect(said).not.toMatch(/Plan:|FD00/);
     });
 
     it("takes every key that the config has for a function, and warns of GKE clusters that share an identity", async () => {
@@ -146,6 +163,7 @@ describeIf(
           audience: "x",
         },
         "egress-ovn": { ranges: ["10.0.1.240/28", "fd00::1-fd00::9"], addressesPerRange: 2, graceSeconds: 5 },
+        "in-use": {},
       };
       for (const { name, config } of FUNCTIONS)
         expect(Object.keys(functions[name]).sort()).toEqual(

@@ -78,23 +78,14 @@ export class Cloud {
     const { filter, pushConfig, deadLetterPolicy } = this.control.get(subscription);
     const [, attribute, wanted] = /^attributes\.(\w+) = "(.*)"$/.exec(filter);
     if (JSON.parse(body).message.attributes?.[attribute] !== wanted) return { status: 204, body: "" };
-    const [{ origin, pathname }, { serviceAccountEmail, audience }] = [
-      new URL(pushConfig.pushEndpoint),
-      pushConfig.oidcToken,
-    ];
-    const instance = this.instances.get(origin);
-    if (audience !== origin) throw new Refused(401, "wrong audience");
+    const { pushEndpoint, oidcToken } = pushConfig;
     iam.require(
       PUBSUB_AGENT,
       "iam.serviceAccounts.getOpenIdToken",
-      `${iam.project}/serviceAccounts/${serviceAccountEmail}`,
+      `${iam.project}/serviceAccounts/${oidcToken.serviceAccountEmail}`,
     );
-    iam.require(`serviceAccount:${serviceAccountEmail}`, "run.routes.invoke", instance.service);
-    const { status } = await fetch(instance.url + pathname, {
-      method: "POST",
-      headers: { "content-type": "application/json" },
-      body,
-    });
+    const request = { method: "POST", headers: { "content-type": "application/json" }, body };
+    const { status } = await this.call(pushEndpoint, oidcToken, request);
     // No message fails often enough here to be dead-lettered. These are the grants that it would take.
     if (this.control.iam.policies.has(subscription)) {
       iam.require(PUBSUB_AGENT, "pubsub.subscriptions.consume", subscription);
@@ -105,10 +96,20 @@ export class Cloud {
 
   /** What Cloud Scheduler does when every job is due. */
   async runJobs() {
-    for (const {
-      pubsubTarget: { topicName, data, attributes },
-    } of this.control.all("jobs"))
-      await callPubSub("POST", `${topicName}:publish`, { messages: [{ data, attributes }] });
+    for (const { pubsubTarget, httpTarget } of this.control.all("jobs")) {
+      const { topicName, data, attributes } = pubsubTarget ?? {};
+      if (pubsubTarget) await callPubSub("POST", `${topicName}:publish`, { messages: [{ data, attributes }] });
+      else await this.call(httpTarget.uri, httpTarget.oidcToken, { method: httpTarget.httpMethod });
+    }
+  }
+
+  /** Calls a function, as Cloud Run lets an account do. */
+  call(url, { serviceAccountEmail, audience }, request) {
+    const { origin, pathname } = new URL(url);
+    const instance = this.instances.get(origin);
+    if (audience !== origin) throw new Refused(401, "wrong audience");
+    this.control.iam.require(`serviceAccount:${serviceAccountEmail}`, "run.routes.invoke", instance.service);
+    return fetch(instance.url + pathname, request);
   }
 
   async deploy({ name, buildConfig, serviceConfig }, isNew) {

@@ -1,11 +1,14 @@
 /** The deployment's whole life, by the commands of docs/deploy.md. The two stories mostly wait, so they run side by side. */
-import { readFileSync } from "node:fs";
+
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { it } from "vitest";
 import { packagePath } from "../../testkit/manifests.ts";
 import { makeReadOnly } from "../support/autopilot.ts";
-import { bindings, claim, ipPool } from "../support/claims.ts";
+import { bindings, claim, ipPool, ready } from "../support/claims.ts";
+import { blocksOf } from "../support/guides.ts";
 import { describeIf } from "../support/needs.ts";
+import { HAS_NETBOX, TestNetBox } from "../support/netbox.ts";
 import { BIN, logLines } from "../support/processes.ts";
 import { buildRelease, FETCH_HISTORY, FORMAT_1_RELEASE, isInHistory } from "../support/releases.ts";
 import { INSTALL_TOOLS, toolPath } from "../support/tools.ts";
@@ -33,6 +36,28 @@ async function setUp({ expect, onTestFinished }, crdsByContext, images) {
   };
   for (const site of Object.values(sites)) await site.create(ipPool("10.0.0.0/24"));
   return { cloud, ...sites, operator: new Operator(cloud, sites), bind };
+}
+
+/** It takes 10.0.0.5 for a printer, and 10.0.0.6 for a claim that has waited for the first sync. */
+async function addNetBox({ expect, onTestFinished }, { cloud, one, operator }) {
+  const netbox = new TestNetBox();
+  onTestFinished(() => netbox.stop());
+  await netbox.start();
+  await netbox.call("POST", "ipam/ip-addresses/", { address: "10.0.0.5/24" });
+  const TOKEN_FILE = join(operator.home, "netbox.token");
+  writeFileSync(TOKEN_FILE, netbox.tokens.limited.text);
+  await operator.sh(blocksOf("netbox.md", "With Terraform").join(""), { NETBOX_URL: netbox.url, TOKEN_FILE });
+  await one.create(claim("after-the-sync"));
+  await expect.poll(async () => (await ready(one, "after-the-sync"))?.message).toContain("first sync with NetBox");
+  await cloud.runJobs();
+  await expect.poll(() => bindings(one)).toHaveProperty("after-the-sync", "10.0.0.6");
+  const { results } = await netbox.call("GET", "ipam/ip-addresses/?tag=ipledger");
+  expect(results.map(({ address }) => address)).toEqual([1, 2, 3, 4].map((n) => `10.0.0.${n}/24`));
+  const visible = [
+    await operator.sh("cat terraform.tfstate; ipledger status"),
+    ...cloud.processes.map(({ output }) => output),
+  ];
+  expect(visible.join()).not.toContain(netbox.tokens.limited.text.split(".")[1]);
 }
 
 const isReady =
@@ -120,7 +145,7 @@ describeIf(isReady, `use Linux with the emulators, ${INSTALL_TOOLS}, and ${FETCH
     expect(await bindings(one)).toMatchObject({ first: "10.0.0.1", "after-the-rotation": "10.0.0.3" });
     const expiring = control.all("fields").filter(({ ttlConfig }) => ttlConfig);
     expect([...control.all("backupSchedules"), ...expiring].map(({ name }) => name.split("/")[3])).toEqual(
-      Array(4).fill("ipledger"),
+      Array(5).fill("ipledger"),
     );
     expect(cloud.faults).toEqual([]);
   });
@@ -157,11 +182,13 @@ describeIf(isReady, `use Linux with the emulators, ${INSTALL_TOOLS}, and ${FETCH
     expect(await bind(one, "after-the-restore")).toBe("10.0.0.4");
     expect(cloud.control.all("backupSchedules").map(({ name }) => name.split("/")[3])).toEqual(["restored"]);
 
+    if (HAS_NETBOX) await addNetBox(test, { cloud, one, operator });
+
     // The forwarder is down, so only the payload of the scheduler's job can lead to this claim.
     await one.pod.retire();
     await one.create(claim("by-a-sweep"));
     await cloud.runJobs();
-    await expect.poll(() => bindings(one)).toHaveProperty("by-a-sweep", "10.0.0.5");
+    await expect.poll(() => bindings(one)).toHaveProperty("by-a-sweep", HAS_NETBOX ? "10.0.0.7" : "10.0.0.5");
     expect(
       cloud.processes.flatMap(logLines).filter(({ reason }) => /InternalError|MalformedMessage/.test(reason)),
     ).toEqual([]);

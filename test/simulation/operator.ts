@@ -1,6 +1,7 @@
 /** The operator's tools. Commands run as processes that fail and crash like any other, and are then run again. */
-import { reserveAll } from "../../cli/commands/reserve.ts";
+
 import { requireOwnLedger } from "../../cli/own-ledger.ts";
+import { reserveAll } from "../../cli/reserve/ranges.ts";
 import { logTo } from "../../shared/controller/log.ts";
 import { setFreeze } from "../../shared/fleet/freeze.ts";
 import { register } from "../../shared/fleet/register.ts";

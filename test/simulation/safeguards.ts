@@ -32,6 +32,13 @@ export const SAFEGUARDS = {
     "patch.metadata",
   ),
   "the wait for an import": safeguard("machines", DUPLICATE, `${LEDGER}/draft.ts`, "pending.length > 0", "false"),
+  "the addresses of Nodes": safeguard(
+    "inUse",
+    /uses the reserved/,
+    "functions/in-use/index.ts",
+    "showing(NODE, shownByNode),",
+    "",
+  ),
   "the forwarder's messages": safeguard(
     "claims",
     /with no sweep/,
@@ -135,7 +142,7 @@ export const SAFEGUARDS = {
   "the epoch of a reservation": safeguard(
     "move",
     /uses the reserved/,
-    "cli/commands/reserve.ts",
+    "cli/reserve/ranges.ts",
     '"", { epoch })',
     '"")',
   ),

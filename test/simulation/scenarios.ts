@@ -382,4 +382,69 @@ function egressOvn(scheduler) {
   };
 }
 
-export const FUNCTION_SCENARIOS = { claims, machines, prefixes, nodes, egress, egressOvn };
+/** Claims share a subnet with a DHCP Node, a MetalLB pool, and the Nodes of their own machines, which outlive them. */
+function inUse(scheduler) {
+  const [base, kind] = [claims(scheduler), "IPAddressClaim"];
+  const coolDown = scheduler.pick([undefined, "20s"]);
+  const node = (name, address) => ({
+    kind: "Node",
+    metadata: { name },
+    status: { addresses: [{ type: "InternalIP", address }] },
+  });
+  const all = [];
+  const liveNodes = () => all.flatMap((cluster) => cluster.list("Node"));
+  const addressOf = ({ status }) => status.addresses[0].address;
+  let joined = 0;
+  return {
+    ...base,
+    clusters: ["a", "b"],
+    setUp(cluster, i, judge) {
+      all.push(cluster);
+      cluster.create(ipPool("10.0.0.0/29", {}, { annotations: { "ipledger.io/cool-down": coolDown } }));
+      const pool = { kind: "IPAddressPool", metadata: { name: "lb" }, spec: { addresses: ["10.0.0.2/32"] } };
+      cluster.create(i === 0 ? pool : node("dhcp", "10.0.0.1"));
+      judge.reservations.set(`10.0.0.${2 - i}`, true);
+    },
+    async operate(world) {
+      const recorded = new Set();
+      world.onCommit = (writes, before) => {
+        for (const [i, { collection, body }] of writes.entries()) {
+          const { key, holdings = [] } = collection === "owners" ? JSON.parse(body) : {};
+          for (const { range, tenure, origin } of holdings) {
+            if (key.kind === "Node") recorded.add(key.name);
+            const user = liveNodes().find((each) => addressOf(each) === range && recorded.has(each.metadata.name));
+            if (user && /allocated|assigned/.test(origin) && !before[i]?.body.includes(tenure))
+              world.violations.push(`${key.name} got ${range}, which Node ${user.metadata.name} is known to show`);
+          }
+        }
+      };
+      const functions = { ...base.functions, "in-use": {} };
+      world.deploy(all.map(({ name }) => ({ name, context: name, space: "s", functions })));
+    },
+    act(cluster, judge) {
+      const action = scheduler.pick(["claim", "claim", "claim", "join", "join", "leave"]);
+      const bound = scheduler.pick(base.shown(cluster).filter(([, address]) => address));
+      const leaving = scheduler.pick([...cluster.list("Node"), ...cluster.list("IPAddressPool")]);
+      if (action === "join" && bound) {
+        scheduler.note(`user: a Node joins ${cluster.name} with ${bound[1]}`);
+        cluster.create(node(`n${++joined}`, bound[1]));
+        // An object that is gone has no reminders, so only a sweep makes up for the loss of that message.
+      } else if (action === "leave" && leaving && !scheduler.losesMessages) {
+        scheduler.note(`user: delete ${cluster.name} ${leaving.kind} ${leaving.metadata.name}`);
+        judge.reservations.delete({ dhcp: "10.0.0.1", lb: "10.0.0.2" }[leaving.metadata.name]);
+        cluster.delete(leaving.kind, leaving.metadata.name);
+      } else {
+        lifecycle(
+          scheduler,
+          cluster,
+          kind,
+          recreating(cluster, judge, (name, finalizers) => claim(name, { finalizers })),
+          judge,
+        );
+      }
+    },
+    offered: (cluster) => base.offered(cluster).filter((each) => !liveNodes().map(addressOf).includes(each)),
+  };
+}
+
+export const FUNCTION_SCENARIOS = { claims, machines, prefixes, nodes, egress, egressOvn, inUse };

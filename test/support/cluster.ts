@@ -19,6 +19,7 @@ export class TestCluster {
     core("Namespace", "namespaces"),
     core("Event", "events", true),
     core("ConfigMap", "configmaps", true),
+    core("Service", "services", true),
   ]);
 
   async start(...crdSets) {
@@ -134,7 +135,9 @@ export class TestCluster {
   async reset() {
     for (const kind of [...this.kinds.keys()].reverse()) {
       const isOurs = ({ name }) =>
-        kind === "ConfigMap" ? name.startsWith("ipledger") : kind !== "Namespace" || !/^(kube-|default$)/.test(name);
+        kind === "ConfigMap"
+          ? name.startsWith("ipledger")
+          : !/^(Namespace (kube-|default$)|Service kubernetes$)/.test(`${kind} ${name}`);
       const objects = (await this.list(kind)).map(({ metadata }) => metadata).filter(isOurs);
       await Promise.all(objects.map(({ namespace, name }) => this.vanish(kind, `${namespace ?? ""}/${name}`)));
     }

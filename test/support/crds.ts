@@ -22,6 +22,7 @@ const SETS = {
   nephio: ["nephio-ipam-aebc2b6", () => ours("nephio.yaml")],
   sdn: ["openshift", () => ours("openshift-sdn.yaml")],
   ovn: ["ovn-kubernetes openshift", () => ours("openshift-ovn.yaml")],
+  metallb: ["metallb", () => ours("metallb.yaml")],
   "network-operator": [undefined, () => ours("openshift-network-operator.yaml")],
 };
 

@@ -23,7 +23,7 @@ export function stopAfterTest(thing, stop = () => thing.stop()) {
   return thing;
 }
 
-export async function openRig(clusters, ledger) {
-  const rig = await Rig.open(clusters, ledger);
+export async function openRig(clusters, ledger, settings) {
+  const rig = await Rig.open(clusters, ledger, settings);
   return stopAfterTest(rig, () => rig.close());
 }

@@ -24,15 +24,15 @@ export class Rig {
   onHandover = async () => {};
   cleanUps = [];
 
-  /** Each of `clusters` is a config entry, with the TestCluster as `cluster`. */
-  static async open(clusters, ledger) {
+  /** Each of `clusters` is a config entry, with the TestCluster as `cluster`. `settings` is the rest of the config. */
+  static async open(clusters, ledger, settings) {
     const rig = new Rig();
     const entries = clusters.map(({ cluster, ...rest }, i) => ({
       name: "abc"[i],
       kubeconfig: cluster.kubeconfig,
       ...rest,
     }));
-    rig.configFile = writeConfig({ ledger, clusters: entries });
+    rig.configFile = writeConfig({ ledger, clusters: entries, ...settings });
     rig.config = readConfig(rig.configFile, FUNCTIONS);
     rig.store = await openStore(rig.config);
     rig.restart();

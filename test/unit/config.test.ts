@@ -51,3 +51,25 @@ it.each([
 ])("names what is wrong with a message (%#)", (text, message) => {
   expect(() => decodeMessage(text)).toThrow(message);
 });
+
+it.each([
+  [{ space: "dc2" }, 'netbox[0].space: no cluster is in space "dc2"; did you mean "dc1"?'],
+  [{ url: "https://me:secret@netbox.example.com" }, /^(?!.*secret@).*url: must be NetBox's address/],
+  [{ url: "netbox.example.com" }, "url: must be NetBox's address"],
+  [{ prefixes: ["10.0.0.1/24"] }, "has host bits set: write 10.0.0.0/24"],
+  [{ tokenSecret: "projects/p/secrets/s" }, "set either tokenFile or tokenSecret"],
+  [{ token: "nbt_a.b" }, /^(?!.*nbt_).*unknown key "token"/],
+  [{ tag: "ipledger-pool" }, "must differ"],
+])("refuses the NetBox entry %j", (change, message) => {
+  const entry = { space: "dc1", url: "https://netbox.example.com/api/", tokenFile: "t", prefixes: ["10.0.0.0/16"] };
+  const load = (...netbox) =>
+    parseConfig(
+      JSON.stringify({ clusters: [{ name: "dc1", functions: { "in-use": {} } }], netbox }),
+      FUNCTIONS,
+      "c",
+      "/etc",
+    );
+  expect(load(entry).netbox).toMatchObject([{ url: "https://netbox.example.com", tokenFile: "/etc/t", mirror: false }]);
+  expect(() => load({ ...entry, ...change })).toThrow(message);
+  expect(() => load(entry, entry)).toThrow("has an entry already");
+});

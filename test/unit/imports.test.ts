@@ -15,6 +15,7 @@ const LAYERS = [
   "shared/allocation",
   "shared/openshift",
   "shared/worker",
+  "shared/netbox",
   "shared/host",
   "functions",
   "forwarder",

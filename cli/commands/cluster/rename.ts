@@ -1,12 +1,17 @@
 import type { Command } from "commander";
-import { isWithheld } from "../../../shared/allocation/index.ts";
 import { InputError } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
 import { ownersOfCluster, requireRecord } from "../../../shared/fleet/change.ts";
 import { moveCluster } from "../../../shared/fleet/move.ts";
 import { inspect } from "../../../shared/fleet/register.ts";
 import { renameCluster, renamedRecord } from "../../../shared/fleet/rename.ts";
-import { allocationsOf, type ClusterRecord, type Ledger, presentMembers } from "../../../shared/ledger/index.ts";
+import {
+  allocationsOf,
+  type ClusterRecord,
+  isWithheld,
+  type Ledger,
+  presentMembers,
+} from "../../../shared/ledger/index.ts";
 import { type Consent, confirm, withConsent } from "../../consent.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleet } from "../../fleet.ts";
 import { counted, type OutputOptions, outputOption, print, withProgress } from "../../output.ts";

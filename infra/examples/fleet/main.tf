@@ -26,6 +26,12 @@ variable "firestore_database" {
   default     = null
 }
 
+variable "netbox" {
+  description = "By space: the NetBox to sync it with."
+  type        = any
+  default     = {}
+}
+
 variable "vpc" {
   description = "The way to API servers that have only private addresses."
   type        = any
@@ -46,6 +52,7 @@ module "ipledger" {
   firestore_database = var.firestore_database
   vpc                = var.vpc
   alerts             = var.alerts
+  netbox             = var.netbox
 
   clusters = {
     for file in fileset("${path.module}/clusters", "*.yaml") :
@@ -66,6 +73,11 @@ output "config" {
 output "kubeconfig_secrets" {
   description = "By cluster: the secret that takes its kubeconfig."
   value       = module.ipledger.kubeconfig_secrets
+}
+
+output "netbox_secrets" {
+  description = "By space: the secret that takes its NetBox token."
+  value       = module.ipledger.netbox_secrets
 }
 
 output "aws_trust_policies" {

@@ -1,0 +1,88 @@
+import { InputError } from "../../shared/base/errors.ts";
+import { withRestarts } from "../../shared/controller/restart.ts";
+import type { Range } from "../../shared/ip/index.ts";
+import { bitsOf, contains, formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
+import type { ClusterShape } from "../../shared/ledger/index.ts";
+import { Fenced, outerSpaceOf, reservationKey, type Space } from "../../shared/ledger/index.ts";
+import { NetBox } from "../../shared/netbox/client.ts";
+import { readSubnets } from "../../shared/netbox/rows.ts";
+import { knownSpace, typedRange, typedReason } from "../arguments.ts";
+import { ledgerInMemory } from "../dry-run.ts";
+import type { Fleet } from "../fleet.ts";
+import { fleetOver, openFleet, withNextStep } from "../fleet.ts";
+import { reportedPools } from "../fleet-findings.ts";
+import { age, printWarning } from "../output.ts";
+import { requireOwnLedger } from "../own-ledger.ts";
+import { poolsByCluster } from "../pools/listing.ts";
+import type { Reserved, ReserveOptions } from "./ranges.ts";
+
+/** `reserve --next`: finds a block for a new cluster or network. */
+
+export async function reserveNext(length: number, text: string, options: ReserveOptions): Promise<Reserved> {
+  const [outer, note] = [typedRange(text), typedReason(options.reason)];
+  if (length > bitsOf(outer.first) || !IpSet.of([outer]).lowestBlock(length, IpSet.empty))
+    throw new InputError(`no /${length} fits into ${formatRange(outer)}`);
+  const fleet = await openFleet(options);
+  const space = await knownSpace(fleet, options.space);
+  const epoch = await requireOwnLedger(fleet, [space]);
+  const ledger = options.dryRun ? ledgerInMemory(fleet.ledger) : fleet.ledger;
+  // Until the space is open, the ledger may not know all that is in use.
+  await (await ledger.owner(reservationKey(space, ""), "")).change(space, (draft) => draft.requireOpen());
+  const offered = (await offeredIn(space, outer, fleet)).union(await subnetsInNetBox(space, outer, fleet));
+
+  const take = async (): Promise<Range> => {
+    const spaces = [await ledger.space(space), ...(await ledger.records.spacesUnder(space))];
+    const used = spaces.reduce((all, each) => all.union(usedIn(each, outer, ledger.clock.now())), offered);
+    const range = IpSet.of([outer]).lowestBlock(length, used);
+    if (!range) throw new Error(`every /${length} in ${formatRange(outer)} is in use or on offer in space ${space}`);
+    const owner = await ledger.owner(reservationKey(space, formatRange(range)), "", { epoch });
+    await owner.change(space, (draft) => {
+      if (usedIn(draft.space, outer, ledger.clock.now()).overlaps(range))
+        throw new Fenced(`${formatRange(range)} has just been taken`);
+      draft.assign({ uid: "", pool: "", state: "reserved", note }, range);
+    });
+    return range;
+  };
+  return { space, range: formatRange(await withRestarts(ledger.clock, take)), reason: note };
+}
+
+/** A prefix in which others nest, and that is around the whole search, only describes the network. */
+function usedIn(space: Space, outer: Range, now: number): IpSet {
+  const blocks = space.blocks.map(({ range }) => parseRange(range)).filter((block) => !contains(block, outer));
+  return space.unavailable(now).union(space.withheld).union(IpSet.of(blocks));
+}
+
+/** It covers every cluster of the space, whichever `--cluster` names, and also those that only the ledger knows. */
+async function offeredIn(space: string, outer: Range, { config, ledger, served }: Fleet): Promise<IpSet> {
+  const isInSpace = (cluster: ClusterShape): boolean =>
+    [cluster.space, ...cluster.allowedSpaces].includes(outerSpaceOf(space));
+  const everyone = fleetOver({ config, clusters: config.clusters.filter(isInSpace) }, ledger).served.map(
+    (each) => served.find(({ cluster }) => cluster.name === each.cluster.name) ?? each,
+  );
+  const configured = new Set(config.clusters.map(({ name }) => name));
+  const recorded = (await ledger.clusters()).clusters.filter((each) => !each.retired && isInSpace(each));
+  const unconfigured = new Set(recorded.map(({ name }) => name).filter((name) => !configured.has(name)));
+  const pools = reportedPools((await ledger.reports.sweeps()).filter(({ cluster }) => unconfigured.has(cluster)));
+  for (const { cluster, pools: its, error } of await poolsByCluster(everyone, ledger)) {
+    if (error && !its[0]?.asOf) throw new Error(`cannot know what cluster ${cluster} offers: ${withNextStep(error)}`);
+    if (its[0]?.asOf)
+      printWarning(`cluster ${cluster} does not answer, so its pools count as they were ${age(its[0].asOf)} ago`);
+    pools.push(...its);
+  }
+  const offers = pools.filter(
+    (pool) => outerSpaceOf(pool.space) === outerSpaceOf(space) && !(pool.nested && pool.addresses.covers(outer)),
+  );
+  return IpSet.of(offers.flatMap(({ addresses }) => addresses.ranges));
+}
+
+/** A sync reserves no subnet, since pools lie in those. But a new block must keep clear of them. */
+async function subnetsInNetBox(space: string, outer: Range, { config }: Fleet): Promise<IpSet> {
+  const entry = config.netbox.find((each) => each.space === space);
+  if (!entry) return IpSet.empty;
+  if (!IpSet.of(entry.prefixes).covers(outer))
+    throw new InputError(`${formatRange(outer)} is not inside the prefixes that space ${space} reads from NetBox`);
+  const subnets = await readSubnets(await NetBox.connect(entry));
+  return IpSet.of(
+    subnets.flatMap(({ range, status }) => (status === "container" || contains(range, outer) ? [] : [range])),
+  );
+}

@@ -1,0 +1,86 @@
+import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
+import {
+  type Draft,
+  describeOwner,
+  isWithheld,
+  type Ledger,
+  poolSpacesOf,
+  presentMembers,
+  Refusal,
+  reservationKey,
+} from "../../shared/ledger/index.ts";
+import type { Consent } from "../consent.ts";
+import type { Reservation } from "../csv/reservations.ts";
+import type { FleetOptions } from "../fleet.ts";
+
+/** Plain reservations: each takes its addresses, so none can be made on an address that is held. */
+
+export interface ReserveOptions extends FleetOptions, Consent {
+  space?: string;
+  reason?: string;
+}
+
+/** A reservation as the command prints it. */
+export interface Reserved {
+  space: string;
+  range: string;
+  reason: string;
+}
+
+/** A move leaves its old space behind, and a reservation there would protect nothing. */
+export async function requireInhabited(ledger: Ledger, space: string): Promise<void> {
+  const stored = await ledger.space(space);
+  const isDeserted = Object.keys(stored.members).length > 0 && presentMembers(stored).length === 0;
+  if (isDeserted && ledger.expectedMembers(space).length === 0)
+    throw new Error(`no cluster is in space ${space} any more: "ipledger cluster list" shows where they are`);
+}
+
+/**
+ * A row that is already reserved for the same reason is left as it is, so a file can be loaded again. Counts the rest.
+ */
+export async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], epoch: number): Promise<number> {
+  await requireInhabited(ledger, space);
+  // With the epoch, the commit fails if a cluster has begun to leave the space and would not take these along.
+  const owners = await Promise.all(
+    rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
+  );
+  // Independent pools keep clear of a reservation in their cluster's space, so it must not lie on an address of theirs.
+  const poolSpaces = await ledger.records.spacesUnder(poolSpacesOf(space));
+  const refused = new Map<Reservation, Refusal>();
+  const reserve = (drafts: Draft[]): number => {
+    refused.clear();
+    let added = 0;
+    for (const [i, draft] of drafts.entries()) {
+      const row = rows[i];
+      if (!row || draft.allocations[0]?.note === row.note) continue;
+      try {
+        const rival = poolSpaces.find(({ taken }) => taken.overlaps(row.range));
+        if (rival) throw new Refusal("AddressHeld", `${formatRange(row.range)} is already held in space ${rival.name}`);
+        // The object would wait for ever.
+        const kept = draft.space.blocks.find((block) => block.kept && overlaps(parseRange(block.range), row.range));
+        if (kept) throw new Refusal("AddressHeld", `${kept.range} is reserved for ${describeOwner(kept.owner)}`);
+        draft.assign({ uid: "", pool: "", state: "reserved", note: row.note }, row.range);
+        added++;
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        refused.set(row, error);
+      }
+    }
+    // Every row is tried before the commit is given up, so that the error can list all that are in the way.
+    for (const refusal of refused.values()) throw refusal;
+    return added;
+  };
+  return ledger.changeAll(owners, space, reserve).catch(async (error: unknown) => {
+    if (!(error instanceof Refusal)) throw error;
+    const allocations = (await ledger.allocationsIn(space)).filter(
+      ({ allocation }) => !allocation.nests && !isWithheld(allocation),
+    );
+    const lines = [...refused].map(([{ where, range }, { message }]) => {
+      const { owner, allocation } =
+        allocations.find((each) => overlaps(parseRange(each.allocation.range), range)) ?? {};
+      const by = owner ? `, by ${describeOwner(owner)}${allocation?.note ? ` (${allocation.note})` : ""}` : "";
+      return `${where && `${where}: `}${message}${by}`;
+    });
+    throw new Error([...lines, "nothing was reserved"].join("\n"));
+  });
+}
