@@ -17,11 +17,12 @@ export function exportCommand(root: Command): void {
     "export --cluster prod-a -o csv",
   ])
     .addOption(outputOption(["json", "csv"]))
-    .action(async (options: FleetOptions & OutputOptions) => {
+    .option("--wide", "add the CSV columns for an audit: the source, the Cluster and machine, and who ran the command")
+    .action(async (options: FleetOptions & OutputOptions & { wide?: boolean }) => {
       const { ledger, only } = await openFleetForRecords(options);
       const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
       const exported = only ? partOf(whole, only) : whole;
-      process.stdout.write(options.output === "csv" ? asCsv(exported) : `${json(exported)}\n`);
+      process.stdout.write(options.output === "csv" ? asCsv(exported, options.wide) : `${json(exported)}\n`);
     });
 }
 
@@ -37,7 +38,22 @@ function partOf({ format, owners, history }: Export, cluster: ClusterNames): Exp
   };
 }
 
-function asCsv({ owners, history }: Export): string {
+const COLUMNS = [
+  "space",
+  "address",
+  "state",
+  "cluster",
+  "kind",
+  "namespace",
+  "name",
+  "pool",
+  "since",
+  "until",
+  "reason",
+];
+const WIDE_COLUMNS = [...COLUMNS, "source", "usedByCluster", "usedByMachine", "recordedBy", "endedBy"];
+
+function asCsv({ owners, history }: Export, isWide = false): string {
   const row = (
     { cluster, kind, namespace, name }: OwnerKey,
     allocation: Allocation,
@@ -69,23 +85,9 @@ function asCsv({ owners, history }: Export): string {
     ),
     ...history.map(({ owner, holding, until, reason, by }) => row(owner, holding, "ended", until, reason, by)),
   ];
-  const columns = [
-    "space",
-    "address",
-    "state",
-    "cluster",
-    "kind",
-    "namespace",
-    "name",
-    "pool",
-    "since",
-    "until",
-    "reason",
-    "source",
-    "usedByCluster",
-    "usedByMachine",
-    "recordedBy",
-    "endedBy",
-  ];
-  return csv(columns, rows);
+  const columns = isWide ? WIDE_COLUMNS : COLUMNS;
+  return csv(
+    columns,
+    rows.map((each) => each.slice(0, columns.length)),
+  );
 }

@@ -28,7 +28,10 @@ interface Options extends FleetOptions, OutputOptions, Consent {
 }
 
 export function netbox(root: Command): void {
-  const parent = root.command("netbox").description("keep clear of NetBox's addresses, and show ours there");
+  const parent = root
+    .command("netbox")
+    .description("keep clear of NetBox's addresses, and show ours there")
+    .addHelpText("after", "\nExamples:\n  ipledger netbox sync --dry-run\n  ipledger netbox pools --gateway 10.0.0.1");
   const examples = ["netbox sync --dry-run", "netbox sync --space dc1"];
   withConsent(
     fleetCommand(parent, "sync", "reserve what NetBox has and, with mirror, write our addresses there", examples),

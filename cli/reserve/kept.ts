@@ -72,7 +72,8 @@ function keepIn(draft: Draft, key: OwnerKey, range: Range, note: string): boolea
   );
   if (rival)
     throw new Error(`${rival.range} is reserved for ${describeOwner(rival.owner)} already: release that first`);
-  if (!before) draft.adopt({ uid: "", pool: "", state: "reserved", note, nest: {} }, range, "assigned");
+  if (!before)
+    draft.adopt({ uid: "", pool: "", state: "reserved", note, mayBeHeld: true, nest: {} }, range, "assigned");
   else if (before.note !== note) draft.amend(before, { note });
   return before?.note !== note;
 }

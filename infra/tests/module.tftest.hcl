@@ -66,7 +66,7 @@ run "wiring" {
   }
 
   assert {
-    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 9 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
+    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 10 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
     error_message = "Each pushed cluster has a topic, and a subscription and a sweep for each of its functions."
   }
 

@@ -42,7 +42,7 @@ export async function syncNetBox(
   const records = await ledger.clusters();
   const before = await ledger.space(config.space);
   const netbox = await NetBox.connect(config, signal);
-  const all = await readRows(netbox);
+  const all = (await readRows(netbox)).map((row) => (isPoolSource(row, config) ? { ...row, isInUse: false } : row));
 
   // The ledger is read after NetBox, so a row of ours that has no allocation is not just newer than this read.
   const space = await ledger.space(config.space);
@@ -62,7 +62,7 @@ export async function syncNetBox(
   const byOwner = groupBy(all, (row) => isOurs(row, config.tag, mark, wanted));
   const [ours, others] = [byOwner.get(true) ?? [], byOwner.get(false) ?? []];
 
-  const rows = others.filter((row) => row.isInUse && !isPoolSource(row, config)).map(sourceRowOf);
+  const rows = others.filter(({ isInUse }) => isInUse).map(sourceRowOf);
   const { plan, findings: doubts } = await guarded(await planSync(ledger, before, NETBOX, rows), all, config, confirm);
   const staysClosed = isFirst(before) && doubts.some(({ reason }) => reason === "NetBoxEmpty");
   const { epoch = records.epoch } = options;
@@ -109,7 +109,8 @@ async function guarded(
   confirm: (question: string) => Promise<boolean>,
 ): Promise<{ plan: SyncPlan; findings: Finding[] }> {
   const where = `in the prefixes of space ${space} (${vrfId ? `VRF ${vrfId}` : "global table"})`;
-  if (plan.rows.length === 0 && plan.dropped.length > 0) {
+  const shown = new Set(all.map((row) => sourceRowOf(row).key));
+  if (plan.rows.length === 0 && plan.dropped.some(({ key }) => !shown.has(key))) {
     const message = `NetBox shows nothing to reserve ${where}, so nothing was freed. If that is right, run "ipledger release --source ${NETBOX}"`;
     return { plan: withoutDrops(plan), findings: [problem(space, "NetBoxEmpty", message)] };
   }

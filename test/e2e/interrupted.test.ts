@@ -51,13 +51,13 @@ async function fill(ledger) {
   await ipledger(["reserve", "10.0.0.9", "--space", "dc1", "--reason", "printer", "-c", rig.configFile]);
 }
 
-/** All that the ledger says, without what may differ between two runs: times, counters and new ids. */
+/** All that the ledger says, without what may differ between two runs: times, counters, new ids and who ran it. */
 async function stateOf(ledger) {
   const { spaces, owners, history } = await exportLedger(ledger);
   const { clusters } = await ledger.clusters();
   const plain = (value) =>
     JSON.stringify(value, (key, inner) =>
-      /^(revision|gateRevision|updated|since|until|tenure)$/.test(key) ? undefined : inner,
+      /^(revision|gateRevision|updated|since|until|tenure|by)$/.test(key) ? undefined : inner,
     );
   const sorted = spaces.map(({ blocks, ...space }) => ({ ...space, blocks: blocks.map(plain).sort() }));
   return [...clusters, ...sorted, ...owners, ...history].map(plain).sort();

@@ -149,13 +149,13 @@ it("keeps the reservation through a quarantine, an export, a rename and a move",
       ledger: { path },
       clusters: [{ kubeconfig: cluster.kubeconfig, space: "a", functions: { "claim-binding": {} }, ...entry }],
     });
-  for (const [name, ...args] of [
-    ["a", "import", file],
-    ["a", "import"],
-    ["a", "cluster", "rename", "a", "z", "--yes"],
-    ["z", "cluster", "move", "z", "--to", "dc", "--yes"],
+  for (const [entry, ...args] of [
+    [{ name: "a" }, "import", file],
+    [{ name: "a" }, "import"],
+    [{ name: "z" }, "cluster", "rename", "a", "z", "--yes"],
+    [{ name: "z", space: "dc" }, "cluster", "move", "z", "--to", "dc", "--yes"],
   ]) {
-    const result = await ipledger([...args, "-c", config({ name })]);
+    const result = await ipledger([...args, "-c", config(entry)]);
     expect(result.code, result.stderr).toBe(0);
   }
   const moved = await openRig([{ cluster, name: "z", space: "dc", functions: { "claim-binding": {} } }], { path });
@@ -246,7 +246,7 @@ describeBothStores("an audit", (newLedger) => {
       expect(await found("--range", range), range).toMatchObject([db, { name: "web", state: "held" }, reservation]);
     expect(await found("--range", "10.0.0.3-10.0.0.127")).toEqual([]);
     expect((await rig.cli("whois", "10.0.0.1")).stdout).toContain("machine vm-1 of Cluster shop");
-    expect((await rig.cli("export", "-o", "csv")).stdout).toMatch(
+    expect((await rig.cli("export", "-o", "csv", "--wide")).stdout).toMatch(
       /,ended,a,IPAddressClaim,default,db,.*,shop,vm-1,,\n/,
     );
 

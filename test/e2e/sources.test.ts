@@ -151,7 +151,8 @@ it("takes a source along in an export, and when a cluster moves", async () => {
   const copy = ledgerOver(new MemoryStore(), rig.config);
   await loadExport(copy, await exportLedger(rig.ledger));
   expect((await copy.space("a")).fromSources.size).toBe(4n);
-  expect((await rig.cli("cluster", "move", "a", "--to", "dc", "--yes")).code).toBe(0);
+  const moved = await open(rig.config.ledger, [{ cluster, space: "dc", functions }]);
+  expect(await moved.cli("cluster", "move", "a", "--to", "dc", "--yes")).toMatchObject({ code: 0 });
   expect([(await rig.reserved("dc")).size, await rig.allocations("dc")]).toEqual([4n, await rig.allocations()]);
 });
 
