@@ -1,6 +1,6 @@
 /** A person at a shell, who follows docs/deploy.md in a checkout of the repository. */
 import { execFile } from "node:child_process";
-import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { parse, stringify } from "yaml";
@@ -67,14 +67,11 @@ export class Operator {
       ...{ CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK: "true", CLOUDSDK_CORE_DISABLE_PROMPTS: "1" },
       ...{ PROJECT: cloud.project, REGION: "europe-west1", SPACE: "dc1" },
     };
-    cpSync(
-      packagePath("infra", "examples", "fleet", "main.tf"),
-      join(this.checkout, "infra", "examples", "fleet", "main.tf"),
-    );
+    mkdirSync(join(this.checkout, "infra", "examples", "fleet"), { recursive: true });
     writeFileSync(join(this.checkout, "infra", "examples", "fleet", "provider.tf"), IMPATIENT);
   }
 
-  /** Puts a built version of the repository in the checkout's place, and keeps the root module. */
+  /** Puts a built version of the repository in the checkout's place, with today's root module as far as it fits. */
   checkOut(source, image) {
     for (const name of readdirSync(join(this.checkout, "infra")).filter((each) => each !== "examples"))
       rmSync(join(this.checkout, "infra", name), { recursive: true });
@@ -84,6 +81,11 @@ export class Operator {
     });
     rmSync(join(this.checkout, "dist"), { force: true });
     symlinkSync(join(source, "dist"), join(this.checkout, "dist"));
+    const root = join("infra", "examples", "fleet", "main.tf");
+    const hasNetBox = existsSync(join(source, "infra", "netbox.tf"));
+    const text = readFileSync(packagePath(root), "utf8");
+    const aboutNetBox = /^.*var\.netbox$|^output "netbox_secrets" {[^}]*}/gm;
+    writeFileSync(join(this.checkout, root), hasNetBox ? text : text.replace(aboutNetBox, ""));
     this.env.IMAGE = image;
   }
 
