@@ -13,7 +13,7 @@ import { costs, failover } from "./costs.ts";
 import { netboxSync } from "./netbox.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
 import { status } from "./status.ts";
-import { congestion, idleForwarder, latency, throughput } from "./throughput.ts";
+import { congestion, deployedThroughput, idleForwarder, largeBurst, latency, throughput } from "./throughput.ts";
 
 const options = {
   kubeconfig: { type: "string" },
@@ -25,12 +25,17 @@ const repeats = Number(values.repeats);
 
 if (values.kubeconfig) {
   const kube = connect(values);
-  console.log(`${values.claims} claims: ${spread(await repeat(repeats, () => burst(kube, Number(values.claims))))} s`);
-  console.log(`One claim, p99: ${round(percentile(await oneByOne(kube, 200), 0.99))} ms`);
+  const runs = await repeat(repeats, () => burst(kube, Number(values.claims)));
+  for (const step of ["bind", "release"])
+    console.log(`${values.claims} claims, ${step}: ${spread(runs.map((run) => run[step]))} s`);
+  const times = await oneByOne(kube, 200);
+  console.log(`One claim: median ${round(percentile(times, 0.5))} ms, p99 ${round(percentile(times, 0.99))} ms`);
   console.log("The namespaces ipledger-bench-* are left for you to delete.");
 } else {
   const parts = {
     throughput,
+    deployed: deployedThroughput,
+    large: largeBurst,
     "slow-commits": () => congestion("landed", "one commit a second landing on the space"),
     "slow-attempts": () => congestion("attempts", "one attempt a second on the space, lost ones included"),
     latency,

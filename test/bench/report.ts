@@ -15,6 +15,12 @@ export function report(work, measured, target, isMet) {
 export const peakMegabytes = ({ child }) =>
   (Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))[1]) * 1024) / 1e6;
 
+/** The processor time that a process has used, in milliseconds. Linux counts it in hundredths of a second. */
+export function cpuMs({ child }) {
+  const fields = readFileSync(`/proc/${child.pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return (Number(fields[11]) + Number(fields[12])) * 10;
+}
+
 export async function withCluster(work) {
   const cluster = await new TestCluster().start("cluster-api", "in-cluster", "ippool", "machines", "nephio", "sdn");
   try {

@@ -1,15 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { CLAIM } from "../../functions/claim-binding/objects.ts";
+import { waitFor } from "../../testkit/processes.ts";
 import { logLines, startByRun } from "../support/processes.ts";
 import { burst, oneByOne } from "./claims.ts";
 import { startDeployed, startForwarder } from "./deployed.ts";
-import { median, peakMegabytes, percentile, repeat, report, round, spread, withCluster } from "./report.ts";
+import { cpuMs, median, peakMegabytes, percentile, repeat, report, round, spread, withCluster } from "./report.ts";
 
 const functions = { "claim-binding": {} };
 
-async function startRun(cluster) {
+export async function startRun(cluster) {
   const { forwarder, stop } = await startByRun(cluster, functions);
   await forwarder.ready(() => forwarder.output.includes('"swept"'));
-  return stop;
+  return Object.assign(stop, { daemon: forwarder });
 }
 
 /** On an API server of its own, after 200 claims that warm up both it and the controller. No `start` is the floor. */
@@ -17,43 +19,63 @@ const measure = (start, work) =>
   withCluster(async (cluster, kube) => {
     const stop = await start?.(cluster);
     await burst(kube, 200, !start);
-    return work(kube, cluster).finally(stop);
+    return work(kube, stop?.daemon).finally(stop);
   });
 
-export async function throughput(repeats) {
-  const series = (start) => measure(start, (kube) => repeat(repeats, () => burst(kube, 1000, !start)));
-  const floor = await series(undefined);
-  const against = (name, seconds, target) => {
-    const ratio = median(floor) / median(seconds);
-    report(
-      name,
-      `${round(ratio)} of the floor's rate: ${spread(seconds)} s against ${spread(floor)} s`,
-      `${target} or more`,
-      ratio >= target,
-    );
-  };
-  const run = await series(startRun);
-  against("1,000 claims, `run`", run, 0.6);
-  against(
-    "The same through Pub/Sub, 4 processes and Firestore (emulators)",
-    await series((cluster) => startDeployed(cluster)),
-    0.25,
-  );
-  await withCluster(async (cluster, kube) => {
-    const stop = await startRun(cluster);
-    const seconds = await burst(kube, 10_000).finally(stop);
-    report(
-      "10,000 claims, `run` (one run)",
-      `${round(seconds / median(run))} times 1,000: ${round(seconds)} s`,
-      "12 times",
-      seconds <= 12 * median(run),
-    );
+const series = (repeats, start) =>
+  measure(start, async (kube, daemon) => {
+    const before = daemon && cpuMs(daemon);
+    const runs = await repeat(repeats, () => burst(kube, 1000, !start));
+    return {
+      bind: runs.map(({ bind }) => bind),
+      release: runs.map(({ release }) => release),
+      ...(daemon && { megabytes: peakMegabytes(daemon), cpu: (cpuMs(daemon) - before) / (2000 * repeats) }),
+    };
   });
+
+function against(name, seconds, floor, target) {
+  const ratio = median(floor) / median(seconds);
+  const measured = `${round(ratio)} of the floor's rate: ${spread(seconds)} s against ${spread(floor)} s`;
+  report(name, measured, `${target} or more`, ratio >= target);
+}
+
+export async function throughput(repeats) {
+  const [floor, run] = [await series(repeats, undefined), await series(repeats, startRun)];
+  against("1,000 claims are created and bound, `run`", run.bind, floor.bind, 0.6);
+  against("1,000 claims are deleted and released, `run`", run.release, floor.release, 0.55);
+  report(
+    "`run` in those bursts: peak memory, and processor time for each bind or release",
+    `${round(run.megabytes)} MB; ${round(run.cpu)} ms`,
+    "130 MB",
+    run.megabytes <= 130,
+  );
+}
+
+export async function deployedThroughput(repeats) {
+  const [floor, deployed] = [await series(repeats, undefined), await series(repeats, startDeployed)];
+  against("1,000 claims are created and bound, deployed", deployed.bind, floor.bind, 0.35);
+}
+
+export async function largeBurst() {
+  const [small, large] = await measure(startRun, async (kube) => [
+    (await burst(kube, 1000)).bind,
+    (await burst(kube, 10_000, false, true)).bind,
+  ]);
+  report(
+    "10,000 claims, `run` (one run)",
+    `${round(large / small)} times 1,000: ${round(large)} s`,
+    "12 times",
+    large <= 12 * small,
+  );
 }
 
 export const idleForwarder = () =>
   withCluster(async (cluster, kube) => {
-    await burst(kube, 5000, true);
+    const stop = await startRun(cluster);
+    await burst(kube, 5000, false, true);
+    await waitFor("the annotations", async () =>
+      (await kube.list(CLAIM)).every(({ metadata }) => "ipledger.io/address" in metadata.annotations),
+    ).finally(stop);
     const { forwarder } = await startForwarder(cluster, functions);
     const announced = () => logLines(forwarder).filter(({ outcome }) => outcome === "announced").length;
     await forwarder.ready(() =>
@@ -74,22 +96,28 @@ export const idleForwarder = () =>
   });
 
 export async function latency(repeats) {
-  const p99 = (start) =>
-    measure(start, (kube) => repeat(repeats, async () => percentile(await oneByOne(kube, 200, !start), 0.99)));
-  const [floor, run] = [await p99(undefined), await p99(startRun)];
-  const ratio = median(run) / median(floor);
-  report(
-    "One claim, warm, `run`: p99",
-    `${round(ratio)} times the floor's: ${spread(run)} ms against ${spread(floor)} ms`,
-    "3 times",
-    ratio <= 3,
-  );
+  const times = (start) => measure(start, (kube) => repeat(repeats, () => oneByOne(kube, 200, !start)));
+  const sides = [await times(undefined), await times(startRun)];
+  for (const [name, share, target] of [
+    ["median", 0.5, 1.6],
+    ["p99", 0.99, 3],
+  ]) {
+    const [floor, run] = sides.map((runs) => runs.map((each) => percentile(each, share)));
+    const ratio = median(run) / median(floor);
+    report(
+      `One claim, warm, \`run\`: ${name}`,
+      `${round(ratio)} times the floor's: ${spread(run)} ms against ${spread(floor)} ms`,
+      `${target} times`,
+      ratio <= target,
+    );
+  }
 }
 
 export async function congestion(counts, label) {
-  const seconds = await measure(
-    (cluster) => startDeployed(cluster, counts),
-    (kube) => burst(kube, 1000),
-  );
-  report(`1,000 claims through the emulators, with ${label} (one run)`, `${round(seconds)} s`, "60 s", seconds <= 60);
+  const { bind } = await withCluster(async (cluster, kube) => {
+    const stop = await startDeployed(cluster, counts);
+    await burst(kube, 200, false, true);
+    return burst(kube, 1000, false, true).finally(stop);
+  });
+  report(`1,000 claims, deployed, with ${label} (one run)`, `${round(bind)} s`, "60 s", bind <= 60);
 }
