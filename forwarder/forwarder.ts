@@ -103,7 +103,8 @@ export class Forwarder {
     const lane: Lane = { route, loops, outbox };
     // A first sweep catches up with all that happened while no forwarder was running.
     outbox.add(SWEEP);
-    if (route.sweepEveryMs) this.every(route.sweepEveryMs, () => outbox.add(SWEEP));
+    // The second comes at a random time, so that the clusters of one process are not all swept together.
+    if (route.sweepEveryMs) this.every(route.sweepEveryMs, () => outbox.add(SWEEP), 0.5 + clock.random());
     // In an idle cluster nothing else would notice, before the next sweep, that the problem has been mended.
     if (route.problem) this.every(RETRY_AFTER_PROBLEM_MS, () => route.problem?.() && outbox.add(SWEEP));
     return lane;
@@ -117,12 +118,12 @@ export class Forwarder {
     return new ListWatch(CONFIG_MAP, this.probes, { kube, clock, log, timing: this.timing, only });
   }
 
-  private every(ms: number, action: () => void): void {
+  private every(ms: number, action: () => void, firstShare = 1): void {
     const tick = (): void => {
       cancel = this.parts.clock.after(ms, tick);
       action();
     };
-    let cancel = this.parts.clock.after(ms, tick);
+    let cancel = this.parts.clock.after(ms * firstShare, tick);
     this.cleanUps.push(() => cancel());
   }
 }

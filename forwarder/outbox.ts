@@ -1,20 +1,22 @@
 import { backoff, type Clock } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
+import { Slots } from "../shared/base/slots.ts";
 import type { Log } from "../shared/controller/log.ts";
 import { type Ref, refKey } from "../shared/controller/message.ts";
-import { MOST_IN_FLIGHT } from "../shared/worker/worker.ts";
+import { MESSAGE_SLOTS } from "../shared/worker/worker.ts";
 
 /** Resolves once the message is safe: accepted by Pub/Sub or, in one process, handled. */
 export type Publish = (ref: Ref, trace: string) => Promise<void>;
 
 /** The queue of one cluster and function. A reference is in it once, and stays until a publish of it succeeds. */
 export class Outbox {
-  private readonly queued = new Map<string, Ref>();
+  private readonly queued = new Set<string>();
   private readonly inFlight = new Map<string, Promise<void>>();
   private readonly delayed = new Map<string, () => void>();
   private readonly failures = new Map<string, number>();
   /** For each reference that is queued, in flight or to be tried again: since when it has been due. Oldest first. */
   private readonly dueSince = new Map<string, number>();
+  private readonly slots = new Slots(MESSAGE_SLOTS);
   private closed = false;
 
   constructor(
@@ -40,9 +42,10 @@ export class Outbox {
 
   add(ref: Ref): void {
     const key = refKey(ref);
-    this.queued.set(key, ref);
+    if (this.queued.has(key)) return;
+    this.queued.add(key);
     if (!this.dueSince.has(key)) this.dueSince.set(key, this.clock.now());
-    this.pump();
+    if (!this.inFlight.has(key)) this.sendInTurn(key, ref);
   }
 
   addAfter(ms: number, ref: Ref): void {
@@ -62,17 +65,16 @@ export class Outbox {
     await Promise.all(this.inFlight.values());
   }
 
-  private pump(): void {
-    for (const [key, ref] of this.queued) {
-      if (this.closed || this.inFlight.size >= MOST_IN_FLIGHT) return;
-      if (this.inFlight.has(key)) continue;
+  private sendInTurn(key: string, ref: Ref): void {
+    void this.slots.run(ref.namespace ?? "", async () => {
+      if (this.closed) return;
       this.queued.delete(key);
-      const sent = this.send(key, ref).then(() => {
-        this.inFlight.delete(key);
-        this.pump();
-      });
+      const sent = this.send(key, ref);
       this.inFlight.set(key, sent);
-    }
+      await sent;
+      this.inFlight.delete(key);
+      if (this.queued.has(key)) this.sendInTurn(key, ref);
+    });
   }
 
   private async send(key: string, ref: Ref): Promise<void> {

@@ -120,13 +120,20 @@ resource "google_pubsub_subscription_iam_member" "dead_letters" {
   member       = local.pubsub_agent
 }
 
+locals {
+  # A hash picks each sweep's minute, so that a fleet's sweeps are spread out and adding a cluster moves no other.
+  sweep_offsets = {
+    for key, route in local.routes : key => parseint(substr(sha256(route.id), 0, 6), 16) % local.functions[route.function].sweep_minutes
+  }
+}
+
 resource "google_cloud_scheduler_job" "sweep" {
   for_each = local.routes
 
   project   = var.project
   region    = var.region
   name      = each.value.id
-  schedule  = local.functions[each.value.function].sweep_minutes == 1 ? "* * * * *" : "*/${local.functions[each.value.function].sweep_minutes} * * * *"
+  schedule  = local.functions[each.value.function].sweep_minutes == 1 ? "* * * * *" : "${local.sweep_offsets[each.key]}-59/${local.functions[each.value.function].sweep_minutes} * * * *"
   time_zone = "Etc/UTC"
 
   pubsub_target {

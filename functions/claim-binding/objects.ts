@@ -17,6 +17,7 @@ export const CLAIM: Resource = {
   kind: "IPAddressClaim",
   plural: "ipaddressclaims",
   namespaced: true,
+  trim: dropOthersAnnotations,
 };
 export const ADDRESS: Resource = {
   group: IPAM_GROUP,
@@ -24,6 +25,7 @@ export const ADDRESS: Resource = {
   kind: "IPAddress",
   plural: "ipaddresses",
   namespaced: true,
+  trim: dropOthersAnnotations,
 };
 export const CLUSTER: Resource = {
   group: "cluster.x-k8s.io",
@@ -31,6 +33,7 @@ export const CLUSTER: Resource = {
   kind: "Cluster",
   plural: "clusters",
   namespaced: true,
+  trim: dropOthersAnnotations,
 };
 
 /** On a bound claim, its address. On a new one, the address that it asks for. */
@@ -40,6 +43,13 @@ export const CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name";
 export const WATCH_FILTER_LABEL = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION = "cluster.x-k8s.io/paused";
 const MOVE_ANNOTATION = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
+/** An object may have 256 KiB of annotations. */
+function dropOthersAnnotations({ metadata }: KubeObject): void {
+  const isRead = (key: string): boolean =>
+    key.startsWith("ipledger.io/") || key === PAUSED_ANNOTATION || key === MOVE_ANNOTATION;
+  metadata.annotations = Object.fromEntries(Object.entries(metadata.annotations).filter(([key]) => isRead(key)));
+}
 
 const poolRef = z.object({ apiGroup: z.string().optional(), kind: z.string(), name: z.string() });
 export type PoolRef = z.infer<typeof poolRef>;

@@ -2,6 +2,7 @@
 
 import { type Clock, systemClock } from "../base/clock.ts";
 import { lazily } from "../base/coalesce.ts";
+import { memoized } from "../base/memoized.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import type { Log } from "../controller/log.ts";
 import { type EndpointSource, HttpsTransport } from "../kube/https-transport.ts";
@@ -9,6 +10,7 @@ import { Kube } from "../kube/index.ts";
 import { loadKubeconfig, selfContained } from "../kube/kubeconfig/load.ts";
 import { Ledger, type Store } from "../ledger/index.ts";
 import type { NetBoxConfig } from "../netbox/config.ts";
+import { ClusterTurns } from "../worker/turns.ts";
 import { Worker } from "../worker/worker.ts";
 import type { ClusterConfig, Config } from "./config.ts";
 
@@ -52,6 +54,9 @@ export function connect(cluster: ClusterConfig, isDeployed = false): Kube {
   return new Kube(new HttpsTransport(load, systemClock), systemClock);
 }
 
+/** A process has one ledger, so these are all its workers of one function. */
+const turnsOf = memoized((_: Ledger) => memoized((__: FunctionDefinition) => new ClusterTurns()));
+
 export function workerFor(
   definition: FunctionDefinition,
   cluster: ClusterConfig,
@@ -69,6 +74,7 @@ export function workerFor(
     ledger,
     log,
     clock: ledger.clock,
+    turns: turnsOf(ledger)(definition),
   });
 }
 

@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
 import { attempt, InputError, within } from "../base/errors.ts";
+import { memoized } from "../base/memoized.ts";
 import { parse } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
@@ -12,6 +13,7 @@ import { PROBE_KIND } from "../controller/probe.ts";
 import { connect, workerFor } from "./assemble.ts";
 import type { Registry } from "./config.ts";
 import { deployedParts } from "./deployed.ts";
+import { shedding } from "./shedding.ts";
 
 const envelope = z.object({
   message: z.object({ data: z.base64(), attributes: z.record(z.string(), z.string()).default({}) }),
@@ -32,6 +34,8 @@ export function serve(
         workerFor(definition, cluster, connect(cluster, true), ledger, log),
       ]),
   );
+
+  const handlerOf = memoized(shedding);
 
   http("reconcile", async (request, response) => {
     const worker = workers.get(request.path.replace(/\/$/, ""));
@@ -61,7 +65,7 @@ export function serve(
           .writeProbe(delivery.ref.name, { problem: { reason: "MalformedMessage", message } })
           .catch(() => {});
     } else if (delivery.isOwn) {
-      verdict = await worker.handle(delivery.ref, delivery.trace);
+      verdict = await handlerOf(worker)(delivery.ref, delivery.trace);
     }
     response.status(verdict === "ack" ? 204 : 503).end();
   });

@@ -3,11 +3,15 @@ import { type Clock, pause } from "../base/clock.ts";
 import { Coalescer } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
 import { parse, parseJson } from "../base/schema.ts";
+import { Slots } from "../base/slots.ts";
 import { KubeError, NotServed, Outdated, statusFrom } from "./errors.ts";
 import { type KubeObject, kubeObject, type Name, type Resource } from "./objects.ts";
-import type { Request, Transport } from "./transport.ts";
+import { MOST_PAGE_BYTES, PageSize } from "./page-size.ts";
+import { Silence } from "./silence.ts";
+import type { Request, Response, Transport } from "./transport.ts";
 
-const PAGE_SIZE = 500;
+/** One namespace gets 32, which saturates an API server. All of them stay well below its default of 200 writes. */
+const REQUEST_SLOTS = 64;
 const MOST_THROTTLED_TRIES = 4;
 
 const discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
@@ -34,6 +38,7 @@ export interface ListOptions {
   namespace?: string;
   limit?: number;
   fieldSelector?: string;
+  labelSelector?: string;
 }
 
 /** A JSON merge patch. The client adds the precondition. */
@@ -54,21 +59,33 @@ class Shared {
   readonly discoveries = new Coalescer<string>();
   readonly lists = new Coalescer<KubeObject[]>();
   readonly reads = new Coalescer<KubeObject | undefined>();
+  readonly pageSizes = new Map<Resource, PageSize>();
+
+  constructor(readonly silence: Silence) {}
 }
 
 type NewObject = { metadata: Name & Record<string, unknown> } & Record<string, unknown>;
 
 /** The few verbs that we use. Every write is conditional on the object that was read. */
 export class Kube {
+  private readonly slots = new Slots(REQUEST_SLOTS);
+
   constructor(
     readonly transport: Transport,
     private readonly clock: Clock,
-    private readonly shared: Shared = new Shared(),
+    private readonly shared: Shared = new Shared(new Silence(clock)),
     private readonly beforeWrite?: () => Promise<void>,
   ) {}
 
-  /** A client of the same cluster that awaits `check` before it sends a write. If that throws, nothing is sent. */
-  checkingWrites(check: () => Promise<void>): Kube {
+  get silence(): Silence {
+    return this.shared.silence;
+  }
+
+  /**
+   * A client of the same cluster with request slots of its own, so that no function waits for another. It awaits `check`
+   * before it sends a write. If that throws, nothing is sent.
+   */
+  forFunction(check: () => Promise<void>): Kube {
     return new Kube(this.transport, this.clock, this.shared, check);
   }
 
@@ -109,25 +126,38 @@ export class Kube {
     return this.ifServed(resource, () => this.get(resource, name));
   }
 
-  async *pages(
-    resource: Resource,
-    { namespace, limit = PAGE_SIZE, fieldSelector }: ListOptions = {},
-  ): AsyncGenerator<Page> {
+  async *pages(resource: Resource, { namespace, limit, ...selectors }: ListOptions = {}): AsyncGenerator<Page> {
     const apiVersion = await this.apiVersion(resource);
     const collection = await this.pathOf(resource, namespace);
+    const size = this.shared.pageSizes.get(resource) ?? new PageSize();
+    this.shared.pageSizes.set(resource, size);
+    const read = async (next: string | undefined): Promise<z.infer<typeof page>> => {
+      const count = limit ?? size.limit;
+      const query = new URLSearchParams({ limit: `${count}`, ...selectors, ...(next && { continue: next }) });
+      const mostBytes = count > 1 && !limit ? MOST_PAGE_BYTES : undefined;
+      const { body, isTooLarge } = await this.exchange(
+        { method: "GET", path: `${collection}?${query}`, mostBytes },
+        resource,
+      ).catch((error: unknown) => {
+        if (error instanceof KubeError && (error.code === 0 || error.code === 504)) size.shrink();
+        throw error;
+      });
+      if (isTooLarge) {
+        size.shrink();
+        return read(next);
+      }
+      const parsed = parseJson(page, body);
+      if (!limit) size.noteArrival(parsed.items.length, body.length);
+      return parsed;
+    };
     let next: string | undefined;
     do {
-      const query = new URLSearchParams({
-        limit: `${limit}`,
-        ...(fieldSelector && { fieldSelector }),
-        ...(next && { continue: next }),
-      });
-      const { metadata, items } = parseJson(
-        page,
-        await this.send({ method: "GET", path: `${collection}?${query}` }, resource),
-      );
-      // The items of a built-in kind's list do not repeat their type.
-      for (const item of items) Object.assign(item, { apiVersion, kind: resource.kind });
+      const { metadata, items } = await read(next);
+      for (const item of items) {
+        // The items of a built-in kind's list do not repeat their type.
+        Object.assign(item, { apiVersion, kind: resource.kind });
+        resource.trim?.(item);
+      }
       yield { items, resourceVersion: metadata.resourceVersion };
       next = metadata.continue;
     } while (next);
@@ -224,12 +254,20 @@ export class Kube {
 
   /** Sends any request, waits out throttling, and returns the body of a success. */
   async send(request: Request, resource?: Resource): Promise<string> {
-    for (let tries = 1; ; tries++) {
+    return (await this.exchange(request, resource)).body;
+  }
+
+  private async exchange(request: Request, resource?: Resource): Promise<Response> {
+    const namespace = /\/namespaces\/([^/]+)\//.exec(request.path)?.[1] ?? "";
+    const attempt = async (): Promise<Response> => {
       if (request.method !== "GET") await this.beforeWrite?.();
-      const response = await this.transport.send(request).catch((error: unknown) => {
+      return this.silence.observe(request, this.transport.send(request)).catch((error: unknown) => {
         throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
       });
-      if (response.status < 300) return response.body;
+    };
+    for (let tries = 1; ; tries++) {
+      const response = await this.slots.run(namespace, attempt);
+      if (response.status < 300) return response;
       if (response.status !== 429 || tries === MOST_THROTTLED_TRIES) {
         throw this.failure(request, response.status, response.body, resource);
       }

@@ -1,6 +1,5 @@
 import http from "node:http";
 import https from "node:https";
-import pLimit from "p-limit";
 import type { Clock } from "../base/clock.ts";
 import type { Request, Response, Stream, Transport } from "./transport.ts";
 
@@ -21,12 +20,9 @@ export type EndpointSource = (wasRefused: boolean) => Promise<Endpoint>;
 const REQUEST_DEADLINE_MS = 10_000;
 /** How often kubelets and client-go reread a rotated token. */
 const CREDENTIALS_REREAD_MS = 60_000;
-/** Enough to saturate an API server, and well below its default of 200 writes in flight. */
-const MOST_REQUESTS_IN_FLIGHT = 32;
 
 /** Long-lived connections, a deadline on every request, and fresh credentials after a minute or a 401. */
 export class HttpsTransport implements Transport {
-  private readonly limit = pLimit(MOST_REQUESTS_IN_FLIGHT);
   private loaded?: { until: number; endpoint: Promise<Endpoint> };
   private inUse?: Endpoint;
 
@@ -35,20 +31,23 @@ export class HttpsTransport implements Transport {
     private readonly clock: Clock,
   ) {}
 
-  send(request: Request): Promise<Response> {
-    return this.limit(async () => {
-      const message = await this.signedIn(request);
-      const body = await new Promise<string>((resolve, reject) => {
-        const chunks: Buffer[] = [];
-        message.on("data", (chunk: Buffer) => chunks.push(chunk));
-        message.on("end", () => resolve(Buffer.concat(chunks).toString()));
-        message.on("error", reject);
+  async send(request: Request): Promise<Response> {
+    const { mostBytes = Number.POSITIVE_INFINITY } = request;
+    const message = await this.signedIn(request);
+    const status = message.statusCode ?? 0;
+    const retryAfterSeconds = Number(message.headers["retry-after"]) || undefined;
+    return new Promise((resolve, reject) => {
+      const chunks: Buffer[] = [];
+      let bytes = 0;
+      message.on("data", (chunk: Buffer) => {
+        chunks.push(chunk);
+        bytes += chunk.length;
+        if (bytes <= mostBytes) return;
+        resolve({ status, body: "", isTooLarge: true });
+        message.destroy();
       });
-      return {
-        status: message.statusCode ?? 0,
-        body,
-        retryAfterSeconds: Number(message.headers["retry-after"]) || undefined,
-      };
+      message.on("end", () => resolve({ status, body: Buffer.concat(chunks).toString(), retryAfterSeconds }));
+      message.on("error", reject);
     });
   }
 

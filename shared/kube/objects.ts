@@ -8,6 +8,8 @@ export interface Resource {
   kind: string;
   plural: string;
   namespaced: boolean;
+  /** Drops, from each object of a list, what is large and is never read from a list. */
+  trim?(object: KubeObject): void;
 }
 
 /** One rule of a role. */
@@ -63,7 +65,14 @@ function core(kind: string, plural: string, namespaced: boolean): Resource {
 export const CONFIG_MAP = core("ConfigMap", "configmaps", true);
 export const EVENT = core("Event", "events", true);
 export const NAMESPACE = core("Namespace", "namespaces", false);
-export const NODE = core("Node", "nodes", false);
+export const NODE: Resource = { ...core("Node", "nodes", false), trim: trimNode };
+
+const nodeStatus = z.object({ addresses: z.unknown().optional(), conditions: z.unknown().optional() }).optional();
+
+/** Most of a Node is its list of images. */
+function trimNode(node: KubeObject): void {
+  node.status = nodeStatus.safeParse(node.status).data;
+}
 
 export function isTerminating(object: KubeObject): boolean {
   return object.metadata.deletionTimestamp !== undefined;

@@ -6,12 +6,15 @@ export interface Request {
   accept?: string;
   /** Makes a PATCH a server-side apply. Otherwise it is a JSON merge patch. */
   isApply?: boolean;
+  /** The transport may hang up on a longer answer. It then returns no body, and `isTooLarge`. */
+  mostBytes?: number;
 }
 
 export interface Response {
   status: number;
   body: string;
   retryAfterSeconds?: number;
+  isTooLarge?: boolean;
 }
 
 export interface Stream {

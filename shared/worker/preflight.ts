@@ -13,6 +13,7 @@ import { REGISTRATION_TRUSTED_MS, type Registered, register } from "../fleet/reg
 import { readRegistration } from "../fleet/registration.ts";
 import { MembershipChanged, Refusal } from "../ledger/index.ts";
 import { MOST_MISSED_SWEEPS, sweepMsOf } from "./report.ts";
+import type { ClusterTurns } from "./turns.ts";
 
 /** How long a successful check is trusted. A move, rename or retirement is noticed sooner, by the next commit. */
 const PASSED_FOR_MS = 60_000;
@@ -33,6 +34,7 @@ export class Preflight {
     private readonly definition: FunctionDefinition,
     private readonly clock: Clock,
     private readonly newContext: () => Context,
+    private readonly turns: ClusterTurns,
     private readonly isImpatient = false,
   ) {}
 
@@ -132,9 +134,9 @@ export class Preflight {
     const context = this.newContext();
     const isDue =
       this.mustCompare || context.clock.now() - comparedAt > MOST_MISSED_SWEEPS * sweepMsOf(this.definition);
-    if (!(await isImported(context))) await importAddresses(this.definition, context);
-    else if (isDue) await recordMissing(this.definition, context);
-    else return;
+    const compare = (await isImported(context)) ? isDue && recordMissing : importAddresses;
+    if (!compare) return;
+    await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
     this.mustCompare = false;
     await this.noteComparison();
   }

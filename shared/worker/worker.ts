@@ -1,8 +1,8 @@
-import pLimit from "p-limit";
 import { configRefOf, sourceOf, withhold } from "../allocation/withheld.ts";
 import type { Clock } from "../base/clock.ts";
 import { Coalescer } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
+import { Slots } from "../base/slots.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { type AnyController, type Context, type Controller, type Result, unchanged } from "../controller/index.ts";
 import type { Log, Severity } from "../controller/log.ts";
@@ -27,6 +27,7 @@ import { Preflight } from "./preflight.ts";
 import { answerProbe } from "./probe.ts";
 import { reportFailure, reportSweep } from "./report.ts";
 import { type Swept, sweep } from "./sweep.ts";
+import { ClusterTurns } from "./turns.ts";
 
 /** With a last wave of reconciles on top, this stays inside the deployed function's timeout of 120 s. */
 const FAN_OUT_BUDGET_MS = 45_000;
@@ -34,8 +35,8 @@ const FAN_OUT_BUDGET_MS = 45_000;
  * Often enough that a closed space soon opens, and seldom enough that a crowd of waiters costs the neighbours little.
  */
 const NEIGHBOURS_WOKEN_EVERY_MS = 5000;
-/** One full batch of the ledger's. It leaves a share of an instance's 250 requests to other clusters. */
-export const MOST_IN_FLIGHT = 200;
+/** One namespace gets 200, which is one full batch of the ledger's. */
+export const MESSAGE_SLOTS = 400;
 
 export interface WorkerParts {
   definition: FunctionDefinition;
@@ -48,11 +49,14 @@ export interface WorkerParts {
   log: Log;
   /** For a dry run, which answers at once where the function would wait. */
   isImpatient?: boolean;
+  /** Shared by the workers of one function in this process. */
+  turns?: ClusterTurns;
 }
 
 /** One function at work for one cluster. The push handler, `ipledger run` and the simulation all drive this. */
 export class Worker {
-  private readonly limit = pLimit(MOST_IN_FLIGHT);
+  private readonly slots = new Slots(MESSAGE_SLOTS);
+  private readonly turns: ClusterTurns;
   private readonly reconciles = new Coalescer<Result>();
   private readonly jobs = new Coalescer<void>();
   private readonly events: EventRecorder;
@@ -71,8 +75,9 @@ export class Worker {
     const controllers: AnyController[] = definition.controllers(config);
     this.controllers = new Map(controllers.map((each) => ["resource" in each ? each.resource.kind : each.kind, each]));
     this.watches = controllers.filter((each) => "resource" in each);
-    this.preflight = new Preflight(definition, clock, () => ({ ...this.context(), kube }), isImpatient);
-    this.kube = kube.checkingWrites(() => this.preflight.confirm());
+    this.turns = parts.turns ?? new ClusterTurns();
+    this.preflight = new Preflight(definition, clock, () => ({ ...this.context(), kube }), this.turns, isImpatient);
+    this.kube = kube.forFunction(() => this.preflight.confirm());
   }
 
   /**
@@ -105,7 +110,7 @@ export class Worker {
    * reached is: then no other message could be served either.
    */
   handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
-    return this.limit(async () => {
+    return this.slots.run(ref.namespace ?? "", async () => {
       const context = this.context(trace, ref.kind === SWEEP.kind);
       try {
         await (ref.kind === PROBE_KIND ? this.answerProbe(ref, context) : context.reconcile(ref));
@@ -209,7 +214,7 @@ export class Worker {
       this.neighboursCompared ??= this.wakeNeighbours();
       await this.neighboursCompared;
       if (ref.kind !== SWEEP.kind) return await withRestarts(clock, reconcile);
-      const swept = await sweep(definition, context);
+      const swept = await this.turns.run(context, () => sweep(definition, context));
       await this.preflight.noteComparison();
       await reportSweep(definition, context, swept);
       this.lastSweep = swept;
