@@ -12,7 +12,8 @@ interface Entry {
   uid: string;
   digest: string;
   isWaiter: boolean;
-  whenGone: Ref[];
+  wake: Ref[];
+  whenGone: Ref[] | undefined;
   soon: Ref[] | undefined;
   reminders: Ref[] | undefined;
 }
@@ -86,7 +87,8 @@ export class Tracker implements Sink {
     if (!entry) return;
     this.entries.delete(key);
     for (const ref of entry.reminders ?? []) this.reminders.withdraw(ref);
-    for (const ref of entry.whenGone) this.outbox.add(ref);
+    for (const ref of entry.wake) this.outbox.add(ref);
+    for (const queue of entry.whenGone ?? []) if (this.reminders.has(queue)) this.outbox.add(queue);
     for (const ref of entry.soon ?? []) this.outbox.addAfter(SOON_MS, ref);
   }
 }
@@ -99,7 +101,8 @@ function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
       .update(JSON.stringify([fields, state === "done"]))
       .digest("base64")
       .slice(0, 16),
-    whenGone: wakeWhenGone ? [...wake, ...wakeWhenGone] : wake,
+    wake,
+    whenGone: wakeWhenGone,
     soon: wakeSoon,
     isWaiter: waiter !== undefined,
     reminders: state === "unsettled" ? (waiter ? [waiter.queue] : wake) : undefined,

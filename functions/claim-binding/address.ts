@@ -22,6 +22,7 @@ import type { PoolKind } from "./pool-kinds.ts";
 import { isPlausible, type Pool, RECORDED_ANNOTATION, rangeOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { typoInPoolRef } from "./typos.ts";
+import { poolLabelFor } from "./users.ts";
 
 function ownerReferences(claim: KubeObject, pool: KubeObject | undefined): OwnerReference[] {
   return [claim, ...(pool ? [pool] : [])].map((object) => {
@@ -37,9 +38,9 @@ function ownerReferences(claim: KubeObject, pool: KubeObject | undefined): Owner
   });
 }
 
-function clusterLabel({ metadata }: Claim): Record<string, string> {
-  const name = metadata.labels[CLUSTER_LABEL];
-  return name === undefined ? {} : { [CLUSTER_LABEL]: name };
+function labelsFor(kind: PoolKind, claim: Claim): Record<string, string> {
+  const name = claim.metadata.labels[CLUSTER_LABEL];
+  return { ...poolLabelFor(kind, claim), ...(name !== undefined && { [CLUSTER_LABEL]: name }) };
 }
 
 export function createAddress(
@@ -60,7 +61,7 @@ export function createAddress(
     metadata: {
       namespace,
       name: claim.status.addressRef.name || name,
-      labels: clusterLabel(claim),
+      labels: labelsFor(kind, claim),
       annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
       finalizers: [kind.finalizers.address],
       ownerReferences: ownerReferences(claim, pool.object),
@@ -75,7 +76,7 @@ export function createAddress(
   });
 }
 
-/** An existing IPAddress keeps its spec, and gets the owners, label, finalizer and allocation id that ours have. */
+/** An existing IPAddress keeps its spec, and gets the owners, labels, finalizer and allocation id that ours have. */
 export async function repairAddress(
   { kind, object: claim, pool, adopted }: ClaimTarget,
   address: IpAddress,
@@ -100,7 +101,7 @@ export async function repairAddress(
   const wanted = ownerReferences(claim, pool);
   const metadata = metadataPatch(address, {
     add: kind.finalizers.address,
-    labels: clusterLabel(claim),
+    labels: labelsFor(kind, claim),
     annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
   });
   if (!wanted.every(({ uid }) => present.some((owner) => owner.uid === uid))) {
@@ -162,7 +163,7 @@ export async function tidyUp(
   if (!allocation && !isTerminating(address)) return deleteAddress(kind, address, context).then(() => GONE);
   const wanted = isTerminating(address)
     ? { remove: [kind.finalizers.address] }
-    : { annotations: { [ALLOCATION_ID_ANNOTATION]: allocation?.tenure ?? null } };
+    : { annotations: { [ALLOCATION_ID_ANNOTATION]: allocation?.tenure ?? null }, labels: poolLabelFor(kind, address) };
   await ensureMetadata(context.kube, ADDRESS, address, wanted);
   const message = `${address.spec.address} has no claim, and is kept from reuse`;
   if (allocation?.state === "quarantined")

@@ -5,17 +5,13 @@ import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } 
 import { IpSet } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
-import { addressesIn, asClaim, CLAIM, type Claim, isBound } from "./objects.ts";
+import { addressesIn, claimsIn, isBound } from "./objects.ts";
 import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
 
 const HOW_TO_SEPARATE =
   "If they are separate networks, set independentPools in the config, or give one pool another ipledger.io/space";
-
-async function claimsIn(read: Reader): Promise<Claim[]> {
-  return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
-}
 
 export async function pools(context: ClaimContext, read: Reader): Promise<PoolView[]> {
   const waiting = new Map<string, number>();

@@ -51,6 +51,7 @@ export function claims(config: ClaimConfig): OwnerController<ClaimContext> {
     obtain,
     apply,
     report,
+    addressAnnotation: ADDRESS_ANNOTATION,
     cleanUp,
     coolDownMs: ({ pool }) => pool && ifValid(() => coolDownOf(pool)),
   });
@@ -140,12 +141,11 @@ async function apply(target: ClaimTarget, { allocation, pool }: Got, context: Cl
   const { range, space } = allocation;
   if (pool) await createAddress(target, pool, allocation, context);
   else if (target.address) await repairAddress(target, target.address, allocation, context);
-  await target.setMetadata({ annotations: { [ADDRESS_ANNOTATION]: range } });
   return unchanged(boundMessage(range), { space, address: range });
 }
 
 /**
- * Sets the Ready condition. Consumers read the IPAddress as soon as the status names it, which is why this comes last.
+ * Sets the Ready condition. Consumers read the IPAddress as soon as the status names it, which is why this follows the IPAddress.
  */
 async function report(
   { object: claim }: ClaimTarget,

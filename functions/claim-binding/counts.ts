@@ -2,15 +2,23 @@
 
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { usageOf } from "../../shared/allocation/index.ts";
+import { overlappingGroups, usageOf, withUsage } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import { type Ref, type Result, reconcileAll, refTo, snapshotOf, unchanged } from "../../shared/controller/index.ts";
+import {
+  forEachInParallel,
+  type QueueController,
+  type Ref,
+  type Result,
+  snapshotOf,
+  unchanged,
+} from "../../shared/controller/index.ts";
 import { formatRange } from "../../shared/ip/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { type ClaimContext, servedKinds } from "./config.ts";
+import { ensureMetadata, type KubeObject } from "../../shared/kube/index.ts";
+import { type ClaimContext, passesFilter, servedKinds } from "./config.ts";
+import { type IpAddress, isPaused } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { allPools, type Pool, rangeOf } from "./pools.ts";
-import { addressesOf } from "./prepare-pool.ts";
+import { allPools, type Pool, rangeOf, readPool, UNLABELLED_ANNOTATION } from "./pools.ts";
+import { addressesOf, isLabelled } from "./users.ts";
 
 /** A message for it recounts the pools that share addresses with another. */
 export const SHARED_POOLS: Ref = { kind: "SharedPools", name: "all" };
@@ -26,39 +34,92 @@ function capped(count: bigint): number {
   return Math.min(Number(count), Number.MAX_SAFE_INTEGER);
 }
 
-export async function updateCounts(kind: PoolKind, pool: Pool, context: ClaimContext): Promise<void> {
-  const object = await context.kube.get(kind.resource, pool.object.metadata);
-  if (!object) return;
-  const addresses = await addressesOf(object, context);
+/** A message for it recounts the pool, and does nothing else. */
+export function countsRefOf(pool: Ref): Ref {
+  return { ...pool, kind: `${pool.kind}Counts` };
+}
+
+export function countsController(kind: PoolKind): QueueController<ClaimContext> {
+  return {
+    kind: countsRefOf({ kind: kind.resource.kind, name: "" }).kind,
+    async reconcile(ref, context) {
+      await recount(kind, { ...ref, kind: kind.resource.kind }, context);
+      return unchanged("the pool's counts are up to date");
+    },
+  };
+}
+
+async function count(kind: PoolKind, pool: Pool, addresses: IpAddress[], { ledger }: ClaimContext): Promise<object> {
   const outside = addresses
     .flatMap((address) => rangeOf(kind, address) ?? [])
     .filter((range) => !pool.addresses.covers(range));
-  const { size, free } = await usageOf(pool, context.ledger);
-  const counts = {
+  const { size, free } = await usageOf(pool, ledger);
+  return {
     total: capped(size),
     used: addresses.length,
     free: capped(free),
     outOfRange: new Set(outside.map(formatRange)).size,
   };
-  if (isDeepStrictEqual(countsOf(object), counts)) return;
-  await context.kube.patch(kind.resource, object, { status: { ipAddresses: counts } }, { subresource: "status" });
+}
+
+function isMarked({ metadata }: KubeObject): boolean {
+  return UNLABELLED_ANNOTATION in metadata.annotations;
+}
+
+/** Whether a recount that found these IPAddresses would write nothing. */
+export async function isCounted(
+  kind: PoolKind,
+  pool: Pool,
+  addresses: IpAddress[],
+  context: ClaimContext,
+): Promise<boolean> {
+  const areLabelled = addresses.every((address) => isLabelled(kind, address));
+  if (areLabelled === isMarked(pool.object) && !isPaused(pool.object)) return false;
+  return isDeepStrictEqual(countsOf(pool.object), await count(kind, pool, addresses, context));
+}
+
+/**
+ * Lists only the IPAddresses with the pool's label, unless the pool is marked as having others. A thorough recount finds
+ * those, and marks the pool before it writes the counts. A quick one that is under way then loses its write.
+ */
+export async function recount(kind: PoolKind, ref: Ref, context: ClaimContext, how?: "thoroughly"): Promise<void> {
+  const { kube, config } = context;
+  const object = await kube.getIfServed(kind.resource, ref);
+  const pool = object && passesFilter(config, object) ? readPool(kind, object, context) : undefined;
+  if (!object || !pool || pool instanceof InputError) return;
+  const isQuick = !how && !isMarked(object) && !isPaused(object);
+  const addresses = await addressesOf(ref, context, isQuick ? "labelled" : undefined);
+  const mark = addresses.every((address) => isLabelled(kind, address)) ? null : "true";
+  const marked = isPaused(object)
+    ? object
+    : await ensureMetadata(kube, kind.resource, object, { annotations: { [UNLABELLED_ANNOTATION]: mark } });
+  const counts = await count(kind, pool, addresses, context);
+  if (!isDeepStrictEqual(countsOf(marked), counts))
+    await kube.patch(kind.resource, marked, { status: { ipAddresses: counts } }, { subresource: "status" });
 }
 
 /** An IPAddress wakes only its own pool, but it also changes what is free in every pool that overlaps that one. */
 export async function recountSharedPools(_: Ref, context: ClaimContext): Promise<Result> {
+  const { kube, config, ledger } = context;
   const read = snapshotOf(
-    context.kube,
-    servedKinds(context.config).map(({ resource }) => resource),
+    kube,
+    servedKinds(config).map(({ resource }) => resource),
   );
-  const pools = (await allPools(context, read)).flatMap(({ pool }) => (pool instanceof InputError ? [] : [pool]));
-  const outdated: Ref[] = [];
-  for (const pool of pools) {
-    const stored = countsOf(pool.object);
-    const overlaps = (other: Pool): boolean =>
-      other !== pool && other.space === pool.space && !other.addresses.intersect(pool.addresses).isEmpty;
-    if (stored && pools.some(overlaps) && stored.free !== capped((await usageOf(pool, context.ledger)).free))
-      outdated.push(refTo(pool.object));
-  }
-  await reconcileAll(context, outdated, 10);
+  const pools = (await allPools(context, read)).flatMap(({ kind, pool }) =>
+    pool instanceof InputError ? [] : [{ ...pool, kind }],
+  );
+  const overlapping = overlappingGroups(pools).flatMap((group) => group.pools);
+  const counted = overlapping.filter(({ object }) => countsOf(object) && passesFilter(config, object));
+  const outdated = (await withUsage(counted, ledger)).filter(
+    ({ object, usage }) => countsOf(object)?.free !== capped(usage.free),
+  );
+  await forEachInParallel(outdated, 10, ({ kind, object, usage }) =>
+    kube.patch(
+      kind.resource,
+      object,
+      { status: { ipAddresses: { free: capped(usage.free) } } },
+      { subresource: "status" },
+    ),
+  );
   return unchanged(`${outdated.length} pools were recounted`);
 }

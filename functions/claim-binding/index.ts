@@ -13,7 +13,7 @@ import { othersAddress, reconcileAddress } from "./address.ts";
 import { audit, pools } from "./audit.ts";
 import { claims } from "./claim.ts";
 import { type ClaimConfig, type ClaimContext, claimConfig, finalizersOf, kindOf, servedKinds } from "./config.ts";
-import { recountSharedPools, SHARED_POOLS } from "./counts.ts";
+import { countsController, recountSharedPools, SHARED_POOLS } from "./counts.ts";
 import { detachedStatus, wouldRefuse } from "./detach.ts";
 import { ADDRESS_OWNERS } from "./load.ts";
 import { ADDRESS, asClaim, CLAIM, CLUSTER, clusterNameOf, readyOf } from "./objects.ts";
@@ -52,6 +52,9 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
       },
       { resource: CLUSTER, optional: true, summarize: summarizeCluster, reconcile: wakeClaimsOf },
       ...servedKinds(config).map((kind) => poolController(kind, claimController)),
+      ...servedKinds(config)
+        .filter(({ hasCounts }) => hasCounts)
+        .map(countsController),
       { kind: SHARED_POOLS.kind, reconcile: recountSharedPools },
     ];
   },

@@ -2,6 +2,7 @@
 
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { shorten } from "../../shared/base/text.ts";
 import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
@@ -69,13 +70,16 @@ export type IpAddress = KubeObject & z.infer<typeof addressFields>;
 
 const clusterFields = z.object({ spec: z.object({ paused: z.boolean().optional() }).optional() });
 
+const parsedClaim = memoized((object: KubeObject) => ifValid(() => ({ ...object, ...parse(claimFields, object) })));
+const parsedAddress = memoized((object: KubeObject) => ifValid(() => ({ ...object, ...parse(addressFields, object) })));
+
 /** v1beta1 admits objects without a spec. They name no pool, so they are nobody's. */
 export function asClaim(object: KubeObject | undefined): Claim | undefined {
-  return object && ifValid(() => ({ ...object, ...parse(claimFields, object) }));
+  return object && parsedClaim(object);
 }
 
 export function asAddress(object: KubeObject | undefined): IpAddress | undefined {
-  return object && ifValid(() => ({ ...object, ...parse(addressFields, object) }));
+  return object && parsedAddress(object);
 }
 
 export function isBound(claim: Claim): boolean {
@@ -134,4 +138,8 @@ export function samePool(a: PoolRef, b: PoolRef): boolean {
 
 export async function addressesIn(read: Reader): Promise<IpAddress[]> {
   return (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
+}
+
+export async function claimsIn(read: Reader): Promise<Claim[]> {
+  return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
 }

@@ -3,17 +3,31 @@ import { serveWaiters } from "../../shared/allocation/index.ts";
 import { InputError, ifValid } from "../../shared/base/errors.ts";
 import { parse, typedObject } from "../../shared/base/schema.ts";
 import { listSome } from "../../shared/base/text.ts";
-import type { Controller, InUse, Ref, Result, Watch } from "../../shared/controller/index.ts";
-import { failed, GONE, refKey, released, tell, unchanged, waiting } from "../../shared/controller/index.ts";
+import {
+  type Controller,
+  failed,
+  GONE,
+  type InUse,
+  type Ref,
+  type Result,
+  refKey,
+  refTo,
+  released,
+  tell,
+  unchanged,
+  type Watch,
+  waiting,
+} from "../../shared/controller/index.ts";
 import { single } from "../../shared/ip/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, FILTERED, passesFilter } from "./config.ts";
-import { updateCounts } from "./counts.ts";
-import { asClaim, CLAIM, type Claim, isBound, isPaused } from "./objects.ts";
+import { isCounted, recount } from "./counts.ts";
+import { isBound, isPaused } from "./objects.ts";
 import { type PoolKind, parseGateway } from "./pool-kinds.ts";
-import { checkedOffer, MOVING_ANNOTATION, RECORDED_ANNOTATION, readPool, spaceOf } from "./pools.ts";
-import { addressesOf, preparePool, usersOf } from "./prepare-pool.ts";
+import { checkedOffer, POOL_MARKS, readPool, spaceOf } from "./pools.ts";
+import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
+import { addressesOf, claimsOf, listedUsersOf } from "./users.ts";
 import { summarizePool } from "./watches.ts";
 
 export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimContext> {
@@ -22,7 +36,7 @@ export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimC
     optional: true,
     verbs: { object: ["patch"], finalizers: ["update"], ...(kind.hasCounts && { status: ["patch"] }) },
     finalizers: [kind.finalizers.pool],
-    annotations: [RECORDED_ANNOTATION, MOVING_ANNOTATION],
+    annotations: POOL_MARKS,
     inUse: (pool, context) => gatewayOf(kind, pool, context),
     validate: (pool) => validate(kind, pool),
     summarize: summarizePool,
@@ -32,23 +46,26 @@ export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimC
 
 async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, context: ClaimContext): Promise<Result> {
   const object = await context.kube.getIfServed(kind.resource, ref);
-  const claims = await usersOf(ref, CLAIM, asClaim, context);
+  const listed = await listedUsersOf(ref, context);
+  const claims = listed?.claims ?? (await claimsOf(ref, context));
   if (!object || !isPaused(object)) await serveWaiters(context, claimWatch, ref, claims);
   if (!object) return GONE;
   if (!passesFilter(context.config, object)) return FILTERED;
   if (!isPaused(object)) {
-    if (isTerminating(object)) return letGo(kind, object, claims, context);
+    if (isTerminating(object)) return letGo(kind, object, context);
     await preparePool(kind, { object, name: refKey(ref), space: spaceOf(object, context) }, context);
   }
   const pool = readPool(kind, object, context);
   if (pool instanceof InputError) return tell(context, object, failed(REASON.InvalidPool, pool.message));
-  if (kind.hasCounts) await updateCounts(kind, pool, context);
+  const needsRecount = kind.hasCounts && !(listed && (await isCounted(kind, pool, listed.addresses, context)));
+  if (needsRecount) await recount(kind, ref, context, "thoroughly");
   return unchanged("its waiters were served");
 }
 
 /** A pool that is being deleted stays until no claim has an address from it. */
-async function letGo(kind: PoolKind, pool: KubeObject, claims: Claim[], context: ClaimContext): Promise<Result> {
-  const users = [...(await addressesOf(pool, context)), ...claims.filter(isBound)].map(({ metadata }) =>
+async function letGo(kind: PoolKind, pool: KubeObject, context: ClaimContext): Promise<Result> {
+  const claims = await claimsOf(refTo(pool), context);
+  const users = [...(await addressesOf(refTo(pool), context)), ...claims.filter(isBound)].map(({ metadata }) =>
     nameOf(metadata),
   );
   if (users.length > 0) {

@@ -21,6 +21,11 @@ export const RECORDED_ANNOTATION = "ipledger.io/recorded-in";
 /** Written by us while the pool's addresses move to another space: that space. */
 export const MOVING_ANNOTATION = "ipledger.io/moving-to";
 
+/** Written by us while some of the pool's IPAddresses lack the label by which they are counted. */
+export const UNLABELLED_ANNOTATION = "ipledger.io/has-unlabelled";
+
+export const POOL_MARKS = [RECORDED_ANNOTATION, MOVING_ANNOTATION, UNLABELLED_ANNOTATION];
+
 type Setting = Pick<ClaimContext, "cluster" | "config">;
 
 export interface Pool extends Offer {

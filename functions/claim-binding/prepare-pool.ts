@@ -3,12 +3,12 @@ import { attempt, InputError } from "../../shared/base/errors.ts";
 import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
-import { ensureMetadata, type KubeObject, Outdated, type Resource } from "../../shared/kube/index.ts";
+import { ensureMetadata, type KubeObject, Outdated } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { clusterOf, gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
-import { ADDRESS, asAddress, asClaim, CLAIM, type Claim, type IpAddress, ownerRefOf } from "./objects.ts";
+import { CLAIM, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import {
   isRecordedIn,
@@ -17,26 +17,9 @@ import {
   ownSpaceOf,
   type Pool,
   RECORDED_ANNOTATION,
-  refersTo,
   spaceOf,
 } from "./pools.ts";
-
-/** The claims or IPAddresses that refer to this very pool. */
-export async function usersOf<T extends Claim | IpAddress>(
-  pool: Ref,
-  resource: Resource,
-  read: (object: KubeObject) => T | undefined,
-  { kube, config }: ClaimContext,
-): Promise<T[]> {
-  return (await kube.list(resource, { namespace: pool.namespace })).flatMap((object) => {
-    const user = read(object);
-    return user && refersTo(pool, user, config) ? [user] : [];
-  });
-}
-
-export function addressesOf(pool: KubeObject, context: ClaimContext): Promise<IpAddress[]> {
-  return usersOf(refTo(pool), ADDRESS, asAddress, context);
-}
+import { addressesOf, claimsOf } from "./users.ts";
 
 /**
  * Before a pool issues anything it gets its finalizer, and its existing addresses are recorded in its space. The
@@ -60,7 +43,7 @@ export async function preparePool(
     if (addresses && !isRecorded && RECORDED_ANNOTATION in fresh.metadata.annotations)
       fresh = await ensureMetadata(context.kube, kind.resource, fresh, { annotations: { [MOVING_ANNOTATION]: space } });
     const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
-    if (!isRecorded) await forEachRef(context, (await addressesOf(fresh, context)).map(ownerRefOf), repair);
+    if (!isRecorded) await forEachRef(context, (await addressesOf(refTo(fresh), context)).map(ownerRefOf), repair);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
       annotations: addresses && { [RECORDED_ANNOTATION]: space, [MOVING_ANNOTATION]: null },
@@ -100,7 +83,7 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   };
   // A reconcile that read the pool before its space changed may be about to allocate in the old one. Every claim is
   // fenced, so such a commit either fails, or has landed and is copied.
-  const claims = (await usersOf(refTo(pool), CLAIM, asClaim, context)).map(refTo);
+  const claims = (await claimsOf(refTo(pool), context)).map(refTo);
   await forEachRef(context, claims, copy);
   const member = memberName(cluster.name, context.functionName);
   const fenced = new Set(claims.map(refKey));

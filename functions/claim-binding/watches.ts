@@ -4,7 +4,7 @@ import type { Progress } from "../../shared/allocation/index.ts";
 import { isObjectName, type Ref, refTo, type Summary } from "../../shared/controller/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import { type ClaimConfig, kindOf, passesFilter, servedKinds } from "./config.ts";
-import { SHARED_POOLS } from "./counts.ts";
+import { countsRefOf, SHARED_POOLS } from "./counts.ts";
 import {
   ADDRESS_ANNOTATION,
   ALLOCATION_ID_ANNOTATION,
@@ -20,8 +20,9 @@ import {
   readyOf,
 } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { MOVING_ANNOTATION, poolRefOf, RECORDED_ANNOTATION } from "./pools.ts";
+import { POOL_MARKS, poolRefOf } from "./pools.ts";
 import { typoInPoolRef } from "./typos.ts";
+import { isLabelled } from "./users.ts";
 
 function poolsOf(kind: PoolKind, user: Claim | IpAddress): Ref[] {
   return isObjectName(user.spec.poolRef.name) ? [poolRefOf(kind, user)] : [];
@@ -42,7 +43,7 @@ export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progre
   const isRefused = ready?.status === "False" && !waitsOnPool;
   const isExact = address !== undefined && !isBound(claim);
   return {
-    // We write the annotation too, before the status. So only on a claim that was refused is a change of it an edit.
+    // We write the annotation too. So only on a claim that was refused is a change of it an edit.
     fields: [isLeftAlone, clusterNameOf(claim), isRefused && address],
     state: isDone ? "done" : isLeftAlone ? "settled" : "unsettled",
     whileTerminating: isLeftAlone ? "settled" : undefined,
@@ -58,21 +59,22 @@ export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summa
   // Another provider's address is only withheld, and cannot change. So its coming and going is all that matters.
   if (!kind) return { fields: address.spec, wake: [refTo(address)], state: "done" };
   const { annotations, finalizers } = address.metadata;
-  const isDone =
-    ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address) && !isTerminating(address);
+  const hasLabel = isLabelled(kind, address);
+  const hasMarks = hasLabel && ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address);
+  const pools = kind.hasCounts ? poolsOf(kind, address) : [];
   return {
-    fields: [address.spec, isTerminating(address)],
+    fields: [address.spec, isTerminating(address), hasLabel],
     wake: [ownerRefOf(address)],
-    state: isDone ? "done" : "settled",
+    state: hasMarks && !isTerminating(address) ? "done" : "settled",
     wakeSoon: [
-      ...(kind.hasCounts ? poolsOf(kind, address) : []),
+      ...(hasLabel ? pools.map(countsRefOf) : pools),
       ...(servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : []),
     ],
   };
 }
 
 export function summarizePool(object: KubeObject): Summary {
-  const { [RECORDED_ANNOTATION]: _, [MOVING_ANNOTATION]: __, ...annotations } = object.metadata.annotations;
+  const annotations = Object.entries(object.metadata.annotations).filter(([key]) => !POOL_MARKS.includes(key));
   return {
     fields: [object.spec, annotations, object.metadata.labels, isTerminating(object)],
     wake: [refTo(object)],

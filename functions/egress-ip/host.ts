@@ -43,7 +43,7 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<R
     !host || isTerminating(host) || stateOfNode(node, clock.now(), config.notReadyGraceSeconds) === "lost";
 
   // A sweep reconciles every Namespace anyway.
-  if (isLeaving || !context.inSweep) {
+  if (isLeaving || !context.sweep) {
     const concerned = (await ownersOf(context)).filter((owner) => concerns(owner, ref.name, host, isLeaving));
     // Only a few run at once, because they take turns, and all that have begun must finish within the function's
     // timeout.

@@ -3,9 +3,9 @@ import type { InUse, Ref, Snapshot } from "../controller/index.ts";
 import { type Context, type Reader, type Reason, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
-import { type Allocation, describeOwner, isWithheld, memberName, type OwnerDocument } from "../ledger/index.ts";
+import { type Allocation, describeOwner, isWithheld, type OwnerDocument } from "../ledger/index.ts";
 import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
-import { type InventoryEntry, inventory, ownerKindOf, refOfOwner } from "./owners.ts";
+import { type InventoryEntry, inventory, ownerKindOf, ownersBeside, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
 import { allInUse, isRecordOf, sourceOf } from "./withheld.ts";
@@ -21,7 +21,7 @@ interface Sides {
 async function readBothSides(definition: FunctionDefinition, context: Context, read: Reader): Promise<Sides> {
   if (definition.holds === "nothing") return { entries: [], inUse: [], owners: [], findings: [] };
   const [listed, inUse] = [await inventory(definition, context, read), await allInUse(definition, context, read)];
-  const owners = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
+  const owners = await ownersBeside(read, context);
   const byRef = new Map(owners.map(({ key, holdings }) => [refKey(refOfOwner(key)), holdings]));
   for (const { ref } of listed.filter(({ ref, isDormant }) => isDormant && !byRef.has(refKey(ref))))
     byRef.set(refKey(ref), [...(await context.owner(ref)).allocations]);

@@ -6,6 +6,6 @@ export type { Issuer } from "./issuer.ts";
 export * from "./lifecycle.ts";
 export * from "./owners.ts";
 export * from "./release.ts";
-export { usageOf } from "./usage.ts";
+export { overlappingGroups, usageOf, withUsage } from "./usage.ts";
 export * from "./waiters.ts";
 export { inEverySpace } from "./withheld.ts";

@@ -57,6 +57,8 @@ export interface Allocator<S extends Subject, Got, C extends Context>
   replaced?(got: Got): readonly Allocation[];
   /** Shows a result in the object's status, and returns whether that was news. */
   report?(target: Target<S>, result: Result, context: C): Promise<boolean>;
+  /** An annotation that repeats the object's address. No consumer waits for it, so it is written after the status. */
+  addressAnnotation?: string;
   /** When the object began to wait, if that may be later than its creation. */
   waitingSince?(target: Target<S>): string | undefined;
   /** For an object that stays but no longer asks for addresses: what it did, such as "opted out". They are released. */
@@ -151,13 +153,29 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   if (result.outcome === "ignored" || result.outcome === "released") return result;
 
   const isNews = await allocator.report?.(target, result, context);
-  if (result.outcome === "unchanged")
-    return isNews ? tell(context, object, { ...result, outcome: "bound", reason: "Bound" }) : result;
+  if (result.outcome === "unchanged") {
+    const annotated = annotate(allocator, object, result, context);
+    if (!isNews) return annotated.then(() => result);
+    // Without the annotation the object is not done. So a failure here is met again, and reported, at its reminder.
+    const told = tell(context, object, { ...result, outcome: "bound", reason: "Bound" });
+    return Promise.allSettled([annotated]).then(() => told);
+  }
   if (result.outcome === "waiting" && allocator.waitingSince && !isTerminating(object))
     result.since = allocator.waitingSince(target);
   // Every deletion waits for its consumer for a while, which is not worth a warning on the object.
   const isWorthEvent = result.outcome === "bound" || (isNews !== false && result.reason !== "ReleasePending");
   return isWorthEvent ? tell(context, object, result) : result;
+}
+
+/** The consumer may be writing to the object by now. An object keeps its address, so its UID is condition enough. */
+async function annotate(
+  { resource, addressAnnotation }: Pick<Allocator<Subject, unknown, Context>, "resource" | "addressAnnotation">,
+  object: KubeObject,
+  { address }: Result,
+  { kube }: Context,
+): Promise<void> {
+  if (!addressAnnotation || !address || object.metadata.annotations[addressAnnotation] === address) return;
+  await kube.patch(resource, object, { metadata: { annotations: { [addressAnnotation]: address } } }, { guard: "uid" });
 }
 
 async function allocate<S extends Subject, Got, C extends Context>(

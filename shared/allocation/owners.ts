@@ -11,7 +11,7 @@ import type {
 } from "../controller/index.ts";
 import { refTo, watchesOf } from "../controller/index.ts";
 import type { KubeObject } from "../kube/index.ts";
-import type { Allocation, Owner, OwnerKey } from "../ledger/index.ts";
+import { type Allocation, memberName, type Owner, type OwnerDocument, type OwnerKey } from "../ledger/index.ts";
 import { repairOwner } from "./repair.ts";
 import { withhold } from "./withheld.ts";
 
@@ -101,6 +101,15 @@ export async function inventory(
     for (const remnant of (await kind.remnants?.(read, context)) ?? []) entries.push({ ...remnant, uid: undefined });
   }
   return entries;
+}
+
+const ownersBy = new WeakMap<Reader, Promise<OwnerDocument[]>>();
+
+/** The ledger's owners of this cluster and function. They are read once for each snapshot of the cluster. */
+export function ownersBeside(read: Reader, { ledger, cluster, functionName }: Context): Promise<OwnerDocument[]> {
+  const owners = ownersBy.get(read) ?? ledger.ownersOf(memberName(cluster.name, functionName));
+  ownersBy.set(read, owners);
+  return owners;
 }
 
 export function refOfOwner({ kind, namespace, name }: OwnerKey): Ref {

@@ -1,21 +1,58 @@
 /** How full a pool is, and which pools overlap. */
 
-import { listSome } from "../base/text.ts";
+import { groupBy } from "../base/lists.ts";
+import { compare, listSome } from "../base/text.ts";
 import type { Finding, PoolView } from "../controller/index.ts";
-import { formatRange, IpSet } from "../ip/index.ts";
+import { formatRange, IpSet, type Range } from "../ip/index.ts";
 import type { Ledger, Space } from "../ledger/index.ts";
 
-/** With `involving`, only the overlaps of the pool of that name. */
-export function overlapsAmong(pools: readonly PoolView[], involving?: string): Finding[] {
-  const flat = pools.filter((pool) => !pool.nested);
-  return flat.flatMap((pool, i) =>
-    flat.slice(i + 1).flatMap((other): Finding[] => {
-      const shared = pool.space === other.space ? pool.addresses.intersect(other.addresses) : IpSet.empty;
-      if (shared.isEmpty || ![undefined, pool.name, other.name].includes(involving)) return [];
-      const message = `${pool.name} and ${other.name} share ${listSome(shared.ranges.map(formatRange))}; each address goes to one of them${pool.howToSeparate ? `. ${pool.howToSeparate}` : ""}`;
-      return [{ severity: "notice", reason: "PoolOverlap", message, space: pool.space }];
-    }),
-  );
+export interface OverlappingPools<Pool> {
+  pools: Pool[];
+  /** What more than one of them offers. */
+  shared: IpSet;
+}
+
+/** The groups of pools that are joined by common addresses, directly or through others. Each keeps the given order. */
+export function overlappingGroups<Pool extends Pick<PoolView, "space" | "addresses">>(
+  pools: readonly Pool[],
+): OverlappingPools<Pool>[] {
+  const joinedTo = new Map<Pool, Pool>();
+  const leaderOf = (pool: Pool): Pool => {
+    const next = joinedTo.get(pool);
+    const leader = next ? leaderOf(next) : pool;
+    if (next) joinedTo.set(pool, leader);
+    return leader;
+  };
+  const common: { pool: Pool; range: Range }[] = [];
+  for (const inSpace of groupBy(pools, ({ space }) => space).values()) {
+    const offers = inSpace.flatMap((pool) => pool.addresses.ranges.map((range) => ({ pool, ...range })));
+    let furthest: (typeof offers)[number] | undefined;
+    for (const offer of offers.sort((a, b) => compare(a.first, b.first))) {
+      const { pool, first, last } = offer;
+      const reachesFurther = !furthest || last > furthest.last;
+      if (furthest && first <= furthest.last) {
+        common.push({ pool, range: { first, last: reachesFurther ? furthest.last : last } });
+        if (leaderOf(pool) !== leaderOf(furthest.pool)) joinedTo.set(leaderOf(pool), leaderOf(furthest.pool));
+      }
+      if (reachesFurther) furthest = offer;
+    }
+  }
+  const commonBy = groupBy(common, ({ pool }) => leaderOf(pool));
+  return [...groupBy(pools, leaderOf)].flatMap(([leader, group]) => {
+    const ranges = commonBy.get(leader)?.map(({ range }) => range);
+    return ranges ? [{ pools: group, shared: IpSet.of(ranges) }] : [];
+  });
+}
+
+/** One notice for each group. With `involving`, only for that of the pool of this name. */
+export function overlapsAmong(all: readonly PoolView[], involving?: string): Finding[] {
+  return overlappingGroups(all.filter(({ nested }) => !nested)).flatMap(({ pools, shared }): Finding[] => {
+    const [names, { space, howToSeparate } = {}] = [pools.map(({ name }) => name), pools[0]];
+    if (involving !== undefined && !names.includes(involving)) return [];
+    const who = names.length === 2 ? names.join(" and ") : listSome(names);
+    const message = `${who} share ${listSome(shared.ranges.map(formatRange))}; each address goes to one of them${howToSeparate ? `. ${howToSeparate}` : ""}`;
+    return [{ severity: "notice", reason: "PoolOverlap", message, space }];
+  });
 }
 
 export interface Usage {
@@ -40,4 +77,12 @@ export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger, k
   const usedPercent = size === 0n ? 100 : Number(((size - free) * 1000n) / size) / 10;
   const [cooling, withheld] = [countIn(pool, unused) - free, countIn(pool, unheld) - countIn(pool, unused)];
   return { size, free, cooling, withheld, usedPercent };
+}
+
+/** Asks for all at once, so that the pools of one space share a read of it. */
+export function withUsage<Pool extends Omit<PoolView, "waiting">>(
+  pools: readonly Pool[],
+  ledger: Ledger,
+): Promise<(Pool & { usage: Usage })[]> {
+  return Promise.all(pools.map(async (pool) => ({ ...pool, usage: await usageOf(pool, ledger) })));
 }

@@ -5,6 +5,7 @@ import type { Kube, KubeObject, Notice } from "../kube/index.ts";
 import type { ClusterShape, Ledger, Owner, Turn } from "../ledger/index.ts";
 import type { Log, Outcome } from "./log.ts";
 import type { Ref } from "./message.ts";
+import type { Snapshot } from "./reader.ts";
 import type { Reason } from "./reasons.ts";
 
 export interface Result {
@@ -17,6 +18,13 @@ export interface Result {
   since?: string;
 }
 
+export interface SweepState {
+  /** The latest result for each object that it has reconciled, directly or through a queue, by `refKey`. */
+  results: Map<string, Result>;
+  /** What it has listed. This may be out of date, so it can show that there is work, and never what to write. */
+  listed?: Snapshot;
+}
+
 /** The context of a function that holds no addresses. It has no ledger, so it cannot issue one. */
 export interface ClusterContext<Config = unknown, Cloud = unknown> {
   cluster: ClusterShape;
@@ -26,9 +34,8 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
   kube: Kube;
   clock: Clock;
   log: Log;
-  inSweep: boolean;
-  /** In a sweep: the latest result for each object that it has reconciled, directly or through a queue, by `refKey`. */
-  results?: Map<string, Result>;
+  /** Set in a sweep. */
+  sweep?: SweepState;
   /** Past this time a reconcile starts no further ones, and leaves the rest to a later message. */
   deadline: number;
   /** Set for a waiter that is served together with others. */

@@ -1,6 +1,7 @@
 /** What a function consists of. docs/architecture.md walks through adding one. */
 
 import type * as z from "zod";
+import { memoized } from "../base/memoized.ts";
 import type { IpSet, Range } from "../ip/index.ts";
 import type { KubeObject, Patch, Permission, Resource } from "../kube/index.ts";
 import type { Scope } from "../ledger/index.ts";
@@ -75,6 +76,11 @@ export interface Controller<C = Context> extends Watch {
    * changes only wake other objects has none.
    */
   reconcile?(ref: Ref, context: C): Promise<Result>;
+  /**
+   * For a kind whose summary cannot tell that an object is `done`: returns a test for the objects that a reconcile would
+   * leave as they are. The sweep skips those, unless they differ from the ledger.
+   */
+  inOrder?(context: C, read: Reader): Promise<(object: KubeObject) => boolean>;
   /** What it may do besides reading. The chart's roles are generated from this. */
   verbs?: Partial<Record<"object" | "status" | "finalizers", string[]>>;
   /** The finalizers that it puts on the kind. `detach` removes them. */
@@ -110,9 +116,15 @@ export interface QueueController<C = Context> {
 
 export type AnyController<C = Context> = Controller<C> | QueueController<C>;
 
+const watchesBy = memoized((definition: FunctionDefinition) =>
+  memoized((config: object): readonly Controller[] => {
+    const controllers: AnyController[] = definition.controllers(config);
+    return controllers.filter((controller) => "resource" in controller);
+  }),
+);
+
 export function watchesOf(definition: FunctionDefinition, config: unknown): Controller[] {
-  const controllers: AnyController[] = definition.controllers(config);
-  return controllers.filter((controller) => "resource" in controller);
+  return [...watchesBy(definition)(Object(config))];
 }
 
 /** A snapshot of the kinds that one function reads. */
@@ -144,7 +156,7 @@ export interface Summary {
    */
   state: "unsettled" | "settled" | "done" | "compared";
   waiter?: Waiter;
-  /** Also woken when the object goes. */
+  /** Queues that are woken when the object goes, if anything waits in them. */
   wakeWhenGone?: Ref[];
   /** Woken a second after any change, once for all the changes in that second. */
   wakeSoon?: Ref[];

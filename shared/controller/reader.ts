@@ -1,4 +1,7 @@
 /** Reads a cluster: either the API server itself, or a snapshot of it. */
+
+import { groupBy } from "../base/lists.ts";
+import { memoized } from "../base/memoized.ts";
 import { type Kube, KubeError, type KubeObject, nameOf, type Resource } from "../kube/index.ts";
 
 export interface Reader extends Pick<Kube, "get" | "getIfServed"> {
@@ -32,7 +35,12 @@ export function snapshotOf(source: Pick<Reader, "list">, optional: readonly Reso
   };
   const get: Reader["get"] = async (resource, name) =>
     (await byName(resource)).get(resource.namespaced ? nameOf(name) : name.name);
-  const list: Reader["list"] = async (resource, { namespace } = {}) =>
-    [...(await byName(resource)).values()].filter(({ metadata }) => !namespace || metadata.namespace === namespace);
+  const byNamespace = memoized((objects: Map<string, KubeObject>) =>
+    groupBy(objects.values(), ({ metadata }) => metadata.namespace),
+  );
+  const list: Reader["list"] = async (resource, { namespace } = {}) => {
+    const objects = await byName(resource);
+    return [...(namespace ? (byNamespace(objects).get(namespace) ?? []) : objects.values())];
+  };
   return { get, getIfServed: get, list, unreadable };
 }

@@ -1,6 +1,7 @@
 import type * as z from "zod";
 import { backoff, type Clock, pause, withDeadline } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
+import { groupBy } from "../base/lists.ts";
 import { decode, documentId, spaceDocument } from "./documents.ts";
 import { LedgerUnavailable, LedgerUnreadable } from "./errors.ts";
 import { Space } from "./space.ts";
@@ -11,6 +12,8 @@ const CALL_DEADLINE_MS = 10_000;
 const PAGE_SIZE = 500;
 /** A scan by id reads past the last space that it wants, and a space may have 1 MiB. */
 const SPACES_IN_A_PAGE = 10;
+/** A space may take some megabytes once it is decoded. */
+const MOST_DECODED_SPACES = 8;
 
 export interface VersionedSpace {
   space: Space;
@@ -27,6 +30,8 @@ interface PendingRead {
 export class Records {
   private waiting: PendingRead[] = [];
   private readsInFlight = 0;
+  /** The spaces that were read last. A space is read afresh every time, and decoded again only if it has changed. */
+  private decoded: { body: string; space: Space }[] = [];
   /** Reads and writes are kept apart because a full disk fails only the writes. */
   private readonly failures: { read?: string; write?: string } = {};
   /** How many commits have lost to another. */
@@ -56,7 +61,12 @@ export class Records {
 
   async space(name: string): Promise<VersionedSpace> {
     const stored = await this.get({ collection: "spaces", id: documentId(name) });
-    return { space: stored ? spaceFrom(stored) : Space.empty(name), version: stored?.version };
+    if (!stored) return { space: Space.empty(name), version: undefined };
+    const { body, version } = stored;
+    const known = this.decoded.find((each) => each.space.name === name);
+    const space = known?.body === body ? known.space : spaceFrom(stored);
+    this.decoded = [{ body, space }, ...this.decoded.filter((each) => each !== known)].slice(0, MOST_DECODED_SPACES);
+    return { space, version };
   }
 
   /** Every document of a collection, or those with any of the tags. */
@@ -107,10 +117,11 @@ export class Records {
     const reads = this.waiting;
     this.waiting = [];
     this.readsInFlight++;
-    this.call(this.store.get(reads.map(({ key }) => key)))
+    const byDocument = [...groupBy(reads, ({ key }) => `${key.collection}/${key.id}`).values()];
+    this.call(this.store.get(byDocument.map(([{ key }]) => key)))
       .then(
         (found) => {
-          for (const [i, read] of reads.entries()) read.resolve(found[i]);
+          for (const [i, same] of byDocument.entries()) for (const read of same) read.resolve(found[i]);
         },
         (error: unknown) => {
           for (const read of reads) read.reject(error);

@@ -1,7 +1,7 @@
 /** The safety net: it finds all that needs a reconcile from the cluster and the ledger alone, without the forwarder. */
 
 import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts";
-import { usageOf } from "../allocation/index.ts";
+import { ownersBeside, withUsage } from "../allocation/index.ts";
 import type { Usage } from "../allocation/usage.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
@@ -30,6 +30,7 @@ export interface Swept {
 
 export async function sweep(definition: FunctionDefinition, context: Context): Promise<Swept> {
   let read = snapshotFor(definition, context);
+  if (context.sweep) context.sweep.listed = read;
   let findings = await compareWithLedger(definition, context, read);
   const refs = [...(await unfinished(definition, context, read)), ...refsOf(findings)];
   const results = await reconcileFromCursor(definition, context, distinctRefs(refs));
@@ -41,8 +42,7 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     const found = await compareWithLedger(definition, context, read);
     findings = found.filter((each) => !MAY_BE_UNDER_WAY.includes(each.reason) || before.has(keyOf(each)));
   };
-  if (findings.length > 0 || results.some(({ outcome }) => outcome === "bound" || outcome === "moved"))
-    await compareAgain();
+  if (await mayHaveChanged(findings, results, context, read)) await compareAgain();
   // The first comparison may have met an object's allocation, and the second its release.
   const doubtful = refsOf(findings.filter(({ reason }) => MAY_BE_UNDER_WAY.includes(reason)));
   if (doubtful.length > 0 && context.clock.now() < context.deadline) {
@@ -65,8 +65,30 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   return { at: context.clock.now(), ...waits, findings: problems, pools };
 }
 
+/** A finding that lasts, such as a quarantine, costs a read of its owner, and not a second comparison of everything. */
+async function mayHaveChanged(
+  findings: Finding[],
+  results: Result[],
+  context: Context,
+  read: Reader,
+): Promise<boolean> {
+  const outcomes = new Set(results.map(({ outcome }) => outcome));
+  if (outcomes.has("bound") || outcomes.has("moved")) return true;
+  if (findings.length === 0) return false;
+  if (outcomes.has("released") || findings.some(({ reason }) => MAY_BE_UNDER_WAY.includes(reason))) return true;
+  const keys = new Set(refsOf(findings).map(refKey));
+  const changes = (await ownersBeside(read, context))
+    .filter(({ key }) => keys.has(refKey(key)))
+    .map(async ({ key, revision }) => {
+      const { snapshot } = await context.ledger.owner(key, context.functionName);
+      return snapshot.document.revision !== revision;
+    });
+  return (await Promise.all(changes)).includes(true);
+}
+
 /** A sweep comes to its end even if every write is refused, as by an admission webhook. That must not pass for health. */
-function failuresIn({ results = new Map<string, Result>() }: Context): Finding[] {
+function failuresIn(context: Context): Finding[] {
+  const results = context.sweep?.results ?? new Map<string, Result>();
   const failures = [...results].filter(
     ([, { outcome, reason }]) => outcome === "failed" && !HARMLESS_TO_OTHERS.includes(reason),
   );
@@ -78,14 +100,13 @@ function failuresIn({ results = new Map<string, Result>() }: Context): Finding[]
 }
 
 async function logPools(definition: FunctionDefinition, context: Context, read: Reader): Promise<Swept["pools"]> {
-  const pools: Swept["pools"] = [];
-  for (const pool of ((await definition.pools?.(context, read)) ?? []).filter(({ problem }) => !problem)) {
-    const usage = await usageOf(pool, context.ledger);
+  const views = ((await definition.pools?.(context, read)) ?? []).filter(({ problem }) => !problem);
+  const pools = await withUsage(views, context.ledger);
+  for (const { usage, ...pool } of pools) {
     context.log.write("info", `${pool.name} has ${usage.free} of ${usage.size} free`, {
       ...{ outcome: "usage", reason: "Usage", pool: pool.name, space: pool.space },
       ...{ usedPercent: usage.usedPercent, free: Number(usage.free), waiters: pool.waiting },
     });
-    pools.push({ ...pool, usage });
   }
   return pools;
 }
@@ -93,13 +114,13 @@ async function logPools(definition: FunctionDefinition, context: Context, read: 
 /** A queue that is refused reconciles only its oldest waiters, so the others are counted as they were listed. */
 async function waitsOf(
   definition: FunctionDefinition,
-  { config, results }: Context,
+  { config, sweep: state }: Context,
   read: Reader,
 ): Promise<Pick<Swept, "waiters" | "oldestWaitSince">> {
   let [waiters, oldest] = [0, Number.POSITIVE_INFINITY];
   for (const { resource, summarize } of watchesOf(definition, config).filter(({ reconcile }) => reconcile)) {
     for (const object of (await read.list(resource)).filter((each) => !isTerminating(each))) {
-      const result = results?.get(refKey(refTo(object)));
+      const result = state?.results.get(refKey(refTo(object)));
       if (result ? result.outcome === "waiting" || result.outcome === "failed" : summarize(object)?.waiter) waiters++;
       if (result?.since) oldest = Math.min(oldest, Date.parse(result.since));
     }
@@ -113,9 +134,10 @@ function keyOf({ reason, ref, address }: Finding): string {
 
 async function unfinished(definition: FunctionDefinition, context: Context, read: Reader): Promise<Ref[]> {
   const refs: Ref[] = [];
-  for (const { resource, summarize } of watchesOf(definition, context.config)) {
+  for (const { resource, summarize, inOrder } of watchesOf(definition, context.config)) {
+    const isInOrder = await inOrder?.(context, read);
     for (const object of await read.list(resource)) {
-      const summary = summarize(object);
+      const summary = isInOrder?.(object) ? undefined : summarize(object);
       // A waiter is left to its queue, which keeps the order.
       if (summary?.state === "unsettled" || summary?.state === "settled")
         refs.push(...(summary.waiter ? [summary.waiter.queue] : summary.wake));

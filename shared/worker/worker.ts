@@ -125,8 +125,8 @@ export class Worker {
     const { definition, cluster, ledger, clock, config, cloud } = this.parts;
     const log = this.parts.log.with({ cluster: cluster.name, function: definition.name, trace });
     const context: Context = {
-      ...{ cluster, config, cloud, kube: this.kube, ledger, clock, log, inSweep },
-      results: inSweep ? new Map() : undefined,
+      ...{ cluster, config, cloud, kube: this.kube, ledger, clock, log },
+      sweep: inSweep ? { results: new Map() } : undefined,
       functionName: definition.name,
       deadline: clock.now() + FAN_OUT_BUDGET_MS,
       owner: (ref) => this.owner(ref),
@@ -142,7 +142,7 @@ export class Worker {
             this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),
           )
           .then((result) => {
-            context.results?.set(refKey(ref), result);
+            context.sweep?.results.set(refKey(ref), result);
             return result;
           }),
       shared: (key, job) => this.jobs.run(key, job),

@@ -30,14 +30,18 @@ export class MemoryApiServer {
   }
 
   answer({ method, path, body, isApply }) {
-    const [, namespace, plural, name, subresource] = PATH.exec(path);
+    const [, namespace, plural, name, subresource, query] = PATH.exec(path);
     if (!plural) return { status: 200, body: this.discovery };
     const objects = this.collection(plural);
     const key = `${namespace ?? ""}/${name ?? body?.metadata.name}`;
     const current = objects.get(key);
     const reply = (object) => ({ status: 200, body: JSON.stringify(object) });
     if (method === "GET" && !name) {
-      const items = [...objects.values()].filter(({ metadata }) => !namespace || metadata.namespace === namespace);
+      const [label, value] = new URLSearchParams(query).get("labelSelector")?.split("=") ?? [];
+      const items = [...objects.values()].filter(
+        ({ metadata }) =>
+          (!namespace || metadata.namespace === namespace) && (!label || metadata.labels?.[label] === value),
+      );
       return reply({ metadata: { resourceVersion: `${this.version}` }, items });
     }
     if (method === "POST" || isApply) {
