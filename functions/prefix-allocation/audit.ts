@@ -13,7 +13,7 @@ import {
 } from "./objects.ts";
 import { nestedIn } from "./rules.ts";
 
-import { type Entry, isHost, isPrefix, type Table, tableOf } from "./table.ts";
+import { type Entry, enclosing, isHost, isPrefix, startingIn, type Table, tableOf } from "./table.ts";
 
 async function tables(
   context: PrefixContext,
@@ -46,7 +46,9 @@ export async function audit(context: PrefixContext, read: Reader): Promise<Findi
     table.entries.flatMap((entry): Finding[] => {
       const { range, owner } = entry;
       if (owner.cluster !== context.cluster.name) return [];
-      const twin = table.entries.find((other) => other !== entry && areRivals(entry, other));
+      const twin = [...enclosing(table.entries, range), ...startingIn(table.entries, range)].find(
+        (other) => other !== entry && areRivals(entry, other),
+      );
       const rival = twin
         ? describeOwner(twin.owner)
         : isHost(range) && table.hosts.covers(range)

@@ -1,4 +1,4 @@
-import { serveWaiters } from "../../shared/allocation/index.ts";
+import { serveWaiters, waitersIn } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { Controller, Summary } from "../../shared/controller/index.ts";
@@ -8,6 +8,7 @@ import { ensureMetadata, isTerminating, type KubeObject } from "../../shared/kub
 import type { Labels } from "../../shared/kube/selector.ts";
 import { Refusal } from "../../shared/ledger/index.ts";
 import { problemWith, UNSUPPORTED } from "./controller.ts";
+import { refusedAsBefore } from "./foresee.ts";
 import { ipAllocations } from "./ip-allocation.ts";
 import { ipPrefixes } from "./ip-prefix.ts";
 import {
@@ -66,10 +67,25 @@ async function reconcile(ref: Ref, context: PrefixContext): Promise<Result> {
   if ([...prefixes, ...allocations].some(hasSpecKind))
     return ignored(UNSUPPORTED.reason, "its prefixes are of a later shape");
 
-  await serveWaiters(context, ipPrefixes, ref, prefixes);
-  await serveWaiters(context, ipAllocations, ref, allocations);
+  const problem = problemWith(found);
+  const showsProblem = (object: KubeObject): boolean => problem !== undefined && readyOf(object)?.message === problem;
+  await serveWaiters(
+    context,
+    ipPrefixes,
+    ref,
+    prefixes.filter((object) => !showsProblem(object)),
+  );
+  const isStuck = problem ? showsProblem : refusedAsBefore(await readTable(), context.cluster.name);
+  // The first may have taken the last free prefix itself, in a reconcile that was cut short.
+  const first = waitersIn(ipAllocations, ref, allocations).find(({ isExact }) => !isExact)?.ref.name;
+  await serveWaiters(
+    context,
+    ipAllocations,
+    ref,
+    allocations.filter((object) => object.metadata.name === first || !isStuck(object)),
+  );
   const table = await readTable();
-  const noLongerReady = problemWith(found)
+  const noLongerReady = problem
     ? [...prefixes, ...allocations].filter((object) => readyOf(object)?.status === "True")
     : allocations.filter((object) => hasLostItsPrefix(object, table, context));
   await reconcileAll(context, noLongerReady.map(refTo), 100);

@@ -24,7 +24,7 @@ export const ipAllocations = controllerFor({
 type AllocationRequest = PrefixRequest<IpAllocationSpec>;
 
 /** This is stored with the allocation, so that a later edit of the request can be noticed. */
-function describeRequest({ selector, prefixLength }: IpAllocationSpec): string {
+export function describeRequest({ selector, prefixLength }: IpAllocationSpec): string {
   return `${formatSelector(selector)} /${prefixLength}`;
 }
 

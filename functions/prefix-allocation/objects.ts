@@ -1,6 +1,8 @@
 /** Nephio's three kinds, with the CRDs under which results go into `spec`. */
+
 import * as z from "zod";
 import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { parse, parsedBy } from "../../shared/base/schema.ts";
 import { type Context, isObjectName, type Ref } from "../../shared/controller/index.ts";
 import { type Cidr, formatAddress, parseCidr } from "../../shared/ip/index.ts";
@@ -114,9 +116,7 @@ const anyFields = z.object({
 });
 
 /** What can be read of any of the three kinds, however wrong the rest of it is. */
-export function fieldsOf(object: KubeObject): z.infer<typeof anyFields> {
-  return parse(anyFields, object);
-}
+export const fieldsOf = memoized((object: KubeObject): z.infer<typeof anyFields> => parse(anyFields, object));
 
 /** Later CRDs of the same API version, which we do not serve, give every IPPrefix and IPAllocation a `spec.kind`. */
 export function hasSpecKind(object: KubeObject): boolean {

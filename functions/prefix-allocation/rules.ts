@@ -15,7 +15,7 @@ import {
 import { formatSelector, type Selector, selects, termsOf } from "../../shared/kube/selector.ts";
 import { Refusal } from "../../shared/ledger/index.ts";
 import { LABEL } from "./objects.ts";
-import { type Entry, enclosing, isHost, isPrefix, OWN_LABELS, type Table } from "./table.ts";
+import { type Entry, enclosing, isHost, isPrefix, OWN_LABELS, startingIn, type Table } from "./table.ts";
 
 export interface Choice {
   range: Range;
@@ -28,12 +28,12 @@ export interface Choice {
  * An allocated block inherits its selector's labels, so it would match whatever matched its parent, and a full parent
  * would spill into its children. It is a candidate only for a selector that asks for a label of the block's own.
  */
-function candidatesFor(table: Table, cluster: string, selector: Selector): Entry[] {
+function candidatesAmong(entries: readonly Entry[], cluster: string, selector: Selector): Entry[] {
   const terms = termsOf(selector);
   const asked = terms.flatMap(({ key, operator }) => (operator === "In" || operator === "Exists" ? [key] : []));
   const isSingledOut = ({ labels }: Entry): boolean =>
     (labels[OWN_LABELS] ?? "").split(",").some((key) => asked.includes(key));
-  return table.entries.filter(
+  return entries.filter(
     (entry) =>
       entry.owner.cluster === cluster && selects(terms, entry.labels) && (isPrefix(entry) || isSingledOut(entry)),
   );
@@ -49,7 +49,7 @@ function referTo(table: Table, { range }: Entry): Choice {
 
 /** Tries each candidate in order. A `length` of 0 asks for one address. */
 export function chooseDynamic(table: Table, cluster: string, selector: Selector, length: number): Choice {
-  const candidates = candidatesFor(table, cluster, selector);
+  const candidates = candidatesAmong(table.entries, cluster, selector);
   const [first] = candidates;
   if (!first) throw noRoutes(selector);
   const lengthIn = ({ range }: Entry): number => length || bitsOf(range.first);
@@ -74,7 +74,9 @@ export function chooseDynamic(table: Table, cluster: string, selector: Selector,
 /** What the entries inside a parent cover. */
 export function nestedIn({ entries }: Table, parent: Range): IpSet {
   return IpSet.of(
-    entries.flatMap(({ range }) => (contains(parent, range) && !sameRange(parent, range) ? [range] : [])),
+    startingIn(entries, parent).flatMap(({ range }) =>
+      contains(parent, range) && !sameRange(parent, range) ? [range] : [],
+    ),
   );
 }
 
@@ -97,21 +99,19 @@ function bestFit(table: Table, { range: parent, labels }: Entry, length: number)
 }
 
 /** The narrowest candidate around a range. It says nothing of who else is there. */
-export function parentFor(table: Table, cluster: string, selector: Selector, range: Range): Range | Refusal {
-  const candidates = candidatesFor(table, cluster, selector);
-  if (candidates.length === 0) return noRoutes(selector);
-  const outside = (): Refusal =>
-    new Refusal(
-      "NotOffered",
-      `${formatCidr(range)} is in no prefix that matches the label selector: ${formatSelector(selector)}`,
-    );
-  return enclosing(candidates, range).at(-1)?.range ?? outside();
+export function parentFor({ entries }: Table, cluster: string, selector: Selector, range: Range): Range | Refusal {
+  const parent = candidatesAmong(enclosing(entries, range), cluster, selector).at(-1);
+  if (parent) return parent.range;
+  if (candidatesAmong(entries, cluster, selector).length === 0) return noRoutes(selector);
+  return new Refusal(
+    "NotOffered",
+    `${formatCidr(range)} is in no prefix that matches the label selector: ${formatSelector(selector)}`,
+  );
 }
 
 export function referenceAt(table: Table, cluster: string, selector: Selector, range: Range): Choice | undefined {
-  const entry = isHost(range)
-    ? candidatesFor(table, cluster, selector).find((each) => sameRange(each.range, range))
-    : undefined;
+  const there = isHost(range) ? startingIn(table.entries, range) : [];
+  const entry = candidatesAmong(there, cluster, selector).find((each) => sameRange(each.range, range));
   return entry && referTo(table, entry);
 }
 

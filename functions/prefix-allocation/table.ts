@@ -1,12 +1,17 @@
 /** A NetworkInstance's table: the prefixes and blocks that nest, and the single addresses that have been allocated. */
+
+import { firstIndex } from "../../shared/base/lists.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { compare } from "../../shared/base/text.ts";
 import {
+  type Address,
+  bitsOf,
   blockAround,
   type Cidr,
   contains,
   familyOf,
   formatAddress,
-  type IpSet,
+  IpSet,
   lengthOf,
   parseRange,
   type Range,
@@ -34,19 +39,16 @@ export interface Table {
   hosts: IpSet;
 }
 
-const parsed = new WeakMap<Block, Entry>();
+const entryOf = memoized(({ range, labels, owner }: Block): Entry => ({ range: parseRange(range), labels, owner }));
+const entriesOf = memoized((blocks: readonly Block[]) => tableFrom(blocks.map(entryOf), IpSet.empty).entries);
 
 /** `own` is what the asker holds now. It is not in the asker's way, but what a predecessor left in quarantine is. */
 export function tableOf(space: Space, asker?: OwnerKey, own: readonly Allocation[] = []): Table {
-  const ownRanges = own.flatMap((allocation) => (allocation.space === space.name ? [allocation.range] : []));
-  const entries = space.blocks
-    .filter(({ owner, range }) => !(asker && ownRanges.includes(range) && isSameOwner(owner, asker)))
-    .map((block) => {
-      const entry = parsed.get(block) ?? { range: parseRange(block.range), labels: block.labels, owner: block.owner };
-      parsed.set(block, entry);
-      return entry;
-    });
-  return tableFrom(entries, space.taken);
+  const ownRanges = own.flatMap(({ space: its, range, nests }) => (its === space.name && nests ? [range] : []));
+  const isOwn = ({ owner, range }: Block): boolean =>
+    asker !== undefined && ownRanges.includes(range) && isSameOwner(owner, asker);
+  const blocks = ownRanges.length > 0 ? space.blocks.filter((block) => !isOwn(block)) : space.blocks;
+  return { entries: entriesOf(blocks), hosts: space.taken };
 }
 
 export function tableFrom(entries: readonly Entry[], hosts: IpSet): Table {
@@ -81,9 +83,18 @@ export function isPrefix({ owner }: Entry): boolean {
   return owner.kind === IP_PREFIX.kind;
 }
 
-/** Widest first. */
+/** The entries that begin in a range. They must be sorted as a table's are. */
+export function startingIn(entries: readonly Entry[], { first, last }: Range): Entry[] {
+  const indexOf = (address: Address): number => firstIndex(entries, ({ range }) => range.first >= address);
+  return entries.slice(indexOf(first), indexOf(last + 1n));
+}
+
+/** Widest first. Entries are aligned blocks, so one around a range can begin at only a few addresses. */
 export function enclosing(entries: readonly Entry[], range: Range): Entry[] {
-  return entries.filter((entry) => contains(entry.range, range) && !sameRange(entry.range, range));
+  const starts = Array.from({ length: bitsOf(range.first) + 1 }, (_, length) => blockAround(range.first, length).first);
+  return [...new Set(starts)]
+    .flatMap((start) => startingIn(entries, single(start)))
+    .filter((entry) => contains(entry.range, range) && !sameRange(entry.range, range));
 }
 
 export function parentLabels(parent: Range): Labels {

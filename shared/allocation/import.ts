@@ -3,6 +3,7 @@
  * imported.
  */
 
+import { groupBy } from "../base/lists.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { type Context, snapshotFor } from "../controller/index.ts";
 import { type Ref, refKey } from "../controller/message.ts";
@@ -18,6 +19,7 @@ import {
   type Space,
 } from "../ledger/index.ts";
 import { compareWithLedger, findUnrecorded, refsOf } from "./audit.ts";
+import { noteOverflows } from "./overflow.ts";
 import { repairRef } from "./owners.ts";
 
 /** The note on a quarantine whose address the original controller has most likely freed. */
@@ -49,7 +51,17 @@ export async function requestImport(context: Context): Promise<void> {
 /** Records the addresses that the ledger lacks, and counts their owners. If time runs out, the next call goes on. */
 export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
   const findings = await findUnrecorded(definition, context);
-  await forEachRef(context, refsOf(findings), (ref, each) => repairRef(definition, ref, each));
+  const byOwner = groupBy(findings, ({ ref }) => ref && refKey(ref));
+  const overflowed = new Set<string>();
+  await forEachRef(context, refsOf(findings), async (ref, each) => {
+    const spaces = byOwner.get(refKey(ref))?.flatMap(({ space }) => space ?? []) ?? [];
+    if (spaces.every((space) => overflowed.has(space))) return;
+    await repairRef(definition, ref, each).catch((error: unknown) => {
+      if (!(error instanceof Refusal && error.reason === "SpaceFull")) throw error;
+      for (const space of spaces) overflowed.add(space);
+    });
+  });
+  if (overflowed.size > 0) await noteOverflows(context, overflowed, () => true);
   return refsOf(findings.filter(({ reason }) => reason === "Unrecorded")).length;
 }
 

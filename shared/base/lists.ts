@@ -11,3 +11,14 @@ export function groupBy<T, Key>(items: Iterable<T>, keyOf: (item: T) => Key): Ma
   }
   return groups;
 }
+
+/** A binary search: `isReached` must be false up to some item, and true from there on. */
+export function firstIndex<T>(items: readonly T[], isReached: (item: T) => boolean): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (isReached(items[middle] as T)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

@@ -130,7 +130,7 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
  * meanwhile.
  */
 function arrived(source: Member, target: Member = { imported: false }): Member {
-  const imported = source.imported && (target.imported || target.joining === true);
+  const imported = source.imported && !source.unrecordedIn && (target.imported || target.joining === true);
   const joining = (!imported && source.joining && target.joining) || undefined;
   return { ...target, imported, joining, completeSince: source.completeSince };
 }

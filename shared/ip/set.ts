@@ -1,4 +1,5 @@
 import { InputError } from "../base/errors.ts";
+import { firstIndex } from "../base/lists.ts";
 import { compare } from "../base/text.ts";
 import { blockSize, contains, type Range, sizeOf } from "./range.ts";
 
@@ -147,13 +148,7 @@ export class IpSet {
   }
 
   private firstEndingFrom(address: bigint): number {
-    let [low, high] = [0, this.ranges.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if ((this.ranges[middle]?.last ?? address) < address) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+    return firstIndex(this.ranges, ({ last }) => last >= address);
   }
 }
 

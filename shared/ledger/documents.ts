@@ -148,6 +148,8 @@ const member = z.object({
    * Its cluster has come back without a registration, so another controller may have served it since the last import.
    */
   wasDetached: z.literal(true).optional(),
+  /** The spaces that had no room to record all that it uses. They issue nothing, even once they have room again. */
+  unrecordedIn: z.array(z.string()).optional(),
   /** Only its own cluster waits for its import. */
   joining: z.literal(true).optional(),
   /** Its cluster was moved, renamed or retired. The entry stays so that a config which still names it has no effect. */

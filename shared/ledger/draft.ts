@@ -67,6 +67,14 @@ function closureOf({ space, gate, expectedMembers, options }: Workspace, cluster
     const message = `space ${space.name} issues nothing until its first sync with NetBox: run "ipledger netbox sync"`;
     return new Refusal("ImportPending", message);
   }
+  const [overflowing] =
+    Object.entries(gate.members).find(([, { left, unrecordedIn }]) => !left && unrecordedIn?.includes(space.name)) ??
+    [];
+  if (overflowing)
+    return new Refusal(
+      "SpaceFull",
+      `space ${space.name} has had no room to record all that ${overflowing} uses: split it`,
+    );
   if (space.bytes < MOST_SPACE_BYTES) return undefined;
   return new Refusal("SpaceFull", `space ${space.name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
 }

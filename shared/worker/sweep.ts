@@ -2,6 +2,7 @@
 
 import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts";
 import { ownersBeside, withUsage } from "../allocation/index.ts";
+import { reviewOverflows } from "../allocation/overflow.ts";
 import type { Usage } from "../allocation/usage.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
@@ -49,6 +50,8 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     await reconcileAll(context, doubtful, AT_ONCE);
     await compareAgain();
   }
+
+  if (definition.holds !== "nothing") await reviewOverflows(context, findings);
 
   const pools = await logPools(definition, context, read);
   findings.push(...(await otherFindings(definition, context, read)), ...failuresIn(context));
