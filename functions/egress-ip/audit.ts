@@ -2,7 +2,6 @@ import { CloudError } from "../../shared/base/errors.ts";
 import { type Finding, type Reader, refTo } from "../../shared/controller/index.ts";
 import { NAMESPACE } from "../../shared/kube/index.ts";
 import { allocationsOf, memberName } from "../../shared/ledger/index.ts";
-import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
 import { networkState, readLayout } from "./load.ts";
@@ -23,7 +22,7 @@ export async function audit(context: EgressContext, read: Reader): Promise<Findi
   if (state === "ovn") return [];
   let layout: Layout;
   try {
-    layout = await readLayout(await read.list(HOST_SUBNET), context);
+    layout = await readLayout(read, context);
   } catch (error) {
     if (error instanceof CloudError) return [{ severity: "problem", reason: error.reason, message: error.message }];
     throw error;

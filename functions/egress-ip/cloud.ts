@@ -1,7 +1,6 @@
 import type { Filter } from "@aws-sdk/client-ec2";
-import pLimit, { type LimitFunction } from "p-limit";
-import { allPages, connectEc2 } from "../../shared/aws/ec2.ts";
-import { Coalescer } from "../../shared/base/coalesce.ts";
+import { allPages, connectEc2, MOST_FILTER_VALUES } from "../../shared/aws/ec2.ts";
+import { batched, Coalescer } from "../../shared/base/coalesce.ts";
 import type { Context } from "../../shared/controller/index.ts";
 import { type Cidr, parseCidr } from "../../shared/ip/index.ts";
 import type { EgressConfig } from "./config.ts";
@@ -46,8 +45,6 @@ export interface Ec2 {
 
 export interface EgressCloud {
   ec2: Ec2;
-  /** Placements of one instance take turns, so that each sees the load that the last one left. It is not a lock. */
-  inTurn: LimitFunction;
 }
 
 export type EgressContext = Context<EgressConfig, EgressCloud>;
@@ -117,6 +114,14 @@ export function connectCloud(config: EgressConfig): EgressCloud {
       }));
   };
 
+  // Each question adds up to two values to the filters.
+  const holders = batched(MOST_FILTER_VALUES / 2, (asked: { address: string; subnetId: string }[]) =>
+    interfaces([...new Set(asked.map(({ subnetId }) => subnetId))], {
+      Name: "addresses.private-ip-address",
+      Values: asked.map(({ address }) => address),
+    }),
+  );
+
   const ec2: Ec2 = {
     describe: () =>
       descriptions.run("", async () => {
@@ -124,7 +129,9 @@ export function connectCloud(config: EgressConfig): EgressCloud {
         return { subnets: tagged, instances: running, interfaces: await interfaces(tagged.map(({ id }) => id)) };
       }),
     holderOf: async (address, subnetId) =>
-      (await interfaces([subnetId], { Name: "addresses.private-ip-address", Values: [address] }))[0],
+      (await holders({ address, subnetId })).find(
+        (each) => each.subnetId === subnetId && each.addresses.includes(address),
+      ),
     // Always a named address, never a count: a count has no idempotency token, so a retry would add another.
     async assign(NetworkInterfaceId, address, allowReassignment) {
       const input = {
@@ -139,7 +146,7 @@ export function connectCloud(config: EgressConfig): EgressCloud {
       await call(({ sdk, client, options }) => client.send(new sdk.UnassignPrivateIpAddressesCommand(input), options));
     },
   };
-  return { ec2, inTurn: pLimit(1) };
+  return { ec2 };
 }
 
 /** Reads EC2, and answers as if the writes so far had been made. */
@@ -162,5 +169,5 @@ export function withoutWrites({ ec2: real }: EgressCloud): EgressCloud {
     assign: async (interfaceId, address) => void moved.set(address, interfaceId),
     unassign: async (_, address) => void moved.set(address, undefined),
   };
-  return { ec2, inTurn: pLimit(1) };
+  return { ec2 };
 }

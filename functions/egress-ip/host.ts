@@ -21,6 +21,9 @@ import { egressIpsOf, FINALIZERS, isAddress, isAutomatic } from "./objects.ts";
 import { stateOfNode } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 
+/** Twice what the largest interface holds, so that the Namespaces of one host share their rounds. */
+const NAMESPACES_AT_ONCE = 100;
+
 /** Addresses are moved a Namespace at a time. A host's event wakes the Namespaces that it concerns. */
 export async function reconcileHost(ref: Ref, context: EgressContext): Promise<Result> {
   const { kube, clock, config } = context;
@@ -45,13 +48,8 @@ export async function reconcileHost(ref: Ref, context: EgressContext): Promise<R
   // A sweep reconciles every Namespace anyway.
   if (isLeaving || !context.sweep) {
     const concerned = (await ownersOf(context)).filter((owner) => concerns(owner, ref.name, host, isLeaving));
-    // Only a few run at once, because they take turns, and all that have begun must finish within the function's
-    // timeout.
-    await reconcileAll(
-      context,
-      concerned.map(({ key }) => ({ kind: NAMESPACE.kind, name: key.name })),
-      10,
-    );
+    const refs = concerned.map(({ key }) => ({ kind: NAMESPACE.kind, name: key.name }));
+    await reconcileAll(context, refs, NAMESPACES_AT_ONCE);
   }
   if (!host) return GONE;
   return isTerminating(host) ? letGo(ref, context) : unchanged("its namespaces were reconciled");

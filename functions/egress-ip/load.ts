@@ -68,10 +68,11 @@ function addresses(
   return [...shown].map((address) => ({ space: cluster.space, range: parseRange(address), pool: POOL }));
 }
 
-export async function readLayout(
-  hostSubnets: KubeObject[],
-  { kube, cloud, clock, config }: EgressContext,
-): Promise<Layout> {
-  const [nodes, network] = await Promise.all([kube.list(NODE), cloud.ec2.describe()]);
+export async function readLayout(read: Reader, { cloud, clock, config }: EgressContext): Promise<Layout> {
+  const [hostSubnets, nodes, network] = await Promise.all([
+    read.list(HOST_SUBNET),
+    read.list(NODE),
+    cloud.ec2.describe(),
+  ]);
   return layoutOf(hostSubnets, nodes, network, clock.now(), config.notReadyGraceSeconds);
 }

@@ -75,6 +75,7 @@ export async function beginMoves(reconcile: Reconcile, addresses: readonly strin
       }
       const { host, isThere } = verdict;
       if (!isThere) {
+        host.arriving.add(allocation.range);
         const target = { phase: "moving", host: host.name, interface: host.interface?.id ?? "" } as const;
         allocation = await commitPlacement(
           reconcile,
@@ -82,6 +83,7 @@ export async function beginMoves(reconcile: Reconcile, addresses: readonly strin
           retarget(placementOf(allocation), target, holderOf(allocation.range, reconcile.layout)?.id),
         );
         const answer = await assignInEc2(reconcile, allocation, target.interface);
+        if (answer !== "assigned") host.arriving.delete(allocation.range);
         if (answer === "refused") break;
         if (answer === "full") {
           full.add(host.name);
@@ -112,7 +114,7 @@ async function assignInEc2(
     if (error instanceof CloudError && error.code === "PrivateIpAddressLimitExceeded") return "full";
     if (!(error instanceof CloudError && error.code === "InvalidParameterValue")) throw error;
     // Some interface has the address after all. If that is the target, our read was late, or the SDK's retry of this
-    // very call got there first. We read only a few times, since other placements are waiting for this one.
+    // very call got there first. We read only a few times, since the next round is waiting for this one.
     const found = await untilEc2Shows(reconcile, address, subnetOf(address, layout)?.id ?? "", Boolean, 4);
     if (!found) {
       raise(
@@ -142,32 +144,22 @@ async function listOnlyOn(
 ): Promise<void> {
   const { range: address, tenure } = allocation;
   const { formerHosts, epoch } = placementOf(allocation);
-  const write = async (
-    host: Host,
-    egressIPs: string[],
-    annotations: Record<string, string | null>,
-    add?: string,
-  ): Promise<void> => {
-    const metadata = metadataPatch(host.object, { annotations, add });
-    if (lists(host, address) === egressIPs.includes(address) && Object.keys(metadata).length === 0) return;
-    host.object = await context.kube.patch(HOST_SUBNET, host.object, { metadata, egressIPs });
-  };
-  const without = (host: Host): string[] => egressIpsOf(host.object).filter((each) => each !== address);
+  const write = (host: Host, annotations: Record<string, string | null>, add?: string): Promise<void> =>
+    host.inTurn(async () => {
+      const metadata = metadataPatch(host.object, { annotations, add });
+      if (lists(host, address) === (host === target) && Object.keys(metadata).length === 0) return;
+      const others = egressIpsOf(host.object).filter((each) => each !== address);
+      const egressIPs = host === target ? [...others, address] : others;
+      host.object = await context.kube.patch(HOST_SUBNET, host.object, { metadata, egressIPs });
+    });
   for (const host of layout.hosts) {
     if (host === target || isAutomatic(host.object)) continue;
     const needsFence = formerHosts.includes(host.name) && !lists(host, address);
-    await write(host, without(host), {
-      [PREFIX + address]: null,
-      ...(needsFence && { [FENCE]: `${tenure}/${epoch}` }),
-    });
+    const isMentioned = lists(host, address) || PREFIX + address in host.object.metadata.annotations;
+    if (needsFence || isMentioned)
+      await write(host, { [PREFIX + address]: null, ...(needsFence && { [FENCE]: `${tenure}/${epoch}` }) });
   }
-  if (target)
-    await write(
-      target,
-      [...without(target), address],
-      { [PREFIX + address]: namespace.metadata.name },
-      FINALIZERS.host,
-    );
+  if (target) await write(target, { [PREFIX + address]: namespace.metadata.name }, FINALIZERS.host);
 }
 
 /** Returns whether EC2 shows the address on its target. Only then is the move recorded as complete. */

@@ -24,11 +24,12 @@ import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
 import { isInOrder } from "./in-order.ts";
 import { NAMESPACE_OWNERS, POOL, readLayout } from "./load.ts";
-import { beginMoves, beginRelease, confirmMove, confirmRelease } from "./move.ts";
+import { beginMoves, beginRelease, confirmMove, confirmRelease, judge } from "./move.ts";
 import { FINALIZERS, isMarked, NET_NAMESPACE } from "./objects.ts";
 import { publications } from "./publish.ts";
 import { REASON } from "./reasons.ts";
 import { obtain, type Request, requestOf } from "./request.ts";
+import { roundsOf } from "./rounds.ts";
 import { commitPlacement, heldIn, type Reconcile } from "./state.ts";
 
 export async function reconcileNamespace(ref: Ref, context: EgressContext): Promise<Result> {
@@ -41,17 +42,24 @@ export async function reconcileNamespace(ref: Ref, context: EgressContext): Prom
     const { reason, message } = releasePending(`its finalizer ${others.join(", ")} goes`);
     return waiting(first.namespace, reason, message);
   }
-  // EC2's reads may be late, so everything is read again, and we act only on what the second read shows too.
-  const begun = await context.cloud.inTurn(async () => {
-    const reconcile = await read(ref, context);
-    return "outcome" in reconcile ? reconcile : alarmIfDenied(reconcile, () => begin(reconcile));
+  // EC2's reads may be late, so the layout is read again, and we act only on what the second read shows too.
+  const begun = await roundsOf(context.cloud).join(context, needsFailover(first), (layout) =>
+    alarmIfDenied(first, async () => begin({ ...first, layout: await layout })),
+  );
+  return finish(begun);
+}
+
+/** Whether an address that has carried traffic is out of place, and some host can take it. */
+function needsFailover(reconcile: Reconcile): boolean {
+  return heldIn(reconcile).some((allocation) => {
+    const verdict = judge(reconcile, allocation, new Set());
+    return placementOf(allocation).wasLive && typeof verdict === "object" && "host" in verdict && !verdict.isThere;
   });
-  return "outcome" in begun ? begun : finish(begun);
 }
 
 async function read(ref: Ref, context: EgressContext): Promise<Reconcile | Result> {
   const { owner, subject } = await loadAndRepair(NAMESPACE_OWNERS, ref, context);
-  const { object: namespace, net, hostSubnets, state = "ovn" } = subject;
+  const { object: namespace, net, state = "ovn" } = subject;
   if (subject.isDormant || subject.isForeign) {
     // Our finalizer would block the deletion of the CRD, with which a migration ends.
     if (net && subject.isDormant) await ensureMetadata(context.kube, NET_NAMESPACE, net, { remove: [FINALIZERS.net] });
@@ -75,7 +83,7 @@ async function read(ref: Ref, context: EgressContext): Promise<Reconcile | Resul
     );
   const reading = { context, owner, namespace };
   const [layout, space] = await alarmIfDenied(reading, () =>
-    Promise.all([readLayout(hostSubnets, context), context.ledger.space(context.cluster.space)]),
+    Promise.all([readLayout(context.kube, context), context.ledger.space(context.cluster.space)]),
   );
   return { ...reading, net, layout, space, alarms: [] };
 }
@@ -109,7 +117,7 @@ async function begin(reconcile: Reconcile): Promise<Begun> {
   return { reconcile, request, kept, releasing, isNew, moving: await beginMoves(reconcile, kept) };
 }
 
-/** Waits for EC2 outside the turn, so that the moves of a lost host's namespaces overlap. */
+/** Waits for EC2 outside the round, so that the next round need not wait for it. */
 async function finish(begun: Begun): Promise<Result> {
   const { reconcile, request, kept, moving, releasing } = begun;
   const { context, owner, namespace } = reconcile;

@@ -1,5 +1,6 @@
 /** Pure: from what the cluster and EC2 show, where each address belongs. */
 
+import pLimit, { type LimitFunction } from "p-limit";
 import { compare } from "../../shared/base/text.ts";
 import { contains, parseRange } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
@@ -12,6 +13,10 @@ export interface Host {
   name: string;
   /** Replaced after each of our writes to it. */
   object: KubeObject;
+  /** Our writes to it take turns, since each is made on the version that the last one left. */
+  inTurn: LimitFunction;
+  /** The addresses that have been sent here since the layout was read. */
+  arriving: Set<string>;
   node: NodeState;
   instance: Instance | undefined;
   interface: Interface | undefined;
@@ -50,6 +55,8 @@ export function layoutOf(
     return {
       name,
       object,
+      inTurn: pLimit(1),
+      arriving: new Set(),
       node: stateOfNode(node, now, graceSeconds),
       instance,
       interface: instance && primaries.get(instance.id),
@@ -95,7 +102,7 @@ export function canReceive(host: Host, subnet: Subnet): boolean {
 
 /** What the HostSubnet lists counts too, since EC2 may not show a move that has just been made. */
 function loadOf(host: Host): Set<string> {
-  return new Set([...(host.interface?.addresses ?? []), ...egressIpsOf(host.object)]);
+  return new Set([...(host.interface?.addresses ?? []), ...egressIpsOf(host.object), ...host.arriving]);
 }
 
 function hasRoomFor(address: string, host: Host): boolean {

@@ -1,4 +1,5 @@
 import { CloudError, InputError, ifValid } from "../../shared/base/errors.ts";
+import { groupBy } from "../../shared/base/lists.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { Finding, Reader, Reason, Ref } from "../../shared/controller/index.ts";
 import { defineReasons, forEachInParallel, refTo } from "../../shared/controller/index.ts";
@@ -6,10 +7,10 @@ import { type Cidr, contains, familyOf, formatCidr, parseCidr } from "../../shar
 import { isTerminating, type KubeObject, NODE } from "../../shared/kube/index.ts";
 import type { NodeContext } from "./clouds.ts";
 import { podRangesOf, specOf } from "./objects.ts";
-import { parseProviderId } from "./provider-id.ts";
+import { type Instance, parseProviderId } from "./provider-id.ts";
 
-/** About what EC2's bucket for describe calls refills in a second. */
-const CLOUD_CALLS_AT_ONCE = 10;
+/** Compute Engine is asked about each VM by itself, and this keeps a sweep well within a project's rate of reads. */
+const GCE_CALLS_AT_ONCE = 10;
 
 const REPLACE = "A pod CIDR cannot be changed. Drain and delete the Node, and let it register again.";
 const REASON = defineReasons({ PodCIDRDrift: REPLACE, PodCIDROverlap: REPLACE });
@@ -17,13 +18,41 @@ const REASON = defineReasons({ PodCIDRDrift: REPLACE, PodCIDROverlap: REPLACE })
 export async function audit(context: NodeContext, read: Reader, only?: Ref): Promise<Finding[]> {
   const nodes = await read.list(NODE);
   const findings = overlaps(nodes);
+  const unchecked: CloudError[] = [];
+  const check = async (node: KubeObject): Promise<void> => {
+    try {
+      if (context.clock.now() < context.deadline) findings.push(...(await drift(node, context)));
+    } catch (error) {
+      if (!(error instanceof CloudError)) throw error;
+      unchecked.push(error);
+    }
+  };
   // It starts at a random Node, so that a cluster too large for one sweep is covered by several.
   const start = Math.floor(context.clock.random() * nodes.length);
-  await forEachInParallel([...nodes.slice(start), ...nodes.slice(0, start)], CLOUD_CALLS_AT_ONCE, async (node) => {
-    if (only && only.name !== node.metadata.name) return;
-    if (context.clock.now() < context.deadline) findings.push(...(await drift(node, context)));
-  });
-  return findings;
+  const chosen = [...nodes.slice(start), ...nodes.slice(0, start)].filter(
+    ({ metadata }) => !only || only.name === metadata.name,
+  );
+  const byCloud = groupBy(chosen, (node) => instanceOf(node)?.cloud);
+  // The Nodes on AWS are asked about all at once, so that they share their calls.
+  await Promise.all([
+    ...(byCloud.get("aws") ?? []).map(check),
+    forEachInParallel(byCloud.get("gce") ?? [], GCE_CALLS_AT_ONCE, check),
+  ]);
+  return [...findings, ...outages(unchecked, only)];
+}
+
+function instanceOf(node: KubeObject): Instance | undefined {
+  return ifValid(() => parseProviderId(specOf(node).providerID));
+}
+
+/** A cloud that cannot be read says nothing about any Node, so these findings have no object that would get an Event. */
+function outages(errors: readonly CloudError[], ref: Ref | undefined): Finding[] {
+  return [...groupBy(errors, ({ reason }) => reason)].map(([reason, same]) => ({
+    severity: "problem",
+    reason,
+    ref,
+    message: `${same.length} of the Nodes could not be compared with their VMs: ${same[0].message}`,
+  }));
 }
 
 function problem(node: KubeObject, range: Cidr, reason: Reason, message: string): Finding {
@@ -53,7 +82,7 @@ function overlaps(nodes: readonly KubeObject[]): Finding[] {
 
 async function drift(node: KubeObject, { cloud }: NodeContext): Promise<Finding[]> {
   const range = podRangesOf(node).find(({ first }) => familyOf(first) === 6);
-  const instance = ifValid(() => parseProviderId(specOf(node).providerID));
+  const instance = instanceOf(node);
   if (!range || !instance || isTerminating(node)) return [];
   try {
     const actual = (await cloud.rangesOf(instance)).flatMap(({ cidr }) => ifValid(() => parseCidr(cidr)) ?? []);
@@ -69,16 +98,15 @@ async function drift(node: KubeObject, { cloud }: NodeContext): Promise<Finding[
       ),
     ];
   } catch (error) {
-    if (error instanceof CloudError) return [problem(node, range, error.reason, error.message)];
+    if (error instanceof CloudError && error.kind === "missing")
+      return [problem(node, range, error.reason, error.message)];
     if (error instanceof InputError) return [problem(node, range, "InvalidObject", error.message)];
     throw error;
   }
 }
 
 export async function probe({ cloud }: NodeContext, read: Reader): Promise<string> {
-  const instances = (await read.list(NODE)).flatMap(
-    (node) => ifValid(() => parseProviderId(specOf(node).providerID)) ?? [],
-  );
+  const instances = (await read.list(NODE)).flatMap((node) => instanceOf(node) ?? []);
   const samples = new Map(instances.map((instance) => [instance.cloud, instance]));
   for (const instance of samples.values()) await cloud.rangesOf(instance);
   return samples.size > 0

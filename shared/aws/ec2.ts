@@ -10,6 +10,9 @@ import type * as Sdk from "./sdk.ts";
 /** For a call and the SDK's two retries of it. */
 const CALL_DEADLINE_MS = 10_000;
 
+/** EC2 refuses a call whose filters have more values than this, all filters together. */
+export const MOST_FILTER_VALUES = 200;
+
 export const awsRegion = z.string().regex(/^[a-z]{2,4}(-[a-z]+)+-\d+$/, "must be a region such as eu-central-1");
 
 export const awsAccessFields = {

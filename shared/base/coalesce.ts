@@ -33,3 +33,25 @@ export function lazily<T>(load: () => Promise<T>): () => Promise<T> {
     return loading;
   };
 }
+
+/**
+ * Asks about many keys in one call, with one call under way at a time. Each caller gets the whole answer of a call that
+ * was begun after it asked.
+ */
+export function batched<Key, T>(mostKeys: number, load: (keys: Key[]) => Promise<T>): (key: Key) => Promise<T> {
+  let previous: Promise<unknown> = Promise.resolve();
+  let open: { keys: Key[]; answer: Promise<T> } | undefined;
+  return (key) => {
+    if (!open || open.keys.length === mostKeys) {
+      const keys: Key[] = [];
+      const answer = previous.then(() => {
+        if (open?.keys === keys) open = undefined;
+        return load(keys);
+      });
+      open = { keys, answer };
+      previous = answer.catch(() => {});
+    }
+    open.keys.push(key);
+    return open.answer;
+  };
+}

@@ -344,8 +344,7 @@ describe("when a host goes", () => {
     await addNamespace(cluster, "shop", `${A},${B}`);
     const rig = await open();
     await rig.sweep();
-    let reads = 0;
-    const freeze = rig.stallAt((request) => isWrite("GET", "netnamespaces/shop")(request) && ++reads === 2);
+    const freeze = rig.stallAt(isWrite("GET", "netnamespaces/shop"));
     const slow = rig.reconcile("Namespace", "shop");
     await freeze.reached;
     rig.restart();

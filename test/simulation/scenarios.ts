@@ -1,8 +1,3 @@
-/**
- * What users do, and what they rely on. A scenario says which addresses its objects show (`shown`), and the judge in
- * judge.ts holds those to uniqueness and stability.
- */
-import pLimit from "p-limit";
 import { CloudError } from "../../shared/base/errors.ts";
 import { parseCidr } from "../../shared/ip/index.ts";
 import { ADDRESS_LIMITS, Ec2Fault, Vpc } from "../../testkit/stand-ins/vpc.ts";
@@ -254,7 +249,7 @@ function egress(scheduler) {
           write(`assign ${address} to ${id}, ${reassign}`, () => vpc.assign(id, address, reassign)),
         unassign: (id, address) => write(`unassign ${address} from ${id}`, () => vpc.unassign(id, address)),
       };
-      return { ec2, inTurn: pLimit(1) };
+      return { ec2 };
     },
     setUp(cluster) {
       for (const _ of [0, 1]) addHost(cluster);
