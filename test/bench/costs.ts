@@ -1,13 +1,13 @@
+import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { inChunks } from "../../shared/base/lists.ts";
 import { IpSet, parseCidr, single } from "../../shared/ip/index.ts";
 import { reservationKey } from "../../shared/ledger/index.ts";
 import { waitFor } from "../../testkit/processes.ts";
-import { startEc2 } from "../../testkit/stand-ins/ec2.ts";
 import { bindAll, bindings, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.ts";
-import { addHost, addNamespace, EGRESS, listings } from "../support/egress.ts";
-import { newFirestore, startByRun } from "../support/processes.ts";
+import { newFirestore } from "../support/processes.ts";
 import { Rig } from "../support/rig.ts";
-import { median, repeat, report, spread, withCluster } from "./report.ts";
+import { report, round, withCluster } from "./report.ts";
 
 const functions = { "claim-binding": {} };
 
@@ -19,9 +19,24 @@ export const costs = () =>
     const count = (what, more = 1) => Object.assign(counts, { [what]: (counts[what] ?? 0) + more });
     const { store } = rig;
     const get = store.get.bind(store);
-    store.get = (keys) => count("reads", keys.length) && get(keys);
+    const countDocuments = (what, documents) => {
+      count(what, documents.length);
+      for (const document of documents) count(`bytes of ${what}`, Buffer.byteLength(document?.body ?? ""));
+      return documents;
+    };
+    store.get = async (keys) => countDocuments("reads", await get(keys));
     rig.intercept = ({ method, writes }, send) =>
-      (method === "COMMIT" ? count("writes", writes.length) : count("requests")) && send();
+      (method === "COMMIT" ? countDocuments("writes", writes) : count("requests")) && send();
+    const costOfOne = async (poolRef) => {
+      await bindAll(cluster, rig, [`warm-${poolRef.name}`], poolRef);
+      counts = {};
+      await bindAll(cluster, rig, [`counted-${poolRef.name}`], poolRef);
+      return { ...counts };
+    };
+    const reserve = async (name, ranges) =>
+      (await rig.ledger.owner(reservationKey("a", name), "")).change("a", (draft) =>
+        ranges.map((range) => draft.adopt({ uid: "", pool: "", state: "reserved" }, range)),
+      );
 
     const samples = [];
     for (const [i, [cidr, percent]] of [
@@ -33,28 +48,27 @@ export const costs = () =>
       const [{ first, last }, poolRef] = [parseCidr(cidr), { ...OPENSHIFT, name: `p${i}` }];
       await cluster.create(ipPool(cidr, {}, { name: poolRef.name }));
       const holes = IpSet.of([10n, 20n].map((offset) => single(first + offset)));
-      const owner = await rig.ledger.owner(reservationKey("a", `${i}`), "");
       const filled = IpSet.of([{ first, last: first + ((last - first) * percent) / 100n }]).subtract(holes);
-      await owner.change("a", (draft) =>
-        filled.ranges.map((range) => draft.adopt({ uid: "", pool: "", state: "reserved" }, range)),
-      );
-      await bindAll(cluster, rig, [`warm${i}`], poolRef);
-      counts = {};
-      await bindAll(cluster, rig, [`counted${i}`], poolRef);
-      samples.push({ ...counts });
+      await reserve(`${i}`, filled.ranges);
+      samples.push(await costOfOne(poolRef));
     }
-    const [reads, writes] = ["reads", "writes"].map((what) => Math.max(...samples.map((each) => each[what])));
-    report(
-      "Firestore (emulator), an allocation: the most at 1% and 99% of a /22 and a /64",
-      `${reads} reads, ${writes} writes`,
-      "4 and 2",
-      reads <= 4 && writes <= 2,
-    );
+    const reportCost = (where, cost) => {
+      const [read, written] = ["reads", "writes"].map((what) => round(cost[`bytes of ${what}`] / 1000));
+      const measured = `${cost.reads} reads of ${read} KB in all, ${cost.writes} writes of ${written} KB`;
+      report(
+        `An allocation in the ledger, ${where}`,
+        measured,
+        "4 reads, 2 writes",
+        cost.reads <= 4 && cost.writes <= 2,
+      );
+    };
+    const most = Object.keys(samples[0]).map((what) => [what, Math.max(...samples.map((each) => each[what]))]);
+    reportCost("without gaps: the most at 1% and 99% of a /22 and a /64", Object.fromEntries(most));
 
     const [worker] = rig.served[0].workers;
     const handle = worker.handle.bind(worker);
     worker.handle = (...args) => count("invocations") && handle(...args);
-    rig.run();
+    const { stop } = rig.run();
     await sleep(3000);
     counts = {};
     for (const name of numbered(20)) {
@@ -69,35 +83,19 @@ export const costs = () =>
       "9 and 2",
       requests <= 9 && invocations <= 2,
     );
+    await stop();
+
+    for (const [name, cidr, where] of [
+      ["v4", "10.2.0.0/16", "with 10,000 addresses at random in a /16"],
+      ["v6", "2001:db8:2::/64", "with 10,000 more at random in a /64"],
+    ]) {
+      const { first, last } = parseCidr(cidr);
+      const scattered = new Set();
+      while (scattered.size < 10_000)
+        scattered.add(first + 1n + (randomBytes(8).readBigUInt64BE() % (last - first - 1n)));
+      await cluster.create(ipPool(cidr, {}, { name }));
+      for (const [i, some] of inChunks([...scattered], 500).entries()) await reserve(`${name}-${i}`, some.map(single));
+      reportCost(where, await costOfOne({ ...OPENSHIFT, name }));
+    }
     await rig.close();
   });
-
-export async function failover(repeats) {
-  const ec2 = await startEc2();
-  process.env.AWS_ENDPOINT_URL = ec2.url;
-  const seconds = await withCluster(async (cluster) => {
-    const add = (i) => addHost(cluster, ec2.vpc, `h${i}`, { type: "m5.4xlarge" });
-    const allOn = (host) =>
-      waitFor(host, async () => Object.values(await listings(cluster)).filter((each) => each === host).length === 10);
-    await add(0);
-    for (const name of numbered(10)) await addNamespace(cluster, name);
-    const { stop } = await startByRun(cluster, { "egress-ip": EGRESS });
-    await allOn("h0");
-    return repeat(repeats, async (i) => {
-      await add(i + 1);
-      await sleep(2000);
-      const started = performance.now();
-      await cluster.delete("HostSubnet", `h${i}`);
-      await allOn(`h${i + 1}`);
-      await waitFor("the finalizer", async () => !(await cluster.get("HostSubnet", `h${i}`)));
-      return (performance.now() - started) / 1000;
-    }).finally(stop);
-  });
-  ec2.stop();
-  report(
-    "A host with 10 egress addresses is deleted, `run` (stand-in EC2, with no delay)",
-    `${spread(seconds)} s`,
-    "2 s",
-    median(seconds) <= 2,
-  );
-}

@@ -1,50 +1,25 @@
 /** The deployed shape under load. The emulator pushes two messages at a time, so a bridge pulls and pushes instead. */
 
-import { once } from "node:events";
 import { Agent, request } from "node:http";
-import { connect, createServer } from "node:http2";
-import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { PubSub } from "@google-cloud/pubsub";
 import pLimit from "p-limit";
 import { callPubSub } from "../../testkit/emulators.ts";
 import { logLines, newFirestore, startFunction, startIpledger, writeConfig } from "../support/processes.ts";
+import { proxyFirestore } from "./firestore-proxy.ts";
 
-/**
- * A gRPC proxy for the Firestore emulator that lets commits reach a space one at a time, and a second after the last that
- * `counts`: every attempt, or only those that landed.
- */
-async function slowCommits(counts) {
-  const upstream = connect(`http://${process.env.FIRESTORE_EMULATOR_HOST}`);
+/** Lets commits reach a space one at a time, and a second after the last that `counts`: every attempt, or only those that landed. */
+function slowCommits(counts) {
   const inTurn = pLimit(1);
   let nextSlot = 0;
-  const relay = async (stream, headers) => {
-    const body = await buffer(stream);
-    const forward = async () => {
-      const call = upstream.request(headers).end(body);
-      let trailers = null;
-      call.on("trailers", (received) => (trailers = received));
-      const [answer] = await once(call, "response");
-      const reply = await buffer(call);
-      stream.respond(answer, { waitForTrailers: Boolean(trailers), endStream: !trailers });
-      if (trailers) stream.on("wantTrailers", () => stream.sendTrailers(trailers)).end(reply);
-      return trailers?.["grpc-status"] === "0";
-    };
-    if (!headers[":path"].endsWith("/Commit") || !body.includes("/documents/spaces/")) return forward();
+  return proxyFirestore(({ method, body }, forward) => {
+    if (method !== "Commit" || !body.includes("/documents/spaces/")) return forward();
     return inTurn(async () => {
       await sleep(Math.max(0, nextSlot - Date.now()));
       const started = Date.now();
-      if ((await forward()) || counts === "attempts") nextSlot = started + 1000;
+      if ((await forward()).isOk || counts === "attempts") nextSlot = started + 1000;
     });
-  };
-  const server = createServer().on("stream", (stream, headers) =>
-    relay(
-      stream.on("error", () => {}),
-      headers,
-    ).catch(() => stream.destroy()),
-  );
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return { host: `127.0.0.1:${server.address().port}`, stop: () => [server.close(), upstream.destroy()] };
+  });
 }
 
 export async function startForwarder(cluster, functions) {
@@ -59,7 +34,7 @@ export async function startForwarder(cluster, functions) {
 export async function startDeployed(cluster, slowed) {
   const proxy = slowed && (await slowCommits(slowed));
   const { config, forwarder } = await startForwarder(cluster, { "claim-binding": {} });
-  const env = proxy && { FIRESTORE_EMULATOR_HOST: proxy.host };
+  const env = proxy?.env;
   const processes = await Promise.all([1, 2, 3, 4].map(() => startFunction("claim-binding", config, { env })));
   const client = new PubSub({ projectId: config.ledger.firestore.project });
   // Four instances of 250 requests each.

@@ -9,7 +9,9 @@ import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
 import { scratch } from "../support/scratch.ts";
 import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
-import { costs, failover } from "./costs.ts";
+import { costs } from "./costs.ts";
+import { fleetOfClaims, fleetOfNodes } from "./fleet.ts";
+import { failover, hangingWebhook, silentCluster } from "./neighbours.ts";
 import { netboxSync } from "./netbox.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
 import { status } from "./status.ts";
@@ -19,6 +21,7 @@ const options = {
   kubeconfig: { type: "string" },
   repeats: { type: "string", default: "3" },
   claims: { type: "string", default: "1000" },
+  clusters: { type: "string", default: "200" },
 };
 const { values, positionals } = parseArgs({ options, allowPositionals: true });
 const repeats = Number(values.repeats);
@@ -41,7 +44,11 @@ if (values.kubeconfig) {
     latency,
     forwarder: idleForwarder,
     costs,
+    webhook: hangingWebhook,
+    silent: silentCluster,
     failover,
+    fleet: () => fleetOfClaims(Number(values.clusters)),
+    nodes: fleetOfNodes,
     status,
     netbox: netboxSync,
     "cold-start": coldStart,

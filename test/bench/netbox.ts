@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { TestNetBox } from "../support/netbox.ts";
 import { ipledger, newFirestore, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
-import { median, repeat, report, round, spread } from "./report.ts";
+import { median, repeat, report, round, seconds, spread } from "./report.ts";
 
 const ROWS = 10_000;
 
@@ -13,12 +13,6 @@ async function bareRead(netbox) {
     "parent=10.0.0.0/16&vrf_id=null&fields=id,vrf,status,description,tags,address,dns_name&ordering=id&limit=1000";
   for (let last = 0; last !== undefined; )
     last = (await netbox.call("GET", `ipam/ip-addresses/?${query}&id__gt=${last}`)).results.at(-1)?.id;
-}
-
-async function seconds(work) {
-  const started = performance.now();
-  await work();
-  return (performance.now() - started) / 1000;
 }
 
 export async function netboxSync(repeats) {

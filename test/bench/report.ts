@@ -1,5 +1,7 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { TestCluster } from "../support/cluster.ts";
+import { scratch } from "../support/scratch.ts";
 
 export const percentile = (values, share) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * share) - 1];
 export const median = (values) => percentile(values, 0.5);
@@ -34,4 +36,23 @@ export async function repeat(times, measure) {
   const results = [];
   for (let i = 0; i < times; i++) results.push(await measure(i));
   return results;
+}
+
+export async function seconds(work) {
+  const started = performance.now();
+  await work();
+  return (performance.now() - started) / 1000;
+}
+
+/** A kubeconfig for a stand-in that asks for no credentials. */
+export function kubeconfigFor(server) {
+  const file = join(scratch(), "kubeconfig");
+  const kubeconfig = {
+    clusters: [{ name: "x", cluster: { server } }],
+    users: [{ name: "x", user: { token: "none" } }],
+    contexts: [{ name: "x", context: { cluster: "x", user: "x" } }],
+    "current-context": "x",
+  };
+  writeFileSync(file, JSON.stringify(kubeconfig));
+  return file;
 }
