@@ -152,6 +152,14 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
     await run("tflint", ["--recursive"]);
   });
 
+  it("spreads the sweeps over the minutes of their period", () => {
+    const starts = resources("google_cloud_scheduler_job").flatMap(
+      ({ values }) => /^(\d+)-59\/5 /.exec(values.schedule)?.[1] ?? [],
+    );
+    expect(new Set(starts).size).toBeGreaterThan(2);
+    expect(Math.max(...starts)).toBeLessThan(5);
+  });
+
   it("agrees with the registry on the functions, their sweeps, and who needs the ledger", () => {
     const minutes = (schedule) => Number(schedule.split(" ")[0].split("/")[1] ?? 1);
     const sweeps = resources("google_cloud_scheduler_job").filter(({ index }) => index.startsWith("site-"));

@@ -1,6 +1,7 @@
+import fc from "fast-check";
 import { expect, it } from "vitest";
 import { subnetsOf } from "../../cli/pools/subnets.ts";
-import { countIn } from "../../shared/allocation/usage.ts";
+import { countIn, overlappingGroups } from "../../shared/allocation/usage.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
 
 const pool = (range, more) => ({
@@ -48,4 +49,27 @@ it.each([
   expect(
     subnetsOf(pools).map((each) => `${each.space} ${each.name} ${countIn(each, each.addresses)} ${each.waiting}`),
   ).toEqual(expected);
+});
+
+it("groups exactly the pools that common addresses join, as comparing every pair would", () => {
+  const offer = fc
+    .tuple(fc.nat(60), fc.nat(6))
+    .map(([first, more]) => ({ first: BigInt(first), last: BigInt(first + more) }));
+  const pool = fc.record({
+    space: fc.constantFrom("a", "b"),
+    addresses: fc.array(offer, { maxLength: 3 }).map((ranges) => IpSet.of(ranges)),
+  });
+  fc.assert(
+    fc.property(fc.array(pool), (pools) => {
+      const meet = (a, b) =>
+        a !== b && a.space === b.space && a.addresses.ranges.some((range) => b.addresses.overlaps(range));
+      const groups = overlappingGroups(pools);
+      for (const start of pools) {
+        const joined = new Set([start]);
+        for (const member of joined) for (const other of pools) if (meet(member, other)) joined.add(other);
+        const group = groups.find((each) => each.pools.includes(start))?.pools ?? [start];
+        expect(group.map((each) => pools.indexOf(each))).toEqual([...pools.keys()].filter((i) => joined.has(pools[i])));
+      }
+    }),
+  );
 });

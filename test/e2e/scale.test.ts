@@ -1,0 +1,279 @@
+/** What a neighbour may cost, in counts of requests and in who is served. The times are the benchmark's. */
+
+import { randomBytes } from "node:crypto";
+import { describe, expect, it } from "vitest";
+import { CLAIM } from "../../functions/claim-binding/objects.ts";
+import { parse } from "../../shared/base/schema.ts";
+import { distinctRefs } from "../../shared/controller/message.ts";
+import { shedding } from "../../shared/host/shedding.ts";
+import { kubeObject } from "../../shared/kube/objects.ts";
+import { MOST_PAGE_BYTES } from "../../shared/kube/page-size.ts";
+import { waitFor } from "../../testkit/processes.ts";
+import { Ec2Fault } from "../../testkit/stand-ins/vpc.ts";
+import { bindings, claim, inCluster, numbered } from "../support/claims.ts";
+import { useClouds } from "../support/clouds.ts";
+import { addHost, addNamespace, assignments, EGRESS, listings } from "../support/egress.ts";
+import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { allocation, inheritReady, instance, N, prefix, results } from "../support/prefixes.ts";
+
+const clouds = useClouds();
+const cluster = useCluster("cluster-api", "in-cluster", "nephio", "sdn");
+const open = (functions) => openRig([{ cluster, functions }]);
+const pool = (name, cidr, namespace) => ({
+  kind: "InClusterIPPool",
+  metadata: { name, namespace },
+  spec: { addresses: [cidr], prefix: 16 },
+});
+const claims = (names, poolName, metadata) =>
+  names.map((name) => claim(name, metadata, inCluster(undefined, poolName)));
+const message = (name, namespace = "default") => ({ kind: "IPAddressClaim", namespace, name });
+
+/** The reads that `work` makes: the cluster's answers, and the number of ledger documents. */
+async function readsOf(rig, work) {
+  const reads = { answers: [], documents: 0 };
+  const [{ intercept }, { get, scan }] = [rig, rig.store];
+  rig.intercept = async (request, send) => {
+    const response = await send();
+    if (request.method === "GET") reads.answers.push({ path: request.path, body: response.body });
+    return response;
+  };
+  const counted =
+    (read) =>
+    async (...args) => {
+      const documents = await read.apply(rig.store, args);
+      reads.documents += documents.length;
+      return documents;
+    };
+  Object.assign(rig.store, { get: counted(get), scan: counted(scan) });
+  await work();
+  rig.intercept = intercept;
+  Object.assign(rig.store, { get, scan });
+  return reads;
+}
+
+async function idleSweep(rig) {
+  await rig.sweep();
+  await rig.sweep();
+  rig.logs.length = 0;
+  return readsOf(rig, () => rig.sweep());
+}
+
+/** Holds up the matching requests, until `end`. */
+function hang(rig, matches) {
+  const hanging = { count: 0 };
+  const ended = new Promise((end) => Object.assign(hanging, { end }));
+  rig.intercept = async (request, send) => {
+    if (matches(request) && ++hanging.count) await ended;
+    return send();
+  };
+  return stopAfterTest(hanging, hanging.end);
+}
+
+describe("a bad neighbour", () => {
+  it("whose writes hang in one namespace does not hold up another's claim", async () => {
+    await cluster.create({ kind: "Namespace", metadata: { name: "stuck" } });
+    await cluster.create(pool("pool", "10.0.0.0/24"), pool("pool", "10.1.0.0/24", "stuck"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    await cluster.createAtOnce([...claims(numbered(100), "pool", { namespace: "stuck" }), ...claims(["ok"], "pool")]);
+    const hanging = hang(rig, ({ method, path }) => method !== "GET" && path.includes("/stuck/"));
+    const stuck = numbered(100).map((name) => rig.worker().handle(message(name, "stuck"), ""));
+    await expect.poll(() => hanging.count).toBe(32);
+
+    await rig.worker().handle(message("ok"), "");
+    expect(await bindings(cluster)).toEqual({ ok: "10.0.0.1" });
+    hanging.end();
+    await Promise.all(stuck);
+    expect(new Set(Object.values(await bindings(cluster))).size).toBe(101);
+  });
+
+  it("that never answers keeps five of an instance's requests, and is served again when it is back", async () => {
+    await cluster.create(pool("pool", "10.0.0.0/24"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    const hanging = hang(rig, ({ method }) => method !== "COMMIT");
+    const [handle, verdicts] = [shedding(rig.worker()), []];
+    const pushes = numbered(250).map(async (name) => verdicts.push(await handle(message(name), "")));
+    await expect.poll(() => verdicts).toEqual(Array(245).fill("nack"));
+    expect(await handle(message("later"), "")).toBe("nack");
+
+    hanging.end();
+    await Promise.all(pushes);
+    expect(await Promise.all(numbered(20).map((name) => handle(message(name), "")))).toEqual(Array(20).fill("ack"));
+  });
+
+  it("with 250 KB in each of its claims is read in small pages", async () => {
+    const theirs = { apiGroup: "ipam.example.com", kind: "OtherPool", name: "other" };
+    const annotations = { "example.com/blob": "x".repeat(250_000) };
+    await cluster.createAtOnce(numbered(40).map((name) => claim(name, { annotations }, theirs)));
+    await cluster.create(pool("pool", "10.0.0.0/24"), ...claims(["ours"], "pool"));
+    const rig = await open({ "claim-binding": {} });
+    const { answers } = await readsOf(rig, () => rig.sweep());
+    expect(Math.max(...answers.map(({ body }) => body.length))).toBeLessThanOrEqual(MOST_PAGE_BYTES);
+    expect(await bindings(cluster)).toEqual({ ours: "10.0.0.1" });
+    const kept = await rig.served[0].kube.list(CLAIM);
+    expect([kept.length, JSON.stringify(kept).length < 100_000]).toEqual([41, true]);
+  });
+});
+
+describe("claims", () => {
+  it("are bound and counted without reading those of other pools", async () => {
+    await cluster.create(pool("pool", "10.0.0.0/24"), pool("big", "10.1.0.0/24"));
+    await cluster.createAtOnce(claims(numbered(20, "other"), "big"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    rig.run();
+    await cluster.create(...claims(["first"], "pool"));
+    const used = async () => (await cluster.get("InClusterIPPool", "pool")).status?.ipAddresses.used;
+    await expect.poll(used).toBe(1);
+    await expect.poll(() => rig.logs.filter(({ outcome }) => outcome === "swept").length).toBeGreaterThan(1);
+
+    const { answers } = await readsOf(rig, async () => {
+      await cluster.create(...claims(["second"], "pool"));
+      await expect.poll(used).toBe(2);
+    });
+    expect(answers.filter(({ body }) => body.includes('"other1"')).map(({ path }) => path)).toEqual([]);
+  });
+
+  it("cost a sweep the same lists with 30 overlapping pools as with 2, and one line about the overlap", async () => {
+    const add = (names) =>
+      cluster.createAtOnce(names.flatMap((name) => [pool(name, "10.0.0.0/24"), ...claims([name], name)]));
+    await add(numbered(2, "few"));
+    const rig = await open({ "claim-binding": {} });
+    const few = await idleSweep(rig);
+    await add(numbered(28, "many"));
+    const many = await idleSweep(rig);
+    expect(Object.keys(await bindings(cluster))).toHaveLength(30);
+    expect(many.answers).toHaveLength(few.answers.length);
+    expect(rig.logs.filter(({ reason }) => reason === "PoolOverlap")).toHaveLength(1);
+  });
+
+  it("are not all read twice in every sweep for the sake of one lasting quarantine", async () => {
+    await cluster.create(pool("pool", "10.0.0.0/24"));
+    await cluster.createAtOnce(claims(numbered(40), "pool"));
+    const rig = await open({ "claim-binding": {} });
+    const before = await idleSweep(rig);
+    await cluster.vanish("IPAddressClaim", "c0");
+    await cluster.vanish("IPAddress", "c0");
+    const after = await idleSweep(rig);
+    expect(await rig.findings()).toEqual(["Quarantined c0"]);
+    expect(after.documents - before.documents).toBeLessThan(10);
+    const lists = ({ answers }) => answers.filter(({ path }) => path.includes("/ipaddressclaims?")).length;
+    expect(lists(after)).toBe(lists(before));
+  });
+});
+
+describe("Nephio's objects", () => {
+  const prefixes = (from, to) =>
+    numbered(to)
+      .slice(from)
+      .map((name, i) => prefix(name, `10.0.${from + i}.0/24`));
+
+  it("cost an idle sweep the same requests with 60 prefixes as with 5, and a few documents each", async () => {
+    await cluster.createAtOnce([instance(), ...prefixes(0, 5)]);
+    const rig = await open({ "prefix-allocation": {} });
+    const few = await idleSweep(rig);
+    await cluster.createAtOnce(prefixes(5, 60));
+    const many = await idleSweep(rig);
+    expect(Object.values(await results(cluster, "IPPrefix")).sort()).toEqual(
+      prefixes(0, 60)
+        .map(({ spec }) => spec.prefix)
+        .sort(),
+    );
+    expect(many.answers).toHaveLength(few.answers.length);
+    expect(many.documents - few.documents).toBeLessThanOrEqual(55);
+  });
+
+  it("that wait cost their queue's reminder the same with 60 as with 5", async () => {
+    await cluster.createAtOnce([
+      instance(),
+      prefix("tiny", "10.0.0.0/30"),
+      ...numbered(9, "few").map((name) => allocation(name)),
+    ]);
+    const rig = await open({ "prefix-allocation": {} });
+    const remind = async () => {
+      await idleSweep(rig);
+      const { summarize } = rig.worker().watches.find(({ resource }) => resource.kind === "IPAllocation");
+      const queues = (await cluster.list("IPAllocation")).flatMap(
+        (each) => summarize(parse(kubeObject, each)).waiter?.queue ?? [],
+      );
+      expect(distinctRefs(queues)).toHaveLength(1);
+      const { answers, documents } = await readsOf(rig, () => rig.worker().handle(queues[0], ""));
+      return { waiters: queues.length, cost: [answers.length, documents] };
+    };
+    const few = await remind();
+    await cluster.createAtOnce(numbered(55, "many").map((name) => allocation(name)));
+    expect(await remind()).toEqual({ waiters: few.waiters + 55, cost: few.cost });
+  });
+
+  it("of an inherited instance that is too large for its space stop that instance only", async () => {
+    // Labels are stored with a prefix, and random ones do not compress.
+    const labels = () => Object.fromEntries(numbered(2000, "l").map((key) => [key, randomBytes(31).toString("hex")]));
+    await cluster.create(instance("huge"), instance());
+    for (const i of numbered(20, ""))
+      await inheritReady(cluster, prefix(`p${i}`, `10.1.${i}.0/24`, labels(), { networkInstance: "huge" }));
+    await cluster.create(prefix("small", "10.0.0.0/24"), allocation("served"));
+    await cluster.create(allocation("refused", {}, { [`${N}network-instance`]: "huge" }));
+    const rig = await open({ "prefix-allocation": {} });
+    await rig.sweep();
+    await rig.sweep();
+    expect(await results(cluster)).toEqual({
+      served: expect.stringMatching(/^10\.0\.0\./),
+      refused: expect.stringContaining("has had no room to record"),
+    });
+  });
+});
+
+describe("EC2", () => {
+  const described = () => clouds.ec2.calls.filter(({ action }) => action === "DescribeSubnets").length;
+
+  it("is read a few times for a failover, however many Namespaces move or wait", async () => {
+    const { vpc } = clouds.ec2;
+    await addHost(cluster, vpc, "h1", { type: "m5.4xlarge" });
+    await Promise.all(numbered(20, "moving").map((name) => addNamespace(cluster, name)));
+    await Promise.all(numbered(30, "waiting").map((name, i) => addNamespace(cluster, name, `10.9.9.${i + 10}`)));
+    const rig = await open({ "egress-ip": EGRESS });
+    await rig.sweep();
+    for (const name of ["h2", "h3"]) await addHost(cluster, vpc, name, { type: "m5.4xlarge" });
+    await cluster.delete("HostSubnet", "h1");
+
+    // EC2 is slower than the cluster, so every reconcile has asked it before the first has an answer.
+    const asked = new Set();
+    rig.intercept = async (request, send) => {
+      const response = await send();
+      if (request.path.includes("/netnamespaces/")) asked.add(request.path);
+      return response;
+    };
+    const allAsked = waitFor("every Namespace to be read", async () => asked.size === 50);
+    clouds.ec2.intercept = (_, perform) => allAsked.then(perform);
+    clouds.ec2.calls.length = 0;
+    const reminders = numbered(30, "waiting").map((name) => rig.reconcile("Namespace", name));
+    await Promise.all([rig.reconcile("HostSubnet", "h1"), ...reminders]);
+
+    const moved = await listings(cluster);
+    expect(assignments(vpc)).toEqual(moved);
+    expect(Object.values(moved).sort()).toEqual([...Array(10).fill("h2"), ...Array(10).fill("h3")]);
+    expect(described()).toBeLessThan(10);
+  });
+
+  it("is asked about 250 Nodes in two calls, and its throttling is one finding and no Event", async () => {
+    await cluster.createAtOnce(
+      numbered(250, "n").map((name, i) => {
+        const podCIDR = `2001:db8:${i + 1}::/80`;
+        Object.assign(clouds.ec2.vpc.launch(name, "subnet", "10.0.0.9"), {
+          ipv6Prefixes: [i === 7 ? "2001:db9::/80" : podCIDR],
+        });
+        return { kind: "Node", metadata: { name }, spec: { providerID: `aws:///eu-central-1a/i-${name}`, podCIDR } };
+      }),
+    );
+    const rig = await open({ "node-pod-cidr": {} });
+    expect([await rig.findings(), clouds.ec2.calls.length]).toEqual([["PodCIDRDrift n7"], 2]);
+
+    clouds.ec2.intercept = () => Promise.reject(new Ec2Fault("RequestLimitExceeded", "slow down", 503));
+    await rig.sweep();
+    expect(rig.logs.filter(({ outcome }) => outcome === "finding")).toMatchObject([
+      { reason: "CloudUnavailable", message: expect.stringContaining("250 of the Nodes could not be compared") },
+    ]);
+    expect(await cluster.list("Event")).toEqual([]);
+  });
+});
