@@ -158,14 +158,11 @@ function summaryOf({ reconcile, moving, releasing, isNew }: Begun): Result {
 
 async function letGo({ context, owner, namespace }: Reconcile): Promise<Result> {
   const isDeleted = isTerminating(namespace);
-  const result = await releaseAll(
-    context,
-    owner,
-    namespace,
-    isDeleted ? "its Namespace was deleted" : "its Namespace opted out",
-    { coolDownMs: COOL_DOWN_MS },
-  );
+  // This write fails if the Namespace has opted in again, which would otherwise ask for addresses that are cooling down.
   const annotations = { [ADDRESSES]: null, [IN_EFFECT]: null, ...(isDeleted && { [OPT_IN]: null }) };
-  await ensureMetadata(context.kube, NAMESPACE, namespace, { remove: [FINALIZERS.namespace], annotations });
+  const cleared = await ensureMetadata(context.kube, NAMESPACE, namespace, { annotations });
+  const reason = isDeleted ? "its Namespace was deleted" : "its Namespace opted out";
+  const result = await releaseAll(context, owner, namespace, reason, { coolDownMs: COOL_DOWN_MS });
+  await ensureMetadata(context.kube, NAMESPACE, cleared, { remove: [FINALIZERS.namespace] });
   return result;
 }

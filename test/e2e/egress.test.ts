@@ -205,6 +205,18 @@ describe("a namespace", () => {
     await expectAgreement(rig, { [B]: "h1" });
   });
 
+  it("keeps its address if it opts in again while that is being released", async () => {
+    const rig = await serving();
+    await annotate("shop", { egressipam: null });
+    const stalled = rig.stallAt((request) => isWrite(request) && request.path.includes("/netnamespaces/"));
+    const releasing = rig.reconcile("Namespace", "shop");
+    await stalled.reached;
+    await annotate("shop", { egressipam: "aws" });
+    stalled.resume();
+    await releasing;
+    expect([await inEffect("shop"), await rig.allocations(), await alarms(rig)]).toEqual([[A], [`shop ${A}`], []]);
+  });
+
   it("keeps its finalizer until EC2 has released, also when its NetNamespace went first", async () => {
     const rig = await serving();
     await cluster.delete("NetNamespace", "shop");
