@@ -1,7 +1,7 @@
 /** Chooses the proxy for an API server as kubectl does, whose rules are those of Go's HTTP client. */
 import http from "node:http";
 import https from "node:https";
-import { checkServerIdentity } from "node:tls";
+import { checkServerIdentity, createSecureContext } from "node:tls";
 import { InputError, ifValid } from "../base/errors.ts";
 import { contains, parseRange } from "../ip/index.ts";
 
@@ -36,11 +36,18 @@ function matches({ hostname, port, protocol }: URL, entry: string): boolean {
 }
 
 /** An agent that keeps its connections open. A proxy's library is loaded only if there is a proxy. */
-export async function agentFor(server: URL, tls: https.AgentOptions = {}, explicit?: string): Promise<http.Agent> {
+export async function agentFor(
+  server: URL,
+  { ca, cert, key, ...tls }: https.AgentOptions = {},
+  explicit?: string,
+): Promise<http.Agent> {
   // Through a proxy, Node would check the certificate against the proxy's name when the server has only an address.
   const name = tls.servername ?? server.hostname.replace(/^\[|\]$/g, "");
   const checkName: typeof checkServerIdentity = (_, certificate) => checkServerIdentity(name, certificate);
-  const [proxy, options] = [proxyFor(server, explicit), { ...tls, keepAlive: true, checkServerIdentity: checkName }];
+  const proxy = proxyFor(server, explicit);
+  // Given the certificates as text, an agent would parse them for each connection and hash them for each request.
+  const secureContext = createSecureContext({ ca, cert, key });
+  const options = { ...tls, secureContext, keepAlive: true, checkServerIdentity: checkName };
   const isSecure = server.protocol === "https:";
   if (!proxy) return isSecure ? new https.Agent(options) : new http.Agent(options);
   if (proxy.protocol.startsWith("socks")) {
