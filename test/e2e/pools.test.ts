@@ -91,7 +91,7 @@ it("serves a global pool to any namespace, under the provider's finalizers, with
   expect(objects.map(({ metadata }) => metadata.finalizers)).toEqual(
     ["ReleaseAddress", "ProtectAddress", "ProtectPool"].map((name) => [`ipam.cluster.x-k8s.io/${name}`]),
   );
-  expect(objects[1].metadata.labels).toEqual(labels);
+  expect(objects[1].metadata.labels).toEqual({ ...labels, "ipledger.io/pool-id": "2660b546a0635dc9" });
 });
 
 it.each([

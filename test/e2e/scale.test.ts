@@ -127,6 +127,8 @@ describe("claims", () => {
     const used = async () => (await cluster.get("InClusterIPPool", "pool")).status?.ipAddresses.used;
     await expect.poll(used).toBe(1);
     await expect.poll(() => rig.logs.filter(({ outcome }) => outcome === "swept").length).toBeGreaterThan(1);
+    // The forwarder's first list has every pool counted once.
+    await expect.poll(() => rig.logs.map(({ object }) => object)).toContain("InClusterIPPoolCounts/default/big");
 
     const { answers } = await readsOf(rig, async () => {
       await cluster.create(...claims(["second"], "pool"));
@@ -144,7 +146,8 @@ describe("claims", () => {
     await add(numbered(28, "many"));
     const many = await idleSweep(rig);
     expect(Object.keys(await bindings(cluster))).toHaveLength(30);
-    expect(many.answers).toHaveLength(few.answers.length);
+    const lists = ({ answers }) => answers.filter(({ path }) => path.includes("?limit=")).length;
+    expect([lists(many), many.answers.length - few.answers.length]).toEqual([lists(few), 2 * 28]);
     expect(rig.logs.filter(({ reason }) => reason === "PoolOverlap")).toHaveLength(1);
   });
 

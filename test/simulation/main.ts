@@ -5,8 +5,8 @@
  */
 import { readFileSync, writeFileSync } from "node:fs";
 import { parseArgs } from "node:util";
+import { buildSimulation, findViolation } from "./build.ts";
 import { SAFEGUARDS } from "./safeguards.ts";
-import { findViolation, simulationWithout } from "./without.ts";
 
 const SEEDS = new URL("seeds.json", import.meta.url);
 const { values, positionals } = parseArgs({
@@ -30,7 +30,7 @@ async function findSeeds(names) {
 }
 
 async function runRange(first = 0, last = undefined) {
-  const { runSchedule } = await (values.without ? simulationWithout(values.without) : import("./schedule.ts"));
+  const { runSchedule } = await buildSimulation(values.without);
   let failures = 0;
   for (let seed = first; seed <= (last ?? first); seed++) {
     const trace = last === undefined ? [] : undefined;

@@ -1,8 +1,9 @@
 import { expect, it } from "vitest";
+import { buildSimulation, findViolation } from "./build.ts";
 import { SAFEGUARDS } from "./safeguards.ts";
-import { runSchedule } from "./schedule.ts";
 import seeds from "./seeds.json" with { type: "json" };
-import { findViolation } from "./without.ts";
+
+const { runSchedule } = await buildSimulation();
 
 it.each(Object.keys(SAFEGUARDS))("finds a violation without %s, and none with it", async (name) => {
   const found = await findViolation(name, seeds[name] ?? 0, 200);

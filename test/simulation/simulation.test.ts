@@ -1,6 +1,8 @@
 import { expect, it } from "vitest";
+import { buildSimulation } from "./build.ts";
 import { FUNCTION_SCENARIOS } from "./scenarios.ts";
-import { runSchedule, SCENARIOS } from "./schedule.ts";
+
+const { runSchedule, SCENARIOS } = await buildSimulation();
 
 // The quick tests run one schedule of every second scenario. A fleet's schedule takes ten times as long as a function's.
 const IS_QUICK = Boolean(process.env.IPLEDGER_TEST_QUICK);
