@@ -351,7 +351,7 @@ async function switchIndependentPools(operator) {
   // A pool that was never served in its first space has no cool-downs there.
   const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
   for (; !isServed(); world.running[0].sweep()) await scheduler.sleep(2000);
-  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated"/.test(write) && scheduler.upTo(3000);
+  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated"|PATCH.*recorded-in/.test(write) && scheduler.upTo(3000);
   for (const _ of [0, 1]) {
     await operator.dawdle(5000);
     const old = world.running;
