@@ -5,6 +5,9 @@ import { parse } from "../../shared/base/schema.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { type Notes, notesOf } from "../../shared/openshift/namespace.ts";
 
+/** A late call is minutes old at most, and an address seldom moves twice in that time. */
+const MOST_PAST_INTERFACES = 5;
+
 const names = z
   .string()
   .default("")
@@ -18,6 +21,8 @@ const placement = z.object({
   /** Earlier targets of an unfinished move. A stalled reconcile may still be about to write to one of them. */
   formerHosts: names,
   formerInterfaces: names,
+  /** Where it was before finished moves. A late EC2 call may put it back on one, even after that host has left. */
+  pastInterfaces: names,
 });
 export type Placement = z.infer<typeof placement> & Notes;
 
@@ -45,4 +50,13 @@ export function retarget(
     formerHosts: others([...before.formerHosts, before.host], target.host),
     formerInterfaces: others([...before.formerInterfaces, before.interface, seenOn], target.interface),
   };
+}
+
+/** Once EC2 has confirmed the move. */
+export function placed(before: Placement): Placement {
+  const pastInterfaces = [...new Set([...before.formerInterfaces, ...before.pastInterfaces])].slice(
+    0,
+    MOST_PAST_INTERFACES,
+  );
+  return { ...before, phase: "placed", formerHosts: [], formerInterfaces: [], pastInterfaces, wasLive: true };
 }

@@ -16,7 +16,7 @@ import type { Allocation } from "../../shared/ledger/index.ts";
 import { PREFIX } from "../../shared/openshift/namespace.ts";
 import { HOST_SUBNET } from "../../shared/openshift/network.ts";
 import type { Interface } from "./cloud.ts";
-import { placementOf, retarget } from "./detail.ts";
+import { placed, placementOf, retarget } from "./detail.ts";
 import { egressIpsOf, FENCE, FINALIZERS, isAutomatic, offersPlaceFor } from "./objects.ts";
 import { chooseHost, type Host, holderOf, isAt, isOurs, lists, subnetOf } from "./placement.ts";
 import { REASON } from "./reasons.ts";
@@ -174,13 +174,7 @@ export async function confirmMove(reconcile: Reconcile, allocation: Allocation):
     )
       return false;
   }
-  await commitPlacement(reconcile, allocation, {
-    ...placement,
-    phase: "placed",
-    formerHosts: [],
-    formerInterfaces: [],
-    wasLive: true,
-  });
+  await commitPlacement(reconcile, allocation, placed(placement));
   return true;
 }
 

@@ -81,7 +81,7 @@ export function holderOf(address: string, { interfaces }: Network): Interface | 
 /** Ours is an interface that we recorded for this address, or one of our hosts' that has it as a secondary address. */
 export function isOurs(holder: Interface, address: string, placement: Placement, { hosts }: Layout): boolean {
   const isKnown =
-    [placement.interface, ...placement.formerInterfaces].includes(holder.id) ||
+    [placement.interface, ...placement.formerInterfaces, ...placement.pastInterfaces].includes(holder.id) ||
     hosts.some((host) => host.interface === holder);
   return isKnown && holder.primaryAddress !== address;
 }

@@ -351,6 +351,15 @@ describe("when a host goes", () => {
     await expectAgreement(rig, { [A]: "h3" });
   });
 
+  it("takes an address back that a late EC2 call has put on a host which has since left", async () => {
+    const rig = await serving(["h1", "h2", "h3"]);
+    await remove(rig, "h1");
+    await remove(rig, "h2");
+    vpc().assign("eni-h2", A, true);
+    await rig.sweep();
+    await expectAgreement(rig, { [A]: "h3" });
+  });
+
   it("takes no address off a NetNamespace that another pass has added since this one read the ledger", async () => {
     await host("h1");
     await addNamespace(cluster, "shop", `${A},${B}`);
