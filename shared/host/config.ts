@@ -13,6 +13,8 @@ import { netBoxConfig } from "../netbox/config.ts";
 export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config" | "sameInSpace">[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
+/** Every cluster of a fleet may refer to one anchor, and the library's own limit is 100. Aliases of aliases multiply. */
+const MOST_USES_OF_AN_ANCHOR = 100_000;
 
 const text = z.string().min(1, "is empty");
 
@@ -124,7 +126,7 @@ export function parseConfig(source: string, registry: Registry, sourceName: stri
 
 export function plainValue(document: Document, sourceName: string): unknown {
   try {
-    return document.toJS();
+    return document.toJS({ maxAliasCount: MOST_USES_OF_AN_ANCHOR });
   } catch (error) {
     // An alias without its anchor, or so many aliases that they would exhaust memory.
     throw error instanceof Error ? new InputError(`${sourceName}: ${error.message}`) : error;

@@ -16,6 +16,15 @@ it("fills in defaults, and takes paths as relative to the file", () => {
   });
 });
 
+it("lets a whole fleet share settings by anchors, and refuses aliases that multiply without end", () => {
+  const first = `clusters:
+  - &cluster {name: a, kubeconfig: k, functions: {claim-binding: &none {}, prefix-allocation: *none}}\n`;
+  const others = Array.from({ length: 499 }, (_, i) => `  - {<<: *cluster, name: c${i}}\n`);
+  expect(parse(first + others.join("")).clusters).toHaveLength(500);
+  const levels = Array.from({ length: 12 }, (_, i) => `l${i + 1}: &l${i + 1} [${Array(10).fill(`*l${i}`)}]\n`);
+  expect(() => parse(`l0: &l0 [x]\n${levels.join("")}`)).toThrow("ipledger.yaml: Excessive alias count");
+});
+
 it.each([
   [
     minimal.replace("kubeconfig:", "kubeConfig:"),
