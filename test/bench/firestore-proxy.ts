@@ -6,8 +6,8 @@ import { buffer } from "node:stream/consumers";
  * A gRPC proxy for the Firestore emulator. `intercept({ method, body }, forward)` sees every call. `forward` resolves to
  * `{ isOk, reply }` once the caller has its answer.
  */
-export async function proxyFirestore(intercept) {
-  const upstream = connect(`http://${process.env.FIRESTORE_EMULATOR_HOST}`, { maxSessionMemory: 1000 });
+export async function proxyFirestore(intercept, host = process.env.FIRESTORE_EMULATOR_HOST) {
+  const upstream = connect(`http://${host}`, { maxSessionMemory: 1000 });
   const relay = async (stream, headers) => {
     const body = await buffer(stream);
     return intercept({ method: headers[":path"].split("/").at(-1), body }, async () => {

@@ -1,6 +1,5 @@
-/** One built function serves a fleet of simulated clusters, with its ledger in the Firestore emulator. */
+/** One built function serves a fleet of simulated clusters, with its ledger in a stand-in for Firestore. */
 
-import { openStore } from "../../cli/fleet.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
@@ -11,12 +10,14 @@ import { forEachInParallel } from "../../shared/controller/restart.ts";
 import { ledgerOver, workerFor } from "../../shared/host/assemble.ts";
 import { readConfig } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/client.ts";
+import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { serveOnLoopback } from "../../testkit/stand-ins/http.ts";
 import { SimulatedCluster } from "../simulation/cluster.ts";
 import { claim, inCluster, numbered } from "../support/claims.ts";
 import { logLines, newFirestore, startFunction, writeConfig } from "../support/processes.ts";
 import { proxyFirestore } from "./firestore-proxy.ts";
+import { serveAsFirestore } from "./firestore-stand-in.ts";
 import { cpuMs, kubeconfigFor, peakMegabytes, report, round, seconds } from "./report.ts";
 
 const OBJECTS = 500;
@@ -51,7 +52,8 @@ async function sweepAll(served, { clusters }) {
   await forEachInParallel([...clusters.keys()], SWEEPS_AT_ONCE, (name) => served.push(name, SWEEP));
   const cpu = cpuMs(served) - cpuBefore;
   await waitFor("every sweep's line", async () => clean() === cleanBefore + clusters.size).catch(() => {
-    throw new Error(served.output.slice(-3000));
+    const failures = logLines(served).filter(({ severity }) => severity !== "INFO");
+    throw new Error(`${clean() - cleanBefore} sweeps were clean: ${JSON.stringify(failures.slice(0, 5))}`);
   });
   return cpu;
 }
@@ -59,7 +61,7 @@ async function sweepAll(served, { clusters }) {
 /** The function's own code binds the claims, but in this process, which saves half a million HTTP requests. */
 async function bindClaims({ clusters, config: written }) {
   const config = readConfig(writeConfig(written), FUNCTIONS);
-  const store = await openStore(config);
+  const store = new MemoryStore();
   const ledger = ledgerOver(store, config);
   const workers = config.clusters.map((entry, i) => {
     const cluster = clusters.get(entry.name);
@@ -88,17 +90,17 @@ async function bindClaims({ clusters, config: written }) {
     if (cluster.list(ADDRESS.kind).length !== OBJECTS) throw new Error("not every claim was bound");
     cluster.collection("events").clear();
   }
-  await store.close();
+  return store;
 }
 
 async function measureClaims(size) {
   const fleet = await simulatedFleet(size, { space: "fleet", functions: { "claim-binding": {} } });
-  await bindClaims(fleet);
+  const firestore = await serveAsFirestore(await bindClaims(fleet));
   let ledger = { calls: 0, bytes: 0 };
   const proxy = await proxyFirestore(async ({ body }, forward) => {
     const { reply } = await forward();
     ledger = { calls: ledger.calls + 1, bytes: ledger.bytes + body.length + reply.length };
-  });
+  }, firestore.host);
   const served = await startFunction("claim-binding", fleet.config, { env: proxy.env });
   // The first round also loads the code, and checks each cluster's identity.
   await sweepAll(served, fleet);
@@ -112,7 +114,7 @@ async function measureClaims(size) {
   }
   const result = { ...ledger, requests: fleet.requests, cpu, megabytes: peakMegabytes(served) };
   await served.stop();
-  for (const each of [proxy, fleet]) each.stop();
+  for (const each of [proxy, firestore, fleet]) each.stop();
   return result;
 }
 

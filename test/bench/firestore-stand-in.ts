@@ -1,0 +1,58 @@
+import { createRequire } from "node:module";
+import { promisify } from "node:util";
+import { Server, ServerCredentials, status } from "@grpc/grpc-js";
+import { fromJSON } from "@grpc/proto-loader";
+
+const protos = createRequire(import.meta.url)("../../node_modules/@google-cloud/firestore/build/protos/v1.json");
+const service = fromJSON(protos, { longs: Number })["google.firestore.v1.Firestore"];
+
+const keyOf = (name) => ({ collection: name.split("/").at(-2), id: name.split("/").at(-1) });
+const timeOf = (version) => ({ seconds: Number(version.replace("memory-", "")) });
+const stringsOf = ({ arrayValue }) => (arrayValue.values ?? []).map(({ stringValue }) => stringValue);
+const readTime = { seconds: 1 };
+
+function documentOf(name, { body, version }) {
+  return { name, fields: { body: { stringValue: body } }, createTime: readTime, updateTime: timeOf(version) };
+}
+
+/**
+ * Serves a MemoryStore by the three Firestore calls that the ledger makes. It is for large ledgers: the emulator has no
+ * indexes, and takes seconds for each query among 100,000 documents.
+ */
+export async function serveAsFirestore(store) {
+  const server = new Server();
+  server.addService(service, {
+    async batchGetDocuments(call) {
+      const names = call.request.documents;
+      for (const [i, stored] of (await store.get(names.map(keyOf))).entries())
+        call.write({ readTime, ...(stored ? { found: documentOf(names[i], stored) } : { missing: names[i] }) });
+      call.end();
+    },
+    async runQuery(call) {
+      const { from, where, startAt, limit } = call.request.structuredQuery;
+      const found = await store.scan(from[0].collectionId, {
+        tags: where && stringsOf(where.fieldFilter.value),
+        after: startAt && keyOf(startAt.values[0].referenceValue).id,
+        limit: limit.value,
+      });
+      const collection = `${call.request.parent}/${from[0].collectionId}`;
+      for (const stored of found) call.write({ readTime, document: documentOf(`${collection}/${stored.id}`, stored) });
+      call.write({ readTime });
+      call.end();
+    },
+    async commit({ request }, answer) {
+      const versions = await store.commit(
+        request.writes.map(({ update: { name, fields }, currentDocument: { updateTime } }) => ({
+          ...keyOf(name),
+          body: fields.body.stringValue,
+          tags: stringsOf(fields.tags),
+          expected: updateTime && `memory-${updateTime.seconds}`,
+        })),
+      );
+      if (versions === "conflict") return answer({ code: status.FAILED_PRECONDITION });
+      answer(null, { commitTime: readTime, writeResults: versions.map((each) => ({ updateTime: timeOf(each) })) });
+    },
+  });
+  const port = await promisify(server.bindAsync.bind(server))("127.0.0.1:0", ServerCredentials.createInsecure());
+  return { host: `127.0.0.1:${port}`, stop: () => server.forceShutdown() };
+}
