@@ -1,4 +1,7 @@
-/** One built function serves a fleet of simulated clusters, with its ledger in a stand-in for Firestore. */
+/**
+ * One built function serves a fleet of simulated clusters. The claims' ledger is in a stand-in for Firestore, and the
+ * Nodes' is in the emulator.
+ */
 
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
