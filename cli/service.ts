@@ -1,23 +1,17 @@
 /** What `run` and `forward` share: staying up, showing health, and stopping cleanly. */
 
-import { setFlagsFromString } from "node:v8";
 import { InvalidArgumentError, Option } from "commander";
 import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
 import { type Log, logTo } from "../shared/controller/log.ts";
 import type { Config } from "../shared/host/config.ts";
+import { limitOldGeneration, limitYoungGeneration } from "../shared/host/heap.ts";
 import { createLog } from "../shared/host/log-sinks.ts";
 import type { Worker } from "../shared/worker/worker.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;
-
-/**
- * V8 sizes its heap by the machine's memory, and in a burst lets it grow to several times what is in use. These stop the
- * young generation from growing, and collect the old one once it has grown by a third.
- */
-const SMALL_HEAP = "--semi-space-growth-factor=1 --heap-growing-percent=30";
 
 export interface ServiceOptions {
   health?: { host: string; port: number };
@@ -50,7 +44,8 @@ export async function openService(
   { logLevel, logProject, ledger }: Config,
   { health }: ServiceOptions,
 ): Promise<Service> {
-  setFlagsFromString(SMALL_HEAP);
+  limitOldGeneration();
+  limitYoungGeneration();
   const metrics = health && new (await import("../forwarder/metrics.ts")).Metrics();
   const copy = logProject ? new (await import("./cloud-logging.ts")).CloudLogging(logProject) : undefined;
   const output = createLog(logLevel, ledger.firestore?.project, copy?.sink);

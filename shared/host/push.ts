@@ -1,7 +1,6 @@
 /** A deployed function: Pub/Sub pushes to `/clusters/NAME/`, so the cluster comes from the subscription. */
 
 import { randomBytes } from "node:crypto";
-import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
 import { attempt, InputError, within } from "../base/errors.ts";
 import { memoized } from "../base/memoized.ts";
@@ -13,13 +12,13 @@ import { PROBE_KIND } from "../controller/probe.ts";
 import { connect, workerFor } from "./assemble.ts";
 import type { Registry } from "./config.ts";
 import { deployedParts } from "./deployed.ts";
+import { serveHttp } from "./framework.ts";
 import { shedding } from "./shedding.ts";
 
 const envelope = z.object({
   message: z.object({ data: z.base64(), attributes: z.record(z.string(), z.string()).default({}) }),
 });
 
-/** Registers the function with functions-framework, under the target `reconcile`. */
 export function serve(
   definition: FunctionDefinition,
   others: readonly Pick<FunctionDefinition, "name" | "holds">[],
@@ -37,7 +36,7 @@ export function serve(
 
   const handlerOf = memoized(shedding);
 
-  http("reconcile", async (request, response) => {
+  serveHttp(async (request, response) => {
     const worker = workers.get(request.path.replace(/\/$/, ""));
     const delivery = attempt(() => {
       const { data, attributes } = parse(envelope, request.body).message;

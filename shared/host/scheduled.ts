@@ -1,20 +1,19 @@
 /** The deployed function `netbox`. Cloud Scheduler calls `/spaces/NAME/` for each space that has a NetBox. */
 
-import { http } from "@google-cloud/functions-framework";
 import * as z from "zod";
 import { quote } from "../base/text.ts";
 import type { FunctionDefinition } from "../controller/index.ts";
 import { NETBOX } from "../ledger/index.ts";
 import { syncAndLog } from "../netbox/report.ts";
 import { deployedParts } from "./deployed.ts";
+import { serveHttp } from "./framework.ts";
 
 /** Inside the function's timeout, and over before the next call. A sync that is cut short goes on with that call. */
 const DEADLINE_MS = 270_000;
 
-/** Registers the function with functions-framework, under the target `reconcile`. */
 export function serveNetBox(functions: readonly Pick<FunctionDefinition, "name" | "holds">[]): void {
   const { config, ledger, log } = deployedParts(functions.map((each) => ({ ...each, config: z.unknown() })));
-  http("reconcile", async (request, response) => {
+  serveHttp(async (request, response) => {
     const entry = config.netbox.find(({ space }) => `/spaces/${space}` === request.path.replace(/\/$/, ""));
     if (!entry) {
       const message = `path: ${quote(request.path)} is not /spaces/NAME for a space that has a NetBox`;

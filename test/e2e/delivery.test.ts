@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { stringify } from "yaml";
 import { freePort } from "../../testkit/processes.ts";
@@ -86,6 +88,15 @@ describeWithEmulators("by push", () => {
     expect(await distinctAddresses()).toBe(500);
     expect(await cluster.list("IPAddress")).toHaveLength(500);
     expect(processes.flatMap(logLines).filter(({ reason }) => reason === "PoolExhausted")).toEqual([]);
+  });
+
+  it("works outside the framework's domains, which would make Node track every promise", async () => {
+    const witness = join(scratch(), "witness.cjs");
+    writeFileSync(witness, `require("node:domain").Domain.prototype.enter = () => process.exit(3);`);
+    const served = stopAfterTest(await startFunction("claim-binding", config(), { nodeArgs: ["--require", witness] }));
+    await cluster.create(ipPool("10.0.0.0/29"), claim("c"));
+    expect(await served.push("a", ref("c"))).toBe(204);
+    expect(await bindings(cluster)).toEqual({ c: "10.0.0.1" });
   });
 
   it("acks a malformed message and names the field, and nacks only for a cluster that it cannot reach", async () => {
