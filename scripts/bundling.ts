@@ -76,8 +76,9 @@ export const BUNDLING = {
   bundle: true,
   splitting: true,
   metafile: true,
-  minify: true,
-  keepNames: true,
+  // Names stay as they are, for stack traces. `keepNames` would instead rename every closure each time that it is made.
+  minifySyntax: true,
+  minifyWhitespace: true,
   plugins: [
     instancesOnly,
     namedExports,

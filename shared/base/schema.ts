@@ -1,6 +1,7 @@
 import { closest, distance } from "fastest-levenshtein";
 import * as z from "zod";
 import { attempt, InputError } from "./errors.ts";
+import { memoized } from "./memoized.ts";
 import { quote } from "./text.ts";
 
 function fieldName(path: readonly PropertyKey[]): string {
@@ -61,9 +62,14 @@ export function describeIssue(issue: z.core.$ZodIssue): string {
   return issue.path.length > 0 ? `${fieldName(issue.path)}: ${issue.message}` : issue.message;
 }
 
-/** Parses outside data, or throws an InputError that names the fields. */
+const compiled = memoized((schema: z.ZodType) => z.compile(schema));
+
+/**
+ * Parses outside data, or throws an InputError that names the fields. A schema is compiled at its first use, so one that
+ * is used often must be made only once.
+ */
 export function parse<T>(schema: z.ZodType<T>, input: unknown): T {
-  const result = schema.safeParse(input);
+  const result = (compiled(schema) as z.ZodType<T>).safeParse(input);
   if (result.success) return result.data;
   // Custom messages take zod off its compiled path, so they are asked for only once the input is known to be bad.
   const { issues } = schema.safeParse(input, plainMessages).error ?? result.error;

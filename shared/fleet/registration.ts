@@ -38,8 +38,10 @@ export interface Registration {
   data: RegistrationData | undefined;
 }
 
+const configMapFields = z.object({ data: registrationData.prefault({}) });
+
 function dataOf(configMap: KubeObject): RegistrationData {
-  return parse(z.object({ data: registrationData.prefault({}) }), configMap).data;
+  return parse(configMapFields, configMap).data;
 }
 
 /** More people may write to the default namespace, so a fallback overrules kube-system only if it names its UID. */

@@ -1,7 +1,7 @@
 /** The stored format, which docs/ledger.md describes. What a release has stored must open in every later one. */
 import * as z from "zod";
-import { messageOf } from "../base/errors.ts";
-import { parse, parseJson } from "../base/schema.ts";
+import { ifValid, messageOf } from "../base/errors.ts";
+import { parseJson } from "../base/schema.ts";
 import { cidrsOf, formatCidr, parseRange, type Range } from "../ip/index.ts";
 import { LedgerUnreadable } from "./errors.ts";
 import type { Stored, Write } from "./store.ts";
@@ -286,16 +286,18 @@ export function metaWrite(document: MetaDocument, expected: string | undefined):
   return { collection: "meta", id: documentId(document.name), body: JSON.stringify(document), expected, tags: [] };
 }
 
-const anyFormat = z.looseObject({ format: z.int() });
+const anyFormat = z.object({ format: z.int() });
 
+/** Every `schema` has the field `format`, so a document of a later release never passes it. */
 export function decode<T>(schema: z.ZodType<T>, { id, body }: Pick<Stored, "id" | "body">): T {
   try {
-    const document = parseJson(anyFormat, body);
-    if (document.format > FORMAT) {
-      throw new Error(`it has format ${document.format}, and this release reads up to ${FORMAT}: upgrade ipledger`);
-    }
-    return parse(schema, document);
+    return parseJson(schema, body);
   } catch (error) {
-    throw new LedgerUnreadable(`cannot read ledger document ${id}: ${messageOf(error)}`);
+    const found = ifValid(() => parseJson(anyFormat, body).format) ?? FORMAT;
+    const cause =
+      found > FORMAT
+        ? `it has format ${found}, and this release reads up to ${FORMAT}: upgrade ipledger`
+        : messageOf(error);
+    throw new LedgerUnreadable(`cannot read ledger document ${id}: ${cause}`);
   }
 }
