@@ -1,5 +1,6 @@
-const MOST_OBJECTS = 500;
-/** Room for 500 ordinary objects. A page takes several times its size in memory while it is parsed. */
+/** A page takes several times its size in memory while it is parsed. Pages of 500 set the peak memory of a burst. */
+const MOST_OBJECTS = 200;
+/** Room for that many large Nodes. */
 export const MOST_PAGE_BYTES = 4_000_000;
 
 /** How many objects of one kind to ask for at a time. An object may have up to 1.5 MB, so no fixed number suits all. */

@@ -28,7 +28,7 @@ function forward({ kubeconfig = cluster.kubeconfig, watches = [plainWatch], stre
   const seen = { published: [], lists: 0, watches: 0, logs: [] };
   const transport = {
     send(request) {
-      if (request.path.includes("limit=500")) seen.lists++;
+      if (request.path.includes("?limit=")) seen.lists++;
       return real.send(request);
     },
     async stream(path, signal) {
