@@ -1,5 +1,8 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 
+/** Node takes up a tick that a promise's callback has asked for only once no such callback is left. */
+const promisesSettled = () => new Promise((resolve) => process.nextTick(resolve));
+
 /** Virtual time and seeded chance. Everything that happens in a schedule is an action in this queue. */
 export class Scheduler {
   now = Date.UTC(2026, 0, 1);
@@ -54,7 +57,7 @@ export class Scheduler {
       const { at, action } = this.queue.pop();
       this.now = Math.max(this.now, at);
       action();
-      await nextTurn();
+      await promisesSettled();
       check();
     }
   }
@@ -92,7 +95,7 @@ export class Process {
           if (fault !== "fail after") settle = () => result.then(resolve, reject);
           result.catch(() => {});
         }
-        if (isWrite || fault) scheduler.note(`${this.name}: ${label()} ${fault && `[${fault}]`}`);
+        if (scheduler.trace && (isWrite || fault)) scheduler.note(`${this.name}: ${label()} ${fault && `[${fault}]`}`);
         if (fault.startsWith("crash") && this.alive) {
           this.alive = false;
           this.onCrash();
