@@ -28,7 +28,8 @@ function forward({ kubeconfig = cluster.kubeconfig, watches = [plainWatch], stre
   const seen = { published: [], lists: 0, watches: 0, logs: [] };
   const transport = {
     send(request) {
-      if (request.path.includes("?limit=")) seen.lists++;
+      // A list of one object only asks for the present version.
+      if (/\?limit=(?!1\b)/.test(request.path)) seen.lists++;
       return real.send(request);
     },
     async stream(path, signal) {
