@@ -51,7 +51,8 @@ export function check(root: Command): void {
         )),
       ];
       const isComplete = !process.exitCode;
-      if (rows.some(({ severity }) => severity === "problem")) process.exitCode = 1;
+      const hasProblems = rows.some(({ severity }) => severity === "problem");
+      if (hasProblems) process.exitCode = 1;
       const lines = rows.map(({ severity, cluster = "", object = "", reason, message }) => [
         severity,
         cluster,
@@ -60,10 +61,12 @@ export function check(root: Command): void {
         message,
       ]);
       const colour = (row: number): "red" | undefined => (rows[row]?.severity === "problem" ? "red" : undefined);
-      const nothing = isComplete ? "The ledger, the clusters and the clouds agree." : "Nothing else was found.";
-      print(options, rows, () =>
-        rows.length > 0 ? table(["SEVERITY", "CLUSTER", "OBJECT", "REASON", "MESSAGE"], lines, colour) : nothing,
-      );
+      const verdict = isComplete ? "The ledger, the clusters and the clouds agree." : "Nothing else was found.";
+      print(options, rows, () => {
+        if (rows.length === 0) return verdict;
+        const listing = table(["SEVERITY", "CLUSTER", "OBJECT", "REASON", "MESSAGE"], lines, colour);
+        return hasProblems ? listing : `${listing}\n\n${verdict}`;
+      });
     });
 }
 

@@ -8,6 +8,7 @@ import type { ClusterConfig } from "../../shared/host/config.ts";
 import { KubeError, missingPermissions, type Resource } from "../../shared/kube/index.ts";
 import { missingToAct, permissionsToWatch } from "../../shared/worker/permissions.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
+import { packagePath } from "../../testkit/manifests.ts";
 import {
   describeLedger,
   type Fleet,
@@ -157,7 +158,7 @@ async function apis(worker: Worker): Promise<Verdict> {
   const isIdle = needed.length === watches.filter(({ resource, optional }) => resource.group && !optional).length;
   return [
     isIdle ? "warning" : "problem",
-    `not served: ${needed.map(({ plural, group, versions }) => `${plural}.${group} at ${versions.join(" or ")}`).join(", ")}. ipledger's folder infra/crds has definitions`,
+    `not served: ${needed.map(({ plural, group, versions }) => `${plural}.${group} at ${versions.join(" or ")}`).join(", ")}. There are CRDs for them in ${packagePath("infra", "crds")}`,
   ];
 }
 

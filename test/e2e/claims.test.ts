@@ -13,6 +13,7 @@ import {
   ready,
 } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
+import { ipledger } from "../support/processes.ts";
 import { isWrite } from "../support/rig.ts";
 
 const CLAIM = "IPAddressClaim";
@@ -277,6 +278,10 @@ describe.each([
     await rig.sweep();
     expect(Object.values(await bindings(cluster)).sort()).toEqual(["10.0.0.1", "10.0.0.2"]);
     expect(rig.logs).toContainEqual(expect.objectContaining({ reason: "PoolOverlap" }));
+    expect(await ipledger(["check", "-c", rig.configFile])).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/PoolOverlap.*agree/s),
+    });
   });
 
   it("gives nothing to terminating or paused claims, and keeps others' conditions", async () => {
