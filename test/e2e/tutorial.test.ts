@@ -25,7 +25,7 @@ it("does every everyday task", async () => {
 });
 
 it("starts on a cluster, and serves, refuses and releases the tutorial's claims", async () => {
-  const sh = shellIn(cluster, "ipledger.yaml");
+  const sh = shellIn(cluster, "ipam/ipledger.yaml");
   symlinkSync(packagePath("infra"), join(sh.cwd, "infra"));
   const [crds, config, check, run] = blocksOf("tutorial.md", "Start on your own cluster");
   await sh(crds + config + check);
