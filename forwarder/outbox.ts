@@ -5,6 +5,10 @@ import type { Log } from "../shared/controller/log.ts";
 import { type Ref, refKey } from "../shared/controller/message.ts";
 import { MESSAGE_SLOTS } from "../shared/worker/worker.ts";
 
+const LULL_MS = 1000;
+/** A recount lists its whole pool, so one in every second of a burst would make that burst's cost quadratic. */
+const LONGEST_WAIT_FOR_LULL_MS = 20_000;
+
 /** Resolves once the message is safe: accepted by Pub/Sub or, in one process, handled. */
 export type Publish = (ref: Ref, trace: string) => Promise<void>;
 
@@ -13,6 +17,7 @@ export class Outbox {
   private readonly queued = new Set<string>();
   private readonly inFlight = new Map<string, Promise<void>>();
   private readonly delayed = new Map<string, () => void>();
+  private readonly awaitingLullSince = new Map<string, number>();
   private readonly failures = new Map<string, number>();
   /** For each reference that is queued, in flight or to be tried again: since when it has been due. Oldest first. */
   private readonly dueSince = new Map<string, number>();
@@ -53,9 +58,21 @@ export class Outbox {
     if (this.closed || this.delayed.has(key)) return;
     const add = (): void => {
       this.delayed.delete(key);
+      this.awaitingLullSince.delete(key);
       this.add(ref);
     };
     this.delayed.set(key, this.clock.after(ms, add));
+  }
+
+  /** Adds a reference once the calls for it pause, or once they have gone on for too long without a pause. */
+  addAfterLull(ref: Ref): void {
+    const [key, now] = [refKey(ref), this.clock.now()];
+    const since = this.awaitingLullSince.get(key) ?? now;
+    this.awaitingLullSince.set(key, since);
+    if (now - since >= LONGEST_WAIT_FOR_LULL_MS) return;
+    this.delayed.get(key)?.();
+    this.delayed.delete(key);
+    this.addAfter(LULL_MS, ref);
   }
 
   /** Finishes what is in flight. The rest is dropped, as the next start lists and sweeps. */

@@ -15,6 +15,7 @@ interface Entry {
   wake: Ref[];
   whenGone: Ref[] | undefined;
   soon: Ref[] | undefined;
+  afterLull: Ref[] | undefined;
   reminders: Ref[] | undefined;
 }
 
@@ -79,7 +80,7 @@ export class Tracker implements Sink {
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
       if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);
     }
-    for (const ref of entry.soon ?? []) this.outbox.addAfter(SOON_MS, ref);
+    this.wakeLater(entry);
   }
 
   private forget(key: string): void {
@@ -89,12 +90,17 @@ export class Tracker implements Sink {
     for (const ref of entry.reminders ?? []) this.reminders.withdraw(ref);
     for (const ref of entry.wake) this.outbox.add(ref);
     for (const queue of entry.whenGone ?? []) if (this.reminders.has(queue)) this.outbox.add(queue);
-    for (const ref of entry.soon ?? []) this.outbox.addAfter(SOON_MS, ref);
+    this.wakeLater(entry);
+  }
+
+  private wakeLater({ soon = [], afterLull = [] }: Entry): void {
+    for (const ref of soon) this.outbox.addAfter(SOON_MS, ref);
+    for (const ref of afterLull) this.outbox.addAfterLull(ref);
   }
 }
 
 function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
-  const { fields, wake, state, waiter, wakeWhenGone, wakeSoon } = summary;
+  const { fields, wake, state, waiter, wakeWhenGone, wakeSoon, wakeAfterLull } = summary;
   return {
     uid: metadata.uid,
     digest: createHash("sha256")
@@ -104,6 +110,7 @@ function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
     wake,
     whenGone: wakeWhenGone,
     soon: wakeSoon,
+    afterLull: wakeAfterLull,
     isWaiter: waiter !== undefined,
     reminders: state === "unsettled" ? (waiter ? [waiter.queue] : wake) : undefined,
   };

@@ -66,7 +66,7 @@ export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summa
     fields: [address.spec, isTerminating(address), hasLabel],
     wake: [ownerRefOf(address)],
     state: hasMarks && !isTerminating(address) ? "done" : "settled",
-    wakeSoon: [
+    wakeAfterLull: [
       ...(hasLabel ? pools.map(countsRefOf) : pools),
       ...(servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : []),
     ],

@@ -160,6 +160,8 @@ export interface Summary {
   wakeWhenGone?: Ref[];
   /** Woken a second after any change, once for all the changes in that second. */
   wakeSoon?: Ref[];
+  /** For work that nobody waits for, such as a pool's counts. Woken once the changes pause. */
+  wakeAfterLull?: Ref[];
 }
 
 /** An object that has been refused an address. */

@@ -87,7 +87,12 @@ export class TestNetBox {
   async call(method, path, body) {
     const response = await fetch(`${this.url}/api/${path}`, {
       method,
-      headers: { authorization: `Bearer ${this.tokens.admin.text}`, "content-type": "application/json" },
+      // The server may close an idle connection just as it is reused, and fetch would not send the request again.
+      headers: {
+        authorization: `Bearer ${this.tokens.admin.text}`,
+        "content-type": "application/json",
+        connection: "close",
+      },
       body: body && JSON.stringify(body),
     });
     const text = await response.text();

@@ -1,10 +1,13 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
+import { Outbox } from "../../forwarder/outbox.ts";
 import { roundsOf } from "../../functions/egress-ip/rounds.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { batched } from "../../shared/base/coalesce.ts";
 import { Slots } from "../../shared/base/slots.ts";
+import { logTo } from "../../shared/controller/log.ts";
 import { ClusterTurns } from "../../shared/worker/turns.ts";
+import { Process, Scheduler } from "../simulation/scheduler.ts";
 
 /** A job that runs until the test ends it. */
 function held() {
@@ -93,4 +96,22 @@ it("gives failovers the next egress round, ahead of those that came before them"
   current.end();
   await Promise.all(all);
   expect(order).toEqual(["lost 2", "gone 2", "waiter 3", "new 3"]);
+});
+
+it("recounts a pool a second after a lone change, and seldom during a burst", async () => {
+  const scheduler = new Scheduler(0);
+  const [start, seconds] = [scheduler.now, []];
+  const publish = async () => void seconds.push((scheduler.now - start) / 1000);
+  const outbox = new Outbox(
+    publish,
+    new Process(scheduler).clock,
+    logTo(() => {}),
+  );
+  const burst = Array.from({ length: 301 }, (_, i) => 10_000 + i * 100);
+  for (const ms of [0, ...burst]) scheduler.after(ms, () => outbox.addAfterLull({ kind: "Counts", name: "pool" }));
+  await scheduler.runUntil(
+    () => scheduler.queue.length === 0,
+    () => {},
+  );
+  expect(seconds).toEqual([1, 30.9, 41]);
 });
