@@ -110,9 +110,9 @@ async function retire(operator) {
   leaver.isDown = scheduler.random() < 0.5;
   users.clusters = ["a"];
   for (const object of leaver.objects) judge.ignore(object);
-  // The machines of its stripped objects are switched off too.
-  for (const { uid, object } of judge.uses.values())
-    if (uid.startsWith("b") && judge.abandoned.delete(uid)) judge.ignore(object);
+  // The machines of its stripped objects are switched off too, and their quarantines end with no cool-down.
+  for (const uid of judge.abandoned)
+    if (uid.startsWith("b") && judge.abandoned.delete(uid)) judge.ignore({ metadata: { uid } });
   await operator.reshape([operator.entries[0]], "retire b", async (ledger) => {
     await retireCluster(ledger, "b", "switched off");
     if (!leaver.get(CLAIM, "late")) leaver.create(claim("late"));
