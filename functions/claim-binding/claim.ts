@@ -2,7 +2,7 @@
  * What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order.
  */
 
-import { allocating, Blocked, type Issuer, releasePending } from "../../shared/allocation/index.ts";
+import { allocating, Blocked, type Issuer, releasePending, rivalsOf } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
@@ -21,6 +21,7 @@ import {
   CLUSTER,
   clusterNameOf,
   isBound,
+  isLeftTo,
   isMovedAway,
   isPaused,
 } from "./objects.ts";
@@ -95,7 +96,14 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
     throw new Blocked(REASON.AddressInTheWay, message);
   }
   const [held] = issuer.held;
-  if (held && address) return { allocation: held };
+  if (held && address) {
+    // A pool that changes its space cannot fence a claim that has vanished. So a stalled reconcile can still leave an
+    // IPAddress from the old space, whose address the new space has given to somebody else.
+    const rivals = !isBound(claim) && isLeftTo(address, claim) && (await rivalsOf(context, target.owner.key, held));
+    if (!rivals) return { allocation: held };
+    const message = `an earlier claim of this name left ${held.range}, which is held by ${rivals}: delete this claim, and create it again`;
+    throw new Blocked("AddressHeld", message);
+  }
   if (!held && isBound(claim)) {
     const message = `IPAddress ${claim.status.addressRef.name} is gone and its address is unknown: set ${ADDRESS_ANNOTATION} to it`;
     throw new Blocked(REASON.AddressLost, message);

@@ -5,7 +5,7 @@ import { ifValid } from "../../shared/base/errors.ts";
 import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
 import { isObjectName, refKey } from "../../shared/controller/index.ts";
 import { formatRange, parseAddress, parseRange, type Range, single } from "../../shared/ip/index.ts";
-import { isTerminating, KubeError, type KubeObject } from "../../shared/kube/index.ts";
+import { isTerminating, KubeError, type KubeObject, Outdated } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import { isWithheld } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
@@ -22,6 +22,7 @@ import {
   consumerOf,
   isBound,
   isMovedAway,
+  isOwnedBy,
   ownerRefOf,
   samePool,
 } from "./objects.ts";
@@ -53,6 +54,12 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
   const found = await readObjects(ref, read, context.config);
   if (!owner) return found;
   const { object: claim, address, foreign } = found;
+  // The IPAddress is read after the claim. If the claim was replaced in between, this is its successor's IPAddress,
+  // which must be neither deleted nor given back to the claim that has gone.
+  if (claim && address && !isOwnedBy(address, claim)) {
+    const current = await read.get(CLAIM, ref);
+    if (current?.metadata.uid !== claim.metadata.uid) throw new Outdated(`${refKey(ref)} has been replaced, or gone`);
+  }
   const isHeld = claim !== undefined && heldBy(owner, claim).length > 0;
   // The claim exists, but its pool kind has been taken out of the config.
   const isForeign = owner.allocations.some(({ uid }) => uid === foreign?.metadata.uid);

@@ -143,3 +143,14 @@ export async function addressesIn(read: Reader): Promise<IpAddress[]> {
 export async function claimsIn(read: Reader): Promise<Claim[]> {
   return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
 }
+
+export function isOwnedBy({ metadata }: IpAddress, claim: Claim): boolean {
+  return metadata.ownerReferences.some(({ uid }) => uid === claim.metadata.uid);
+}
+
+/** Whether ipledger made or took over this IPAddress for an earlier claim of this claim's name. */
+export function isLeftTo(address: IpAddress, claim: Claim): boolean {
+  const { annotations, ownerReferences } = address.metadata;
+  const hadClaim = ALLOCATION_ID_ANNOTATION in annotations && ownerReferences.some(({ kind }) => kind === CLAIM.kind);
+  return hadClaim && !isOwnedBy(address, claim);
+}

@@ -31,6 +31,14 @@ async function describeOwners(context: Context, space: string, range: Range, ask
   return listSome(owners.filter((each) => !isAskers(each)).map(describe));
 }
 
+/** Names those who hold an owner's address too, other than its namesakes. Empty if there are none. */
+export async function rivalsOf({ ledger }: Context, key: OwnerKey, { space, range }: Allocation): Promise<string> {
+  const holders = await ledger.allocationsAt(parseRange(range), space);
+  const isRival = ({ owner, allocation }: OwnedAllocation): boolean =>
+    !isWithheld(allocation) && !isSameOwner({ ...owner, cluster: key.cluster }, key);
+  return listSome(holders.filter(isRival).map(describe));
+}
+
 /** An independent pool must also keep clear of what is in its gate. */
 async function allocationsThatCount({ ledger }: Context, space: string, range: Range): Promise<OwnedAllocation[]> {
   const spaces = isPoolSpace(space) ? [space, gateOf(space)] : [space];
