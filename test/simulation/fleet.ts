@@ -121,8 +121,8 @@ function fleet(scheduler, story) {
       return undefined;
     },
     explains: (finding, findings) => operator.explains(finding, findings),
-    // An IPAddress that a stripped claim left may be another pool's, and is then in its namesake's way.
-    excuses: (_, { status }) => status?.conditions?.[0]?.message?.includes("is in the way"),
+    // An IPAddress that a stripped claim left may be another pool's, or have a rival. Its namesake must then wait.
+    excuses: (_, { status }) => /is in the way|an earlier claim/.test(status?.conditions?.[0]?.message),
     offered(cluster, { kind, metadata, spec }) {
       const asked = metadata.annotations?.["ipledger.io/address"];
       if (kind === "Machine") return hosts(operator.machineRange(cluster.name)).slice(0, 5);

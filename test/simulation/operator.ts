@@ -21,6 +21,7 @@ export class Operator {
   kept = new Map();
   machineRanges = {};
   hasRestoredLedger = false;
+  movesPools = false;
 
   constructor(world, judge, users) {
     Object.assign(this, { world, judge, users, scheduler: world.scheduler });
@@ -209,6 +210,16 @@ export class Operator {
     const isQuarantined = findings.some(
       (each) => each.reason === "Quarantined" && each.address.split("/")[0] === address?.split("/")[0],
     );
+    if (reason === "Contested" && this.movesPools && this.isLeftUnused(address)) return true;
     return this.hasRestoredLedger && (reason === "Quarantined" || (reason === "Contested" && isQuarantined));
+  }
+
+  /** A claim was stripped while its pool moved, and a stalled reconcile then left an IPAddress that no machine has used. */
+  isLeftUnused(address) {
+    const { abandoned, uses } = this.judge;
+    const isUnused = ({ uid }) => abandoned.has(uid) && ![...uses.values()].some((use) => use.uid === uid);
+    return this.cluster("a")
+      .list("IPAddress")
+      .some(({ metadata, spec }) => spec.address === address && metadata.ownerReferences?.some(isUnused));
   }
 }

@@ -48,10 +48,14 @@ const finishAll = (kind) => (cluster) => {
 export const addressOfClaim = (cluster, { status }) =>
   status?.addressRef && cluster.get("IPAddress", status.addressRef.name)?.spec.address;
 
-/** A claim takes over the IPAddress that its namesake left, and so that machine, even if it is deleted before it is bound. */
+/**
+ * A claim takes over the address that its namesake left, and so that machine, if it finds the IPAddress or asks for the
+ * address. That holds even if it is deleted before it is bound.
+ */
 export const recreating = (cluster, judge, make) => (name, finalizers) => {
   const [made, left] = [make(name, finalizers), cluster.get("IPAddress", name)?.spec];
   if (left?.poolRef.kind === made.spec.poolRef.kind) judge.succeed(name, left.address);
+  judge.succeed(name, made.metadata.annotations?.["ipledger.io/address"]);
   return made;
 };
 

@@ -235,11 +235,14 @@ async function restoreEtcd(operator) {
   const cluster = operator.cluster("a");
   users.actions = ["create"];
   const restore = cluster.snapshot();
-  const saved = new Set(cluster.objects.map(({ metadata }) => metadata.uid));
+  const saved = new Map(cluster.objects.map(({ metadata }) => [metadata.uid, metadata.finalizers?.length]));
   await operator.dawdle(12_000);
   for (const object of cluster.objects) {
-    if (saved.has(object.metadata.uid)) judge.mayForget(object);
+    const { uid, name, finalizers } = object.metadata;
+    if (saved.has(uid)) judge.mayForget(object);
     else judge.abandon(object);
+    // The restore takes our finalizer off it, so a deletion before its next reconcile ends in a quarantine.
+    if (saved.get(uid) !== finalizers?.length) judge.abandonedNames.add(name);
   }
   operator.scheduler.note("operator: restores etcd of a");
   restore();
@@ -293,6 +296,7 @@ async function clusterctlMove(operator) {
 async function movePool(operator) {
   const { users } = operator;
   Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 1000, clusters: ["a"] });
+  operator.movesPools = true;
   const deployment = await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
   // A pool that was never served in its first space is a new pool of the second, and has nothing to take along.
   const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
@@ -346,6 +350,7 @@ async function switchIndependentPools(operator) {
   judge.reservations.set("10.0.1.1", true);
   const entry = (independentPools) =>
     operator.entry("a", { functions: { "claim-binding": { poolKinds: ["InClusterIPPool"], independentPools } } });
+  operator.movesPools = true;
   let independent = scheduler.random() < 0.5;
   await operator.install([entry(independent)]);
   // A pool that was never served in its first space has no cool-downs there.
