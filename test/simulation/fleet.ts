@@ -22,6 +22,10 @@ const shownAs = (cluster, kind, addressOf) =>
     .filter(isRunning)
     .map((object) => [object, addressOf(object)]);
 
+/** Nephio's consumers wait for the status. Before it, or with a refusal in it, `spec.prefix` is only a request. */
+const prefixOfAllocation = ({ metadata, spec, status }) =>
+  status?.conditions && metadata.annotations?.["ipledger.io/granted"] !== "nothing" ? spec.prefix : undefined;
+
 function fleet(scheduler, story) {
   /** What a story may change about the users' habits. */
   const users = {
@@ -102,8 +106,7 @@ function fleet(scheduler, story) {
     shown: (cluster) => [
       ...shownAs(cluster, CLAIM, (object) => addressOfClaim(cluster, object)),
       ...shownAs(cluster, "Machine", ({ spec }) => spec.providerSpec.value.network?.cidr.split("/")[0]),
-      // Nephio's consumers wait for the status. Until then `spec.prefix` is a request, as on a copy of the object.
-      ...shownAs(cluster, "IPAllocation", ({ spec, status }) => status?.conditions && spec.prefix),
+      ...shownAs(cluster, "IPAllocation", prefixOfAllocation),
     ],
     invariant(cluster, judge) {
       // Whoever holds the finalizer may still be reading the address off that object.
@@ -121,8 +124,11 @@ function fleet(scheduler, story) {
       return undefined;
     },
     explains: (finding, findings) => operator.explains(finding, findings),
-    // An IPAddress that a stripped claim left may be another pool's, or have a rival. Its namesake must then wait.
-    excuses: (_, { status }) => /is in the way|an earlier claim/.test(status?.conditions?.[0]?.message),
+    excuses: (_, { kind, spec, status }) =>
+      // An IPAddress that a stripped claim left may be another pool's, or have a rival. Its namesake must then wait.
+      /is in the way|an earlier claim/.test(status?.conditions?.[0]?.message) ||
+      // A restored ledger lacks a grant that never reached the status, and may have given that prefix to another.
+      (kind === "IPAllocation" && spec.prefix !== undefined && operator.hasRestoredLedger),
     offered(cluster, { kind, metadata, spec }) {
       const asked = metadata.annotations?.["ipledger.io/address"];
       if (kind === "Machine") return hosts(operator.machineRange(cluster.name)).slice(0, 5);
