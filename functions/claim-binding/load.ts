@@ -180,10 +180,13 @@ async function unclaimedAddresses(read: Reader, context: ClaimContext): Promise<
 
 /** The claim that an IPAddress belongs to: the one that it is named after, or one whose status names it. */
 export async function claimOf(ref: Ref, read: Reader): Promise<Ref | undefined> {
-  const address = asAddress(await read.get(ADDRESS, ref));
-  const claimRef = address && claimRefOf(address);
-  if (!claimRef || claimRef.name === ref.name) return claimRef;
-  return asClaim(await read.get(CLAIM, claimRef))?.status.addressRef.name === ref.name ? claimRef : undefined;
+  return claimBehind(asAddress(await read.get(ADDRESS, ref)), read);
+}
+
+async function claimBehind(address: IpAddress | undefined, read: Reader): Promise<Ref | undefined> {
+  const [claimRef, name] = [address && claimRefOf(address), address?.metadata.name];
+  if (!claimRef || claimRef.name === name) return claimRef;
+  return asClaim(await read.get(CLAIM, claimRef))?.status.addressRef.name === name ? claimRef : undefined;
 }
 
 /**
@@ -211,9 +214,11 @@ export const CLAIM_OWNERS: OwnerKind<ClaimSubject, ClaimContext> = {
 /** An IPAddress that belongs to no claim, and is not named after one, is an owner itself. */
 export const ADDRESS_OWNERS: OwnerKind<Subject & { left?: ClaimSubject }, ClaimContext> = {
   async load(ref, read, context, owner) {
-    if (await claimOf(ref, read)) return { object: undefined, isForeign: true };
+    const foreign = { object: undefined, isForeign: true };
+    if (await claimOf(ref, read)) return foreign;
     const left = await loadClaim(ref, read, context, owner);
-    return { object: left.address, left };
+    // A claim may have got an IPAddress of this name between the two reads.
+    return (await claimBehind(left.address ?? left.stale, read)) ? foreign : { object: left.address, left };
   },
   addresses: ({ left }, context) => (left ? observedOn(left, context) : []),
   homeOf,

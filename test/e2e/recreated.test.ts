@@ -1,4 +1,4 @@
-/** A reconcile stalls, and meanwhile its claim is replaced by another of the same name. */
+/** A reconcile stalls, and meanwhile a claim of that name goes, comes, or is replaced. */
 import { expect, it } from "vitest";
 import { bindAll, bindings, claim, ipPool } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
@@ -58,4 +58,23 @@ it("keeps the new claim from an IPAddress that was issued in the pool's former s
   await bindAll(cluster, rig, ["x"]);
   await rig.sweep();
   expect([await bindings(cluster), await rig.findings()]).toEqual([{ other: "10.0.0.1", x: "10.0.0.2" }, []]);
+});
+
+it("does not take an IPAddress that appears in the middle of its reconcile for one without a claim", async () => {
+  await cluster.create(ipPool("10.0.0.0/24"));
+  const rig = await open();
+  await rig.sweep();
+  // The claim is bound just before each of the reconcile's reads in turn.
+  for (let step = 0; ; step++) {
+    let reads = 0;
+    const stall = rig.stallAt(({ path }) => path.includes(`/ipaddresses/x${step}`) && reads++ === step);
+    const stalled = rig.reconcile("IPAddress", `x${step}`);
+    if (await Promise.race([stall.reached, stalled])) break;
+    rig.restart();
+    await bindAll(cluster, rig, [`x${step}`]);
+    stall.resume();
+    await stalled;
+  }
+  const bound = Object.entries(await bindings(cluster)).map((entry) => entry.join(" "));
+  expect([bound.length > 1, await rig.allocations(), await rig.findings()]).toEqual([true, bound, []]);
 });
