@@ -16,6 +16,7 @@ import {
   type Refusal,
   type Space,
 } from "../ledger/index.ts";
+import { isNamesake } from "./handover.ts";
 
 function describe({ owner, allocation }: OwnedAllocation): string {
   const name = (isKept(allocation) ? "a reservation for " : "") + describeOwner(owner);
@@ -35,7 +36,7 @@ async function describeOwners(context: Context, space: string, range: Range, ask
 export async function rivalsOf({ ledger }: Context, key: OwnerKey, { space, range }: Allocation): Promise<string> {
   const holders = await ledger.allocationsAt(parseRange(range), space);
   const isRival = ({ owner, allocation }: OwnedAllocation): boolean =>
-    !isWithheld(allocation) && !isSameOwner({ ...owner, cluster: key.cluster }, key);
+    !isWithheld(allocation) && !isNamesake(owner, key);
   return listSome(holders.filter(isRival).map(describe));
 }
 

@@ -8,13 +8,18 @@ import { formatRange, parseRange, type Range } from "../ip/index.ts";
 import type { Allocation, Draft, OwnedAllocation, Owner, OwnerKey } from "../ledger/index.ts";
 import { describeOwner, isSameOwner, isWithheld, orRefusal, Refusal } from "../ledger/index.ts";
 
+/** Whether two owners have the same kind, namespace and name, in whichever clusters. */
+export function isNamesake(a: OwnerKey, b: OwnerKey): boolean {
+  return isSameOwner({ ...a, cluster: b.cluster }, b);
+}
+
 /** The allocations of exactly this range, in other clusters, that have this owner's kind, namespace and name. */
 async function namesakes(context: Context, key: OwnerKey, space: string, range: Range): Promise<OwnedAllocation[]> {
   return (await context.ledger.allocationsAt(range, space)).filter(
     ({ owner, allocation }) =>
       !isWithheld(allocation) &&
       owner.cluster !== key.cluster &&
-      isSameOwner({ ...owner, cluster: key.cluster }, key) &&
+      isNamesake(owner, key) &&
       allocation.range === formatRange(range),
   );
 }
