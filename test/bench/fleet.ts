@@ -3,6 +3,7 @@
  * Nodes' is in the emulator.
  */
 
+import { openStore } from "../../cli/fleet.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
@@ -64,7 +65,10 @@ async function sweepAll(served, { clusters }) {
 /** The function's own code binds the claims, but in this process, which saves half a million HTTP requests. */
 async function bindClaims({ clusters, config: written }) {
   const config = readConfig(writeConfig(written), FUNCTIONS);
-  const store = new MemoryStore();
+  // A ledger that is opened at another location counts as restored, and its clusters would be imported again.
+  const firestore = await openStore(config);
+  const store = new MemoryStore(undefined, firestore.location);
+  await firestore.close();
   const ledger = ledgerOver(store, config);
   const workers = config.clusters.map((entry, i) => {
     const cluster = clusters.get(entry.name);
@@ -108,6 +112,8 @@ async function measureClaims(size) {
   // The first round also loads the code, and checks each cluster's identity.
   await sweepAll(served, fleet);
   const cpu = await sweepAll(served, fleet);
+  if (logLines(served).some(({ outcome }) => outcome === "imported"))
+    throw new Error("a cluster was imported again, so more than sweeps was measured");
   const first = fleet.clusters.get("c0");
   for (const name of ["warm", "counted"]) {
     first.create(claim(name, {}, inCluster()));
