@@ -3,31 +3,8 @@
 import { InputError, within } from "../shared/base/errors.ts";
 import { fleetName, parse, suggestion } from "../shared/base/schema.ts";
 import { quote } from "../shared/base/text.ts";
-import {
-  type Address,
-  contains,
-  formatAddress,
-  formatRange,
-  parseAddress,
-  parseCidr,
-  parseRange,
-  type Range,
-  single,
-} from "../shared/ip/index.ts";
+import { formatAddress, formatRange, parseCidr, parseRange, type Range } from "../shared/ip/index.ts";
 import type { Fleet } from "./fleet.ts";
-
-const MAPPED_IPV4 = parseRange("::ffff:0:0/96");
-
-/** Also as logs and `ip addr` show it: with a port, a zone, a prefix length, or mapped into IPv6. */
-export function pastedAddress(text: string): Address {
-  const bare = text
-    .trim()
-    .replace(/^\[(.*)\](:\d+)?$/, "$1")
-    .replace(/^([\d.]+):\d+$/, "$1")
-    .replace(/%[^/]*/, "");
-  const address = bare.includes("/") ? parseCidr(bare).address : parseAddress(bare);
-  return contains(MAPPED_IPV4, single(address)) ? address - MAPPED_IPV4.first : address;
-}
 
 /** `10.0.0.5/24` could mean the address or its subnet, and to guess would reserve or release the wrong one. */
 export function typedRange(text: string): Range {

@@ -1,5 +1,6 @@
 /** What can be amiss with the fleet as a whole, which no single function sees. `check` and `doctor` share it. */
 
+import { unpackedPool } from "../shared/allocation/index.ts";
 import { compare, listSome } from "../shared/base/text.ts";
 import { type Finding, type PoolView, snapshotFor } from "../shared/controller/index.ts";
 import { comparisonsOf } from "../shared/fleet/behind.ts";
@@ -16,7 +17,6 @@ import {
   outerSpaceOf,
   presentMembers,
 } from "../shared/ledger/index.ts";
-import { unpackedPool } from "../shared/worker/report.ts";
 import { type Fleet, patientContext, type ServedCluster } from "./fleet.ts";
 import { healthOf } from "./health.ts";
 import { age, printWarning } from "./output.ts";

@@ -12,7 +12,7 @@ export interface Health {
   cluster: string;
   function: string;
   /** It is `unknown` for a function that has no access to the ledger. */
-  state: "ok" | "failing" | "overdue" | "never run" | "unknown";
+  state: "ok" | "problems" | "failing" | "overdue" | "never run" | "unknown";
   /** How its settings compare with this config's. It is `absent` when this config lacks the function. */
   config: "same" | "differs" | "absent" | "unknown";
   report?: SweepReport;
@@ -37,7 +37,8 @@ export async function healthOf({ config, ledger }: Fleet, only?: string): Promis
       // A record keeps a function that has been switched off, which is no fault once its sweeps have ended.
       const state = stateOf(definition, report, ledger.clock.now());
       const isExpected =
-        isConfigured || (recorded.get(cluster)?.scopes[name] && (!entry || state === "ok" || state === "failing"));
+        isConfigured ||
+        (recorded.get(cluster)?.scopes[name] && (!entry || (state !== "overdue" && state !== "never run")));
       const compared = isConfigured ? compareConfig(entry, name, report) : "absent";
       return isExpected ? [{ cluster, function: name, state, config: compared, report }] : [];
     }),
@@ -53,5 +54,7 @@ function stateOf(definition: FunctionDefinition, report: SweepReport | undefined
   if (definition.holds === "nothing") return "unknown";
   if (!report) return "never run";
   if (now - reportedAt(report) > MOST_MISSED_SWEEPS * sweepMsOf(definition)) return "overdue";
-  return report.failure || report.sweep?.findings.ReconcilesFail ? "failing" : "ok";
+  const findings = report.sweep?.findings ?? {};
+  if (report.failure || findings.ReconcilesFail) return "failing";
+  return Object.keys(findings).length > 0 ? "problems" : "ok";
 }

@@ -2,11 +2,16 @@
 import { CommanderError } from "commander";
 import { InputError } from "../shared/base/errors.ts";
 import { withNextStep } from "./fleet.ts";
-import { printError } from "./output.ts";
+import { incompleteOutput, printError } from "./output.ts";
 import { program } from "./program.ts";
 
-// `ipledger export | head` is no failure.
-process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+function endOnLostOutput(error: NodeJS.ErrnoException): never {
+  // `ipledger export | head` is no failure.
+  if (error.code === "EPIPE") process.exit(0);
+  printError(incompleteOutput(error).message);
+  process.exit(1);
+}
+process.stdout.on("error", endOnLostOutput);
 
 try {
   await program().parseAsync();
@@ -19,4 +24,4 @@ try {
   }
 }
 // A client that is still retrying against a dead server would keep the process alive for minutes.
-process.stdout.write("", () => process.stderr.write("", () => process.exit()));
+process.stdout.write("", (error) => (error ? endOnLostOutput(error) : process.stderr.write("", () => process.exit())));

@@ -41,7 +41,8 @@ function stateOf({ sync, failure }: SyncReport, now: number): NetBoxHealth["stat
   if (!last) return "never run";
   if (now - Date.parse(last.at) > SYNC_OVERDUE_MS) return "overdue";
   const isHeldBack = sync?.findings.some(({ reason }) => reason === "NetBoxEmpty" || reason === "MassRelease");
-  return failure || isHeldBack ? "failing" : "ok";
+  if (failure || isHeldBack) return "failing";
+  return sync?.findings.length ? "problems" : "ok";
 }
 
 export function notesOnNetBox({ space, state, sync, failure }: NetBoxHealth): string[] {

@@ -1,6 +1,8 @@
+import { fstatSync, fsyncSync, writeFileSync } from "node:fs";
 import { styleText } from "node:util";
 import { Option } from "commander";
 import { stringify } from "csv-stringify/sync";
+import { messageOf } from "../shared/base/errors.ts";
 import { printable } from "../shared/base/text.ts";
 
 export interface OutputOptions {
@@ -13,8 +15,30 @@ export function outputOption(formats = ["table", "json"]): Option {
   return new Option("-o, --output <format>", "how to print it").choices(formats).default(formats[0]);
 }
 
+/** All that a command prints as its result goes through here, so that a lost part of it fails the command. */
+export function printText(text: string): void {
+  const { fd } = process.stdout;
+  if (!fstatSync(fd).isFile()) return void process.stdout.write(text);
+  try {
+    // On a disk that fills up, Node's own stream for a file drops the rest of the text without an error.
+    writeFileSync(fd, text);
+    // A network file system reports a full disk only now.
+    fsyncSync(fd);
+  } catch (error) {
+    throw incompleteOutput(error);
+  }
+}
+
+export function incompleteOutput(error: unknown): Error {
+  return new Error(`the output is incomplete, because it could not be written: ${messageOf(error)}`);
+}
+
+export function printLine(text: string): void {
+  printText(`${text}\n`);
+}
+
 export function print({ output }: OutputOptions, value: unknown, readable: () => string): void {
-  console.log(output === "json" ? json(value) : readable());
+  printLine(output === "json" ? json(value) : readable());
 }
 
 /** Counts above 2^53 become strings. JSON leaves some control characters bare, so those are escaped too. */

@@ -20,6 +20,7 @@ import { status } from "./commands/status.ts";
 import { validate } from "./commands/validate.ts";
 import { verify } from "./commands/verify.ts";
 import { whois } from "./commands/whois.ts";
+import { printText } from "./output.ts";
 
 const COMMANDS = [
   demo,
@@ -51,6 +52,7 @@ export function program(): Command {
     .version(VERSION)
     .showHelpAfterError("(add --help for usage)")
     .addHelpText("after", "\nExit status: 0 if all is well, 1 for findings or a failure, 2 for wrong usage or input.")
+    .configureOutput({ writeOut: printText })
     .exitOverride();
   for (const register of COMMANDS) register(root);
   return root;

@@ -4,11 +4,13 @@ import { InvalidArgumentError, Option } from "commander";
 import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
+import { messageOf } from "../shared/base/errors.ts";
 import { type Log, logTo } from "../shared/controller/log.ts";
-import type { Config } from "../shared/host/config.ts";
+import type { ClusterConfig, Config } from "../shared/host/config.ts";
 import { limitOldGeneration, limitYoungGeneration } from "../shared/host/heap.ts";
 import { createLog } from "../shared/host/log-sinks.ts";
 import type { Worker } from "../shared/worker/worker.ts";
+import { serverOf } from "./fleet.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;
@@ -32,6 +34,29 @@ export function stopRequested(): Promise<void> {
   return new Promise((resolve) => {
     for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => resolve());
   });
+}
+
+/**
+ * Logs what becomes of each cluster. One whose kubeconfig cannot be used is served once it can, since every request reads
+ * the file again. Only if that is so for all of them does the command fail, as it should after a typo.
+ */
+export async function announceClusters(
+  clusters: readonly ClusterConfig[],
+  log: Log,
+  describe: (cluster: ClusterConfig, server: string) => string,
+): Promise<void> {
+  const servers = await Promise.allSettled(clusters.map(serverOf));
+  if (servers[0]?.status === "rejected" && servers.every(({ status }) => status === "rejected"))
+    throw servers[0].reason;
+  for (const [i, cluster] of clusters.entries()) {
+    const [server, fields] = [servers[i], { cluster: cluster.name }];
+    if (server?.status === "fulfilled") log.write("info", describe(cluster, server.value), fields);
+    else
+      log.write("error", `it is served once its kubeconfig can be used: ${messageOf(server?.reason)}`, {
+        ...fields,
+        reason: "ClusterUnreachable",
+      });
+  }
 }
 
 export interface Service {

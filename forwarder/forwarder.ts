@@ -114,8 +114,7 @@ export class Forwarder {
   private watchProbes(): ListWatch {
     const { cluster, kube, clock } = this.parts;
     const log = logTo((_, message) => this.parts.log.write("debug", message, { cluster }));
-    const only = { namespace: PROBE_PLACE.namespace, fieldSelector: `metadata.name=${PROBE_PLACE.name}` };
-    return new ListWatch(CONFIG_MAP, this.probes, { kube, clock, log, timing: this.timing, only });
+    return new ListWatch({ ...CONFIG_MAP, only: PROBE_PLACE }, this.probes, { kube, clock, log, timing: this.timing });
   }
 
   private every(ms: number, action: () => void, firstShare = 1): void {

@@ -1,7 +1,14 @@
 import { backoff, type Clock, pause } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
 import type { Log } from "../shared/controller/log.ts";
-import { type Kube, type KubeObject, type ListOptions, NotServed, type Resource } from "../shared/kube/index.ts";
+import {
+  type Kube,
+  KubeError,
+  type KubeObject,
+  NotServed,
+  pluralWithGroup,
+  type Resource,
+} from "../shared/kube/index.ts";
 
 /** Where the loop puts what it sees. The calls are synchronous: when one returns, the event is queued. */
 export interface Sink {
@@ -39,10 +46,9 @@ export class ListWatch {
   constructor(
     private readonly resource: Resource,
     private readonly sink: Sink,
-    private readonly parts: { kube: Kube; clock: Clock; log: Log; timing: WatchTiming; only?: ListOptions },
+    private readonly parts: { kube: Kube; clock: Clock; log: Log; timing: WatchTiming },
   ) {
-    const name = [resource.plural, resource.group].filter(Boolean).join(".");
-    this.health = { resource: name, state: "starting", confirmedAt: undefined };
+    this.health = { resource: pluralWithGroup(resource), state: "starting", confirmedAt: undefined };
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -55,8 +61,9 @@ export class ListWatch {
         await this.watch(this.position, signal);
         if (!signal.aborted) await this.checkPosition();
       } catch (error) {
-        // A 410 demands a list. Any other failure may be an API server that comes back on a restored etcd.
-        this.position = undefined;
+        // A 410 demands a list, and most other failures may be an API server that comes back on a restored etcd. But a 429
+        // is a busy server, to which a list is the costliest request. The client waits for as long as it has asked.
+        if (!(error instanceof KubeError && error.code === 429)) this.position = undefined;
         if (!signal.aborted) this.noteFailure(error);
       }
       // Only a watch that lasted resets the back-off: not a list that fails slowly, nor a watch that is closed at once.
@@ -68,7 +75,7 @@ export class ListWatch {
   private async list(): Promise<string> {
     let position = "";
     this.sink.listing();
-    for await (const { items, resourceVersion } of this.parts.kube.pages(this.resource, this.parts.only)) {
+    for await (const { items, resourceVersion } of this.parts.kube.pages(this.resource)) {
       this.sink.listed(items);
       position = resourceVersion;
     }
@@ -78,14 +85,14 @@ export class ListWatch {
   }
 
   private async watch(from: string, stop: AbortSignal): Promise<void> {
-    const { kube, clock, timing, only } = this.parts;
+    const { kube, clock, timing } = this.parts;
     const connection = new AbortController();
     const hangUp = (): void => connection.abort();
     if (stop.aborted) return;
     stop.addEventListener("abort", hangUp);
     let cancelIdleTimer = clock.after(timing.idleMs, hangUp);
     try {
-      for await (const event of kube.watch(this.resource, from, timing.watchSeconds, connection.signal, only)) {
+      for await (const event of kube.watch(this.resource, from, timing.watchSeconds, connection.signal)) {
         cancelIdleTimer();
         cancelIdleTimer = clock.after(timing.idleMs, hangUp);
         if (event.type === "DELETED") this.sink.deleted(event.object);
@@ -105,7 +112,7 @@ export class ListWatch {
 
   /** After an etcd restore, a watch from a version in the future raises no error: it stays silent, for hours. */
   private async checkPosition(): Promise<void> {
-    for await (const { resourceVersion } of this.parts.kube.pages(this.resource, { ...this.parts.only, limit: 1 })) {
+    for await (const { resourceVersion } of this.parts.kube.pages(this.resource, { limit: 1 })) {
       if (Number(resourceVersion) < Number(this.position)) throw new Error("the resource version went backwards");
       return;
     }
@@ -122,8 +129,13 @@ export class ListWatch {
       if (this.health.state !== "not-installed") log.write("info", `waiting for a CRD: ${error.message}`);
       Object.assign(this.health, { state: "not-installed", confirmedAt: clock.now(), error: undefined });
     } else {
-      log.write("warning", `will list ${this.health.resource} again: ${messageOf(error)}`, { reason: "WatchFailed" });
-      Object.assign(this.health, { state: "failing", error: messageOf(error) });
+      log.write(
+        "warning",
+        `will ${this.position ? "watch" : "list"} ${this.health.resource} again: ${messageOf(error)}`,
+        { reason: "WatchFailed" },
+      );
+      // A watch that can be resumed has missed nothing, so it stays fresh until its last confirmation is too old.
+      Object.assign(this.health, { error: messageOf(error) }, !this.position && { state: "failing" });
     }
   }
 }

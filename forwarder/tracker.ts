@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Ref, Summary, Watch } from "../shared/controller/index.ts";
+import { SWEEP } from "../shared/controller/message.ts";
 import { type KubeObject, nameOf } from "../shared/kube/index.ts";
 import type { Sink } from "./list-watch.ts";
 import type { Outbox } from "./outbox.ts";
@@ -23,7 +24,9 @@ interface Entry {
 export class Tracker implements Sink {
   private readonly entries = new Map<string, Entry>();
   private unlisted = new Set<string>();
-  private hasListed = false;
+  private lists = 0;
+  private isInFirstList = true;
+  private needsSweep = false;
 
   constructor(
     private readonly watch: Watch,
@@ -32,6 +35,7 @@ export class Tracker implements Sink {
   ) {}
 
   listing(): void {
+    this.lists++;
     this.unlisted = new Set(this.entries.keys());
   }
 
@@ -39,15 +43,18 @@ export class Tracker implements Sink {
     for (const object of objects) {
       this.unlisted.delete(nameOf(object.metadata));
       // On the first list, objects that are done are left to the sweep at start-up. On a later list, one that has
-      // changed is announced even if it is done, because somebody else may have changed it while the watch was down.
-      this.see(object, () => this.hasListed);
+      // changed is announced even if it is done, because the watch was down, or its CRD was missing, when it changed.
+      this.see(object, () => this.lists > 1);
     }
   }
 
   listComplete(): void {
     for (const key of this.unlisted) this.forget(key);
     this.unlisted.clear();
-    this.hasListed = true;
+    // The sweep at start-up may have listed the kind before this did, and have missed an object that came in between.
+    if (this.needsSweep) this.outbox.add(SWEEP);
+    this.needsSweep = false;
+    this.isInFirstList = false;
   }
 
   changed(object: KubeObject): void {
@@ -74,8 +81,11 @@ export class Tracker implements Sink {
     // waiters were served. The queue's reminder may have backed off to 30 s by now, so this wakes the queue once more.
     if (summary.waiter && before && !before.isWaiter) this.outbox.addAfter(SOON_MS, summary.waiter.queue);
     if (entry.digest === before?.digest) return;
-    // The sweep at start-up compares it with the ledger.
-    if (summary.state === "compared" && !this.hasListed) return;
+    // One sweep compares all of a first list with the ledger, where each message would cost a read.
+    if (summary.state === "compared" && this.isInFirstList) {
+      this.needsSweep = true;
+      return;
+    }
     // A waiter that is first seen in a list takes its turn with the others, oldest first.
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
       if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);

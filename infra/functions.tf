@@ -8,7 +8,7 @@ locals {
       clusters = [
         for name, cluster in local.clusters : merge(
           { for key, value in local.cluster_config[name] : key => value if key != "topic" },
-          { functions = merge({ for other in cluster.enabled : other => {} }, { for own, settings in local.cluster_config[name].functions : own => settings if own == function }) },
+          { functions = merge({ for other in cluster.enabled : other => {} }, { for own, settings in local.cluster_config[name].functions : own => settings if own == function || contains(local.switched_off[name], own) }) },
           { for key in ["gkeEndpoint"] : key => cluster.gke_endpoint if cluster.on_gke && contains(cluster.enabled, function) },
           { for key in ["kubeconfigSecret"] : key => "projects/${var.project}/secrets/${cluster.id}-kubeconfig" if cluster.by_token && contains(cluster.enabled, function) },
         )

@@ -1,7 +1,26 @@
 locals {
+  # Each function's sweep period, whether it uses the ledger, and whether it is on by default. The file is generated from functions/registry.ts.
+  functions  = jsondecode(file("${path.module}/functions.json"))
+  by_default = [for name, function in local.functions : name if try(function.isOnByDefault, false)]
+
+  # `false` switches off a function that is on by default. No one type could take both that and the function's settings.
+  switched_off = {
+    for name, cluster in var.clusters : name => [for function in local.by_default : function if try(tobool(cluster.functions[function]) == false, false)]
+  }
+  with_defaults = {
+    for name, cluster in var.clusters : name => try(merge(cluster, {
+      functions = merge(
+        { for function, settings in cluster.functions : function => settings if !contains(local.by_default, function) || !can(tobool(settings)) },
+        { for function in setsubtract(local.by_default, local.switched_off[name]) : function => {} if can(tobool(try(cluster.functions[function], null))) && anytrue([
+          for other, settings in cluster.functions : settings != null && try(local.functions[other].holds == local.functions[function].holds, false)
+        ]) },
+      )
+    }), cluster)
+  }
+
   # A Machine network may be written as the original's flag, CIDR,GATEWAY,DNS..., which no one type could take as well.
   as_written = {
-    for name, cluster in var.clusters : name => try(merge(cluster, {
+    for name, cluster in local.with_defaults : name => try(merge(cluster, {
       functions = merge(cluster.functions, {
         machine-ip = merge(cluster.functions["machine-ip"], {
           networks = [for network in cluster.functions["machine-ip"].networks : try({
@@ -28,9 +47,6 @@ module "inputs" {
 locals {
   vpc      = module.inputs.checked.vpc
   alerting = module.inputs.checked.alerts
-
-  # Each function's sweep period, and whether it uses the ledger. The file is generated from functions/registry.ts.
-  functions = jsondecode(file("${path.module}/functions.json"))
 
   clusters = {
     for name, cluster in module.inputs.checked.clusters : name => merge(cluster, {
@@ -65,9 +81,10 @@ locals {
       space         = cluster.space
       allowedSpaces = cluster.allowed_spaces
       topic         = "projects/${var.project}/topics/${cluster.id}"
-      functions = {
-        for function in cluster.enabled : function => { for key, value in cluster.functions[function] : key => value if value != null }
-      }
+      functions = merge(
+        { for function in cluster.enabled : function => { for key, value in cluster.functions[function] : key => value if value != null } },
+        { for function in local.switched_off[name] : function => false },
+      )
     }, { for key in ["joining"] : key => true if cluster.joining })
   }
   # All of the config but its clusters and NetBox entries.

@@ -127,6 +127,7 @@ locals {
   }
 }
 
+# These count against a regional quota of 1,000 to 5,000 jobs. The check "scheduler_quota" in inputs/ warns of it.
 resource "google_cloud_scheduler_job" "sweep" {
   for_each = local.routes
 

@@ -7,7 +7,7 @@ import { FUNCTIONS } from "../functions/registry.ts";
 import { parse } from "../shared/base/schema.ts";
 import { defaultsOf, type FunctionDefinition, watchesOf } from "../shared/controller/index.ts";
 import { PROBE_PERMISSIONS } from "../shared/controller/probe.ts";
-import { REGISTRATION_PERMISSIONS } from "../shared/fleet/registration.ts";
+import { REGISTRATION_PERMISSIONS, USUAL_PLACE } from "../shared/fleet/registration.ts";
 import type { Permission } from "../shared/kube/index.ts";
 import { permissionsOf, permissionsToWatch } from "../shared/worker/permissions.ts";
 
@@ -18,7 +18,10 @@ export interface Rule {
   resourceNames?: string[];
 }
 
-export interface Access {
+/** What the chart and the module need to work out which functions run, as the config does. */
+type Defaults = Pick<FunctionDefinition, "holds" | "isOnByDefault">;
+
+export interface Access extends Defaults {
   /** What the forwarder needs. */
   watch: Rule[];
   /** What the function needs. */
@@ -34,9 +37,10 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
   // Granted by name in every namespace, since some clusters allow no Role in kube-system.
   const toRegister = definition.holds === "nothing" ? [] : REGISTRATION_PERMISSIONS.flat();
   return {
+    ...{ holds: definition.holds, isOnByDefault: definition.isOnByDefault },
     watch: [...permissionsToWatch(watchesOf(definition, config)), PROBE_PERMISSIONS.pod].map(ruleFor),
     act: [
-      ...permissionsOf(definition, config).filter(({ namespace }) => !namespace),
+      ...permissionsOf(definition, config).filter(({ name }) => name !== USUAL_PLACE.name),
       ...toRegister,
       ...(definition.worksWithout ?? []).map(({ permission }) => permission),
       PROBE_PERMISSIONS.function,
@@ -49,7 +53,7 @@ export function chartAccess(): Record<string, Access> {
   return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each, defaultsOf(each))]));
 }
 
-export interface ModuleFunction {
+export interface ModuleFunction extends Defaults {
   sweep_minutes: number;
   ledger: boolean;
   /** By key of its config: what the value, or each item of the list, must match. */
@@ -74,7 +78,13 @@ export function moduleFunctions(): Record<string, ModuleFunction> {
   return Object.fromEntries(
     FUNCTIONS.map((each) => [
       each.name,
-      { sweep_minutes: each.sweepMinutes, ledger: each.holds !== "nothing", patterns: patternsOf(each) },
+      {
+        sweep_minutes: each.sweepMinutes,
+        ledger: each.holds !== "nothing",
+        holds: each.holds,
+        isOnByDefault: each.isOnByDefault,
+        patterns: patternsOf(each),
+      },
     ]),
   );
 }

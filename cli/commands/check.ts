@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { fullAudit } from "../../shared/allocation/audit.ts";
 import { isImported } from "../../shared/allocation/import.ts";
-import { type Finding, refKey } from "../../shared/controller/index.ts";
+import { type Context, type Finding, refKey } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import { overlapFinding, overlapsOf } from "../../shared/fleet/sources.ts";
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
@@ -23,9 +23,11 @@ import {
   registrationProblem,
   unconfigured,
 } from "../fleet-findings.ts";
-import { type OutputOptions, outputOption, print, table } from "../output.ts";
+import { type Colour, type OutputOptions, outputOption, print, table } from "../output.ts";
 
 type Row = FleetFinding & { object?: string };
+
+const COLOURS = { problem: "red", warning: "yellow", notice: undefined } as const;
 
 export function check(root: Command): void {
   fleetCommand(root, "check", "compare the ledger, the clusters and the clouds; it changes nothing", [
@@ -34,19 +36,22 @@ export function check(root: Command): void {
   ])
     .addOption(outputOption())
     .action(async (options: FleetOptions & OutputOptions) => {
-      const fleet = await openFleet(options);
+      const fleet = await openFleet(options, "or-blank");
       const isWhole = fleet.clusters.length === fleet.config.clusters.length;
-      const byCluster = await forEachCluster(fleet, async (served) => ({
-        rows: await lasting(() => checkCluster(served, fleet)),
-        pools: await poolsOf(served),
-      }));
+      const listed = await forEachCluster(fleet, async (served) => ({ served, pools: await poolsOf(served) }));
+      const listedPools = new Map(listed.map(({ served, pools }) => [served.cluster.name, pools]));
+      const byCluster = await forEachCluster(
+        fleet,
+        (served) => lasting(() => checkCluster(served, fleet, listedPools)),
+        listed.map(({ served }) => served),
+      );
       const rows: Row[] = [
-        ...byCluster.flatMap((each) => each.rows),
+        ...byCluster.flat(),
         ...(await lasting(() => checkSpaces(fleet, isWhole))),
         ...(await unconfigured(fleet)).filter(({ cluster }) => (options.cluster ?? cluster) === cluster),
         ...(await overdueSweeps(fleet, options.cluster)),
         ...(await overlapsBetweenSpaces(
-          byCluster.flatMap(({ pools }) => pools),
+          listed.flatMap(({ pools }) => pools),
           fleet.ledger,
         )),
       ];
@@ -60,7 +65,7 @@ export function check(root: Command): void {
         reason,
         message,
       ]);
-      const colour = (row: number): "red" | undefined => (rows[row]?.severity === "problem" ? "red" : undefined);
+      const colour = (row: number): Colour | undefined => COLOURS[rows[row]?.severity ?? "notice"];
       const verdict = isComplete ? "The ledger, the clusters and the clouds agree." : "Nothing else was found.";
       print(options, rows, () => {
         if (rows.length === 0) return verdict;
@@ -78,7 +83,11 @@ async function lasting(check: () => Promise<Row[]>): Promise<Row[]> {
   return first.size === 0 ? [] : (await check()).filter((row) => first.has(keyOf(row)));
 }
 
-async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger }: Fleet): Promise<Row[]> {
+async function checkCluster(
+  { cluster, kube, workers }: ServedCluster,
+  { ledger }: Fleet,
+  listedPools: Context["listedPools"],
+): Promise<Row[]> {
   const isRegistered = Object.keys(cluster.scopes).length > 0;
   const problem = isRegistered
     ? await registrationProblem(await inspect({ cluster, kube, ledger }), ledger)
@@ -95,7 +104,7 @@ async function checkCluster({ cluster, kube, workers }: ServedCluster, { ledger 
         message: `${definition.name} has not been imported: run "ipledger import"`,
       });
     }
-    findings.push(...(await fullAudit(definition, context)));
+    findings.push(...(await fullAudit(definition, { ...context, listedPools })));
   }
   return [
     ...rows,

@@ -5,8 +5,15 @@ import { type Reader, snapshotFor, snapshotOf } from "../../shared/controller/in
 import { inspect } from "../../shared/fleet/register.ts";
 import { netBoxesOf } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
-import { KubeError, missingPermissions, type Resource } from "../../shared/kube/index.ts";
-import { missingToAct, permissionsToWatch } from "../../shared/worker/permissions.ts";
+import {
+  KubeError,
+  missingPermissions,
+  pluralWithGroup,
+  type Resource,
+  servedVersions,
+  specFields,
+} from "../../shared/kube/index.ts";
+import { missingToAct, missingToWatch } from "../../shared/worker/permissions.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import {
@@ -147,6 +154,21 @@ async function apis(worker: Worker): Promise<Verdict> {
     if (await kube.serves(resource)) served.push(`${resource.kind} ${(await kube.apiVersion(resource)).split("/")[1]}`);
     else missing.push(resource);
   }
+  for (const resource of missing) {
+    const versions = await servedVersions(kube, resource);
+    if (versions.length > 0)
+      return [
+        "problem",
+        `this version is not served: the cluster has ${pluralWithGroup(resource)} at ${versions.join(" and ")}, and ipledger needs ${resource.versions.join(" or ")}`,
+      ];
+  }
+  for (const { resource, foreignField } of watches) {
+    if (foreignField && !missing.includes(resource) && (await specFields(kube, resource)).includes(foreignField))
+      return [
+        "problem",
+        `this version of the CRDs is not served: its ${resource.kind} has spec.${foreignField}. Install the ones in ${packagePath("infra", "crds")}, or leave ${definition.name} out of the config`,
+      ];
+  }
   const needed = missing.filter((resource) => !watches.some((watch) => watch.resource === resource && watch.optional));
   const read = snapshotFor(definition, worker.context());
   // One object that cannot be converted fails the list of its whole kind, which nothing but a list shows.
@@ -169,7 +191,7 @@ async function rbac({ parts: { definition, config, kube }, watches }: Worker): P
     const [missing] = await missingPermissions(kube, [permission]);
     if (missing) return ["warning", `this account may not ${missing}, so ${loss}: upgrade the chart`];
   }
-  const toWatch = await missingPermissions(kube, permissionsToWatch(watches));
+  const toWatch = await missingToWatch(kube, watches);
   return toWatch.length > 0
     ? ["warning", `enough for the function, but "run" and "forward" must also ${listSome(toWatch)}`]
     : ["ok", "this account has all that it needs"];

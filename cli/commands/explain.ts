@@ -18,6 +18,7 @@ import {
   openFleet,
   patientContext,
   type ServedCluster,
+  select,
 } from "../fleet.ts";
 import { type OutputOptions, outputOption, print } from "../output.ts";
 
@@ -62,12 +63,17 @@ export function explain(root: Command): void {
       const [name, namespace = options.namespace] = path.reverse();
       if (!name || path.length > 2 || ![name, namespace ?? name].every(isObjectName))
         throw new InputError(`${quote(text)} is not KIND/NAME, such as claim/worker-0`);
-      const fleet = await openFleet(options, "or-empty");
+      const needsLedger = (await select(options)).clusters.some(({ scopes }) => Object.keys(scopes).length > 0);
+      const fleet = await openFleet(options, needsLedger ? "or-blank" : "or-empty");
       const kinds = [...new Set(fleet.served.flatMap(({ workers }) => workers.flatMap(resourcesOf)))];
-      const typed = kind.toLowerCase().split(".")[0] ?? "";
-      const resource = kinds.find((each) =>
-        [each.kind.toLowerCase(), each.plural].includes(SHORT_NAMES[typed] ?? typed),
+      const [typed = "", ...group] = kind.toLowerCase().split(".");
+      // Several API groups have a Machine, an IPPool or an IPAddress.
+      const resources = kinds.filter(
+        (each) =>
+          [each.kind.toLowerCase(), each.plural].includes(SHORT_NAMES[typed] ?? typed) &&
+          each.group.startsWith(group.join(".").replace(/^v\d\w*\.?/, "")),
       );
+      const [resource] = resources;
       if (!resource)
         throw new InputError(
           `no function here serves ${quote(kind)}${suggestion(
@@ -76,7 +82,9 @@ export function explain(root: Command): void {
           )}`,
         );
 
-      const found = (await forEachCluster(fleet, (served) => explainIn(served, resource, name, namespace))).flat();
+      const inCluster = (served: ServedCluster): Promise<Explanation[][]> =>
+        Promise.all(resources.map((each) => explainIn(served, each, name, namespace)));
+      const found = (await forEachCluster(fleet, inCluster)).flat(2);
       if (found.length === 0)
         throw new Error(
           `${resource.kind} ${nameOf({ namespace, name })} was not found. For an address that it left, try "ipledger whois"`,
@@ -99,7 +107,8 @@ async function explainIn(
   const serving = workers.filter((worker) => resourcesOf(worker).includes(resource));
   const objects =
     serving.length > 0 ? await kube.list(resource, { namespace, fieldSelector: `metadata.name=${name}` }) : [];
-  return Promise.all(objects.flatMap((object) => serving.map((worker) => explainObject(worker, resource, object))));
+  const named = objects.filter(({ metadata }) => metadata.name === name);
+  return Promise.all(named.flatMap((object) => serving.map((worker) => explainObject(worker, resource, object))));
 }
 
 /** Runs the function itself as a dry run, so the answer is current even while the functions are down. */
@@ -107,14 +116,15 @@ async function explainObject(worker: Worker, resource: Resource, object: KubeObj
   const [{ definition, config, cluster }, context] = [worker.parts, patientContext(worker)];
   const summary = worker.watches.find((watch) => watch.resource === resource)?.summarize(object);
   const [ref = refTo(object)] = summary?.wake ?? [];
-  const allocations = ownerKindOf(definition, config, ref.kind) ? (await context.owner(ref)).allocations : [];
+  const owner = ownerKindOf(definition, config, ref.kind) && (await context.owner(ref));
+  const allocations = owner?.allocations ?? [];
   const result = await dryRunOf(worker).context().reconcile(ref);
   const read = snapshotFor(definition, context);
   const findings = ((await definition.audit?.(context, read, ref)) ?? []).filter(
     (finding) => finding.severity === "problem" && finding.ref && refKey(finding.ref) === refKey(ref),
   );
   for (const allocation of allocations) {
-    const conflict = await conflictOf(context, allocation);
+    const conflict = owner && (await conflictOf(context, owner.key, allocation));
     if (conflict) findings.push({ severity: "problem", ...conflict });
   }
   const state = stateOf(result, findings);

@@ -8,7 +8,7 @@ import {
 } from "../../shared/ledger/index.ts";
 import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
 import { type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
-import { csv, json, type OutputOptions, outputOption, withProgress } from "../output.ts";
+import { csv, json, type OutputOptions, outputOption, printText, withProgress } from "../output.ts";
 
 export function exportCommand(root: Command): void {
   fleetCommand(root, "export", "print the whole ledger: as JSON that `import` loads, or as CSV for people", [
@@ -22,7 +22,7 @@ export function exportCommand(root: Command): void {
       const { ledger, only } = await openFleetForRecords(options);
       const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
       const exported = only ? partOf(whole, only) : whole;
-      process.stdout.write(options.output === "csv" ? asCsv(exported, options.wide) : `${json(exported)}\n`);
+      printText(options.output === "csv" ? asCsv(exported, options.wide) : `${json(exported)}\n`);
     });
 }
 

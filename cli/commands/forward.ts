@@ -6,8 +6,8 @@ import { InputError } from "../../shared/base/errors.ts";
 import { watchesOf } from "../../shared/controller/index.ts";
 import { connect, enabledIn } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
-import { type FleetOptions, fleetCommand, select, serverOf } from "../fleet.ts";
-import { healthOption, openService, type ServiceOptions } from "../service.ts";
+import { type FleetOptions, fleetCommand, select } from "../fleet.ts";
+import { announceClusters, healthOption, openService, type ServiceOptions } from "../service.ts";
 
 export function forward(root: Command): void {
   fleetCommand(root, "forward", "watch clusters and publish their changes to Pub/Sub", [
@@ -17,8 +17,7 @@ export function forward(root: Command): void {
     .action(async (options: FleetOptions & ServiceOptions) => {
       const { config, clusters } = await select(options);
       const { log, serve } = await openService(config, options);
-      for (const cluster of clusters)
-        log.write("info", `forwarding ${await serverOf(cluster)} to ${topicOf(cluster)}`, { cluster: cluster.name });
+      await announceClusters(clusters, log, (cluster, server) => `forwarding ${server} to ${topicOf(cluster)}`);
       const { openTopic } = await import("../../forwarder/pubsub.ts");
       const forwarders = clusters.map((cluster) => {
         const publisherFor = openTopic(topicOf(cluster), log.with({ cluster: cluster.name }));

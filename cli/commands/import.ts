@@ -1,10 +1,11 @@
 import type { Command } from "commander";
 import { findUnrecorded } from "../../shared/allocation/audit.ts";
-import { importAddresses, isImported, requestImport } from "../../shared/allocation/import.ts";
+import { importAddresses, isImported, requestImport, requireAllRead } from "../../shared/allocation/import.ts";
 import { overlapsAmong } from "../../shared/allocation/usage.ts";
 import { InputError, within } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { listSome } from "../../shared/base/text.ts";
+import { snapshotFor } from "../../shared/controller/index.ts";
 import { refKey } from "../../shared/controller/message.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
 import { isCuredByRebind, refusalOf } from "../../shared/fleet/mismatch.ts";
@@ -142,7 +143,9 @@ async function importCluster(served: ServedCluster, options: Options): Promise<R
   const work = [];
   for (const worker of allocatingWorkers(served)) {
     const context = patientContext(worker);
-    const unrecorded = await findUnrecorded(worker.parts.definition, context);
+    const read = snapshotFor(worker.parts.definition, context);
+    const unrecorded = await findUnrecorded(worker.parts.definition, context, read);
+    requireAllRead(worker.parts.definition, context, read);
     if (unrecorded.length === 0 && (await isImported(context))) continue;
     if (!dryRun) await requestImport(context);
     work.push({ worker, context, unrecorded });
@@ -187,9 +190,7 @@ async function forget(fleet: Fleet, name: string, options: Options): Promise<voi
   await requireOwnLedger(fleet);
   await confirm(`${spaces.join(", ")} will issue addresses without knowing all of ${name}'s. Forget it?`, options);
   for (const each of options.dryRun ? [] : spaces) {
-    await ledger.editSpace(each, (space) =>
-      space.with({ members: Object.fromEntries(Object.entries(space.members).filter(([member]) => !isMeant(member))) }),
-    );
+    await ledger.editSpace(each, (space) => space.withoutMembers(isMeant));
   }
   print(
     options,

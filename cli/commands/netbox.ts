@@ -4,7 +4,15 @@ import { InputError, within } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { netBoxesOf } from "../../shared/host/assemble.ts";
 import type { Address } from "../../shared/ip/index.ts";
-import { blockAround, contains, formatAddress, formatCidr, formatRange, single } from "../../shared/ip/index.ts";
+import {
+  blockAround,
+  contains,
+  formatAddress,
+  formatCidr,
+  formatRange,
+  parseHost,
+  single,
+} from "../../shared/ip/index.ts";
 import { NETBOX } from "../../shared/ledger/index.ts";
 import { NetBox } from "../../shared/netbox/client.ts";
 import type { NetBoxConfig } from "../../shared/netbox/config.ts";
@@ -12,13 +20,12 @@ import type { MirrorPlan } from "../../shared/netbox/mirror.ts";
 import { describeSync, syncAndReport } from "../../shared/netbox/report.ts";
 import type { NetBoxRow } from "../../shared/netbox/rows.ts";
 import { isPoolSource, readSubnets } from "../../shared/netbox/rows.ts";
-import { pastedAddress } from "../arguments.ts";
 import type { Consent } from "../consent.ts";
 import { agrees, withConsent } from "../consent.ts";
 import type { FleetOptions, Selection } from "../fleet.ts";
 import { fleetCommand, openFleet, select, withNextStep, withRealLedger } from "../fleet.ts";
 import type { OutputOptions } from "../output.ts";
-import { outputOption, printError, printWarning } from "../output.ts";
+import { outputOption, printError, printText, printWarning } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 import type { ShownChange, ShownSync } from "../reserve/source.ts";
 import { changesOf, printSyncs } from "../reserve/source.ts";
@@ -97,14 +104,14 @@ function mirroredChanges({ created, changed, deleted }: MirrorPlan): ShownChange
 }
 
 async function printPools(options: Options & { gateway?: string[] }): Promise<void> {
-  const gateways = (options.gateway ?? []).map((text) => within("--gateway", () => pastedAddress(text)));
+  const gateways = (options.gateway ?? []).map((text) => within("--gateway", () => parseHost(text)));
   const manifests: string[] = [];
   for (const entry of entriesOf(await select(options), options.space)) {
     const rows = (await readSubnets(await NetBox.connect(entry))).filter((row) => isPoolSource(row, entry));
     if (rows.length === 0) printWarning(`no prefix or range of space ${entry.space} has the tag ${entry.poolTag}`);
     manifests.push(...rows.map((row) => stringify(poolFor(row, gateways))));
   }
-  process.stdout.write(manifests.join("---\n"));
+  printText(manifests.join("---\n"));
 }
 
 function poolFor({ kind, id, range, length }: NetBoxRow, gateways: readonly Address[]): object {

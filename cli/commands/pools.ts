@@ -15,6 +15,7 @@ import {
   outputOption,
   print,
   printError,
+  printText,
   printWarning,
   table,
 } from "../output.ts";
@@ -65,7 +66,7 @@ export function pools(root: Command): void {
       const [pool] = shown;
       if (name !== undefined && pool) return printMap(options, rows, pool, stateOf(pool));
       const columns = options.bySubnet ? ["space", "subnet", "pools"] : ["cluster", "pool", "space"];
-      if (options.output === "csv") process.stdout.write(asCsv(columns, rows));
+      if (options.output === "csv") printText(asCsv(columns, rows));
       else print(options, rows.map(asJson), () => (rows.length > 0 ? asTable(rows) : "There are no pools."));
     });
 }
@@ -110,9 +111,9 @@ function printMap(options: Options, rows: Row[], pool: Pool, state: SpaceState):
   const segments = segmentsOf(pool, state);
   const ranges = segments.map(({ range, ...rest }) => ({ range: formatRange(range), ...rest }));
   const cells = ranges.map(Object.values);
-  if (options.output === "csv") return void process.stdout.write(csv(["range", "state", "holder"], cells));
   const parts = [asTable(rows), grid(pool, segments), table(["RANGE", "STATE", "HOLDER"], cells)];
-  print(options, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
+  if (options.output === "csv") printText(csv(["range", "state", "holder"], cells));
+  else print(options, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
 }
 
 function asJson({ names, counts, asOf }: Row): object {

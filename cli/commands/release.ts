@@ -173,9 +173,9 @@ async function obstacleTo(
     .find(({ cluster }) => cluster.name === owner.cluster)
     ?.workers.find(({ parts }) => parts.definition.name === functionName);
   if (!worker) {
-    const isConfigured = fleet.config.clusters.some(({ name }) => name === owner.cluster);
-    if (options.retired && !isConfigured) return undefined;
-    return `cannot ask cluster ${owner.cluster} whether ${describeOwner(owner)} lives: ${isConfigured ? `enable ${functionName} for it` : "if it is gone for good, add --retired"}`;
+    const configured = fleet.config.clusters.find(({ name }) => name === owner.cluster);
+    if (configured ? configured.switchedOff.includes(functionName) : options.retired) return undefined;
+    return `cannot ask cluster ${owner.cluster} whether ${describeOwner(owner)} lives: ${configured ? `enable ${functionName} for it` : "if it is gone for good, add --retired"}`;
   }
   const context = dryRunOf(worker).context();
   const [mismatch] = (await inspect(context)).mismatches;

@@ -2,11 +2,13 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { InputError, messageOf } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { groupBy } from "../../shared/base/lists.ts";
+import { quote } from "../../shared/base/text.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 import { NETBOX } from "../../shared/ledger/index.ts";
 import { knownSpace, typedRange, typedReason, typedSource } from "../arguments.ts";
+import { withoutOverlaps } from "../csv/overlaps.ts";
 import type { CsvOptions, Reservation } from "../csv/reservations.ts";
-import { parseReservations, withoutOverlaps } from "../csv/reservations.ts";
+import { parseReservations } from "../csv/reservations.ts";
 import { ledgerInMemory } from "../dry-run.ts";
 import type { Fleet } from "../fleet.ts";
 import { fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
@@ -16,7 +18,7 @@ import { requireOwnLedger } from "../own-ledger.ts";
 import { reserveFor } from "../reserve/kept.ts";
 import { reserveNext } from "../reserve/next.ts";
 import type { Reserved, ReserveOptions } from "../reserve/ranges.ts";
-import { reserveAll } from "../reserve/ranges.ts";
+import { reasonForFile, reserveAll } from "../reserve/ranges.ts";
 import { syncFile } from "../reserve/source.ts";
 
 interface Options extends ReserveOptions, OutputOptions, CsvOptions {
@@ -93,11 +95,11 @@ function typedLength(text: string): number {
 function rowsOfFile(file: string, options: Options): Reservation[] {
   const rows = parseReservations(readText(file, options), file, options, printWarning);
   const garbled = rows.find(({ note }) => note.includes("\ufffd"));
-  if (garbled)
-    printWarning(
-      `${garbled.where}: some letters are unreadable: name the file's encoding, as in --encoding windows-1252`,
+  if (garbled && !options.encoding)
+    throw new InputError(
+      `${garbled.where}: ${quote(garbled.note)} is not UTF-8: name the file's encoding, as in --encoding windows-1252`,
     );
-  return rows.map((row) => ({ ...row, note: row.note || typedReason(options.reason ?? "from a file") }));
+  return rows;
 }
 
 async function inSpaces(wanted: Reservation[], fleet: Fleet, options: Options): Promise<Map<string, Reservation[]>> {
@@ -112,7 +114,13 @@ async function inSpaces(wanted: Reservation[], fleet: Fleet, options: Options): 
 }
 
 async function reserveRows(wanted: Map<string, Reservation[]>, fleet: Fleet, options: Options): Promise<void> {
-  const bySpace = [...wanted].map(([space, rows]) => [space, withoutOverlaps(rows)] as const);
+  const bySpace = [...wanted].map(
+    ([space, rows]) =>
+      [
+        space,
+        withoutOverlaps(rows, printWarning).map((row) => ({ ...row, note: row.note || reasonForFile(options) })),
+      ] as const,
+  );
   const epoch = await requireOwnLedger(fleet, [...wanted.keys()]);
   // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
   const inMemory = ledgerInMemory(fleet.ledger);

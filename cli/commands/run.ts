@@ -15,10 +15,9 @@ import {
   type ServedCluster,
   select,
   servedCluster,
-  serverOf,
 } from "../fleet.ts";
 import { describeLeftovers, leftoversOf } from "../original/leftovers.ts";
-import { healthOption, openService, type ServiceOptions } from "../service.ts";
+import { announceClusters, healthOption, openService, type ServiceOptions } from "../service.ts";
 
 export function run(root: Command): void {
   fleetCommand(root, "run", "watch clusters and run the functions in this process", [
@@ -29,10 +28,12 @@ export function run(root: Command): void {
     .action(async (options: FleetOptions & ServiceOptions) => {
       const { config, clusters } = await select(options);
       const { log, serve } = await openService(config, options);
-      for (const cluster of clusters) {
-        const message = `serving ${await serverOf(cluster)} with ${Object.keys(cluster.functions).join(", ")}; ledger: ${describeLedger(config)}`;
-        log.write("info", message, { cluster: cluster.name });
-      }
+      await announceClusters(
+        clusters,
+        log,
+        ({ functions }, server) =>
+          `serving ${server} with ${Object.keys(functions).join(", ")}; ledger: ${describeLedger(config)}`,
+      );
       const ledger = await openLedger(config);
       const served = clusters.map((cluster) => servedCluster(cluster, ledger, log));
       const workers = served.flatMap((each) => each.workers);

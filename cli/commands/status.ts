@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { usageOf } from "../../shared/allocation/index.ts";
 import { listSome, printable } from "../../shared/base/text.ts";
+import { isCopy } from "../../shared/fleet/register.ts";
 import {
   awaitedBy,
   awaitsNetBox,
@@ -41,6 +42,8 @@ interface SpaceRow {
   joining: string[];
   /** It issues nothing until its first sync with NetBox. */
   awaitsNetBox: boolean;
+  /** The addresses that have more than one owner now, whether or not a sweep has found them yet. */
+  contested: string[];
 }
 
 /** With its header and the other table, a table of this many rows fits a terminal. */
@@ -56,7 +59,7 @@ export function status(root: Command): void {
     .option("--all", "in a large fleet, also list what needs no attention")
     .addOption(outputOption())
     .action(async (options: Options) => {
-      const fleet = await openFleetForRecords(options);
+      const fleet = await openFleetForRecords(options, "or-blank");
       const [everyone, stored] = await Promise.all([healthOf(fleet), fleet.ledger.spaces()]);
       const health = everyone.filter(({ cluster }) => cluster === (options.cluster ?? cluster));
       // A space's subnets are those of all its clusters, whichever was asked about.
@@ -64,15 +67,18 @@ export function status(root: Command): void {
       const netbox = await netBoxHealthOf(fleet, shown);
       const spaces = await spaceRows(fleet, shown, everyone);
       const functions = health.map(functionRow);
-      if ([...health, ...netbox].some(isUnwell)) process.exitCode = 1;
+      const records = await fleet.ledger.clusters();
+      const copyOf = isCopy({ records, location: fleet.ledger.store.location }) ? records.location : undefined;
+      if ([...health, ...netbox].some(isUnwell) || spaces.some(isAmiss) || copyOf) process.exitCode = 1;
       const notes = [
+        copyOf && printable(`This ledger is a copy of the one at ${copyOf}, so all of this may be out of date.`),
         notesOn(health, options),
         ...netbox
           .flatMap(notesOnNetBox)
           .slice(0, options.all ? undefined : MOST_FAILURES)
           .map(printable),
       ];
-      print(options, { functions, spaces, netbox }, () =>
+      print(options, { functions, spaces, netbox, copyOf }, () =>
         [
           functionTable(functions, options),
           spaceTable(spaces, options),
@@ -126,6 +132,7 @@ async function spaceRows({ ledger }: Fleet, spaces: Space[], health: Health[]): 
       return {
         ...{ space: space.name, taken: space.taken.size, frozen: space.frozen ?? gate.frozen, awaitedImports },
         awaitsNetBox: awaitsNetBox(gate, ledger.options),
+        contested: [...new Set(space.contested.map(({ range }) => range))],
         subnets: (await Promise.all(usages)).sort((a, b) => b.usedPercent - a.usedPercent),
         joining: presentMembers(gate).filter((name) => !gate.members[name]?.imported && !awaitedImports.includes(name)),
       };
@@ -140,12 +147,15 @@ function isOpen(row: SpaceRow): boolean {
   return !row.frozen && !row.awaitsNetBox && row.awaitedImports.length + row.joining.length === 0;
 }
 
+/** A freeze and a joining cluster are the operator's own doing, so they are not faults. */
+function isAmiss(row: SpaceRow): boolean {
+  return row.contested.length > 0 || row.awaitedImports.length > 0 || row.awaitsNetBox;
+}
+
 function functionTable(rows: FunctionRow[], options: Options): string {
   const colourOf = (row: FunctionRow): Colour | undefined => {
     if (isUnwell(row)) return "red";
-    const isNotable =
-      row.waiters || Object.keys(row.findings ?? {}).length > 0 || ["differs", "absent"].includes(row.config);
-    return isNotable ? "yellow" : undefined;
+    return row.waiters || ["differs", "absent"].includes(row.config) ? "yellow" : undefined;
   };
   const header = [
     "CLUSTER",
@@ -174,8 +184,10 @@ function functionTable(rows: FunctionRow[], options: Options): string {
 }
 
 function spaceTable(rows: SpaceRow[], options: Options): string {
-  const colourOf = (row: SpaceRow): Colour | undefined =>
-    !isOpen(row) || (row.subnets[0]?.usedPercent ?? 0) >= NEARLY_FULL_PERCENT ? "yellow" : undefined;
+  const colourOf = (row: SpaceRow): Colour | undefined => {
+    if (isAmiss(row)) return "red";
+    return !isOpen(row) || (row.subnets[0]?.usedPercent ?? 0) >= NEARLY_FULL_PERCENT ? "yellow" : undefined;
+  };
   return screenful(["SPACE", "TAKEN", "FULLEST SUBNET", "STATE"], rows, "space", options, colourOf, (row) => {
     const {
       subnets: [fullest],
@@ -184,6 +196,7 @@ function spaceTable(rows: SpaceRow[], options: Options): string {
       joining,
     } = row;
     const states = [
+      row.contested.length > 0 && `contested: ${listSome(row.contested, 3)}`,
       frozen && `frozen for ${age(frozen.since)}: ${frozen.reason}`,
       awaitedImports.length > 0 && `waits for the import of ${listSome(awaitedImports, 3)}`,
       row.awaitsNetBox && "waits for its first sync with NetBox",
@@ -199,8 +212,7 @@ function spaceTable(rows: SpaceRow[], options: Options): string {
 }
 
 function netBoxTable(rows: NetBoxHealth[], options: Options): string {
-  const colourOf = (row: NetBoxHealth): Colour | undefined =>
-    isUnwell(row) ? "red" : row.sync?.findings[0] && "yellow";
+  const colourOf = (row: NetBoxHealth): Colour | undefined => (isUnwell(row) ? "red" : undefined);
   const header = ["SPACE", "NETBOX", "SYNC REPORTED", "RESERVED", "MIRRORED", "FINDINGS"];
   return screenful(header, rows, "sync", options, colourOf, ({ space, state, sync }) => [
     space,
@@ -239,6 +251,7 @@ function notesOn(health: Health[], { all }: Options): string {
   const failures = health.flatMap(({ report }) => (report?.failure ? [{ ...report, ...report.failure }] : []));
   const silent = health.filter(({ state }) => state === "overdue" || state === "never run");
   const unknown = [...new Set(health.flatMap((each) => (each.state === "unknown" ? [each.function] : [])))];
+  const withProblems = health.filter(({ state }) => state === "problems");
   const differing = health.filter(({ config }) => config === "differs");
   const partial = health.filter(({ report }) => report?.sweep?.poolsLeftOut);
   const notes = [
@@ -252,6 +265,7 @@ function notesOn(health: Health[], { all }: Options): string {
       `${failures.length - MOST_FAILURES} more have failed. --all gives their causes.`,
     silent.length > 0 &&
       `No recent sweep by ${names(silent)}. The ledger cannot know why: run "ipledger verify" and, if that passes, check the jobs in Cloud Scheduler. A release before 0.2 reports no sweeps.`,
+    withProblems.length > 0 && `The last sweep found problems for ${names(withProblems)}. "ipledger check" lists them.`,
     differing.length > 0 &&
       `Other settings than this config's are in use by ${names(differing)}. Restart or deploy ipledger to apply it.`,
     unknown.length > 0 &&

@@ -1,7 +1,7 @@
 /** Reservations from a CSV file. No address that a row gives as its own is dropped without an error. */
 import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
-import { compare, listSome, quote, shorten } from "../../shared/base/text.ts";
+import { listSome, quote, shorten } from "../../shared/base/text.ts";
 import {
   bitsOf,
   contains,
@@ -12,7 +12,6 @@ import {
   parseRange,
   type Range,
   single,
-  sizeOf,
 } from "../../shared/ip/index.ts";
 import { typedRange } from "../arguments.ts";
 import { NOTE_HEADINGS, namesAddresses, type Role, roleOf, simplified } from "./columns.ts";
@@ -80,7 +79,8 @@ export function parseReservations(
     return ranges instanceof InputError ? [] : ranges.map((range) => ({ where, range, note, space }));
   });
   if (problems.length > 0) throw new InputError([...problems.slice(0, 20), "nothing was reserved"].join("\n"));
-  if (reservations.length > MOST_ROWS) throw new InputError(`${file}: has more than ${MOST_ROWS} addresses: split it`);
+  if (reservations.length > MOST_ROWS && !source)
+    throw new InputError(`${file}: has more than ${MOST_ROWS} addresses: split it, or add --source`);
   return reservations;
 }
 
@@ -222,15 +222,4 @@ function blockOf(text: string): Range {
   if (address !== undefined && address % 4n === 0n)
     throw new InputError(`${quote(text)} has no prefix length or netmask: add one, or name the column "address"`);
   return typedRange(text);
-}
-
-/** Rows that overlap agree with each other. The wider or earlier one is kept, and of the other what it adds. */
-export function withoutOverlaps(rows: readonly Reservation[]): Reservation[] {
-  const parts = new Map<Reservation, Range[]>();
-  let covered = IpSet.empty;
-  for (const row of rows.toSorted((a, b) => compare(sizeOf(b.range), sizeOf(a.range)))) {
-    parts.set(row, [...IpSet.of([row.range]).outside(covered)]);
-    covered = covered.add(row.range);
-  }
-  return rows.flatMap((row) => (parts.get(row) ?? []).map((range) => ({ ...row, range })));
 }

@@ -16,7 +16,7 @@ import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { runInProcess } from "../commands/run.ts";
 import { describeResults, verifyFleet } from "../commands/verify.ts";
 import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from "../fleet.ts";
-import { table } from "../output.ts";
+import { printLine, table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
 import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
 import { showFailover } from "./failover.ts";
@@ -50,7 +50,6 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     "node-pod-cidr": { gceEndpoint: gce.url },
     "egress-ip": { clusterName: "demo", region: "eu-central-1" },
     "egress-ovn": { ranges: ["10.0.1.240/28"] },
-    "in-use": {},
   };
   const config = {
     ledger: cloud ? { firestore: { project: PROJECT } } : {},
@@ -74,28 +73,26 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     defer(() => forwarder?.stop());
     await untilSettled(served, examples);
     const rows = [...(await heldRows(served, ledger)), ...(await nodeRows(served))];
-    console.log(table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], rows));
+    printLine(table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], rows));
   }
-  console.log(`\n${await showFailover(plane.admin, ec2.vpc)}`);
-  console.log(await showMigration(plane.admin));
+  printLine(`\n${await showFailover(plane.admin, ec2.vpc)}`);
+  printLine(await showMigration(plane.admin));
   if (processes) {
-    console.log(`\n${await showTrace(plane.admin, processes)}`);
+    printLine(`\n${await showTrace(plane.admin, processes)}`);
     const results = await verifyFleet(fleet, 30_000);
-    console.log(`\n$ ipledger verify\n${describeResults(results)}`);
+    printLine(`\n$ ipledger verify\n${describeResults(results)}`);
     if (results.some(({ passed }) => !passed)) throw new Error("a probe failed");
   }
   if (!stayUp) return;
 
   const kubectl = findProgram("kubectl") ? "kubectl" : join(servers.apiServer, "..", "kubectl");
-  console.log(`\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG=${plane.kubeconfig}`);
-  console.log(
+  printLine(`\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG=${plane.kubeconfig}`);
+  printLine(
     `  export IPLEDGER_CONFIG_FILE=${configFile} AWS_ENDPOINT_URL=${ec2.url} AWS_ACCESS_KEY_ID=demo AWS_SECRET_ACCESS_KEY=demo`,
   );
   if (cloud)
-    console.log(
-      `  export FIRESTORE_EMULATOR_HOST=${process.env.FIRESTORE_EMULATOR_HOST} METADATA_SERVER_DETECTION=none`,
-    );
-  console.log(`  ${kubectl} get ipaddressclaims\n  ${process.argv[1]} pools\n`);
+    printLine(`  export FIRESTORE_EMULATOR_HOST=${process.env.FIRESTORE_EMULATOR_HOST} METADATA_SERVER_DETECTION=none`);
+  printLine(`  ${kubectl} get ipaddressclaims\n  ${process.argv[1]} pools\n`);
   isLive = true;
   await new Promise(() => {});
 }

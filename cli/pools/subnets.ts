@@ -1,17 +1,9 @@
 /** Pools gathered by the subnet that they are in, so that a range which several offer is counted once. */
 
+import { subnetOf } from "../../shared/allocation/index.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
-import {
-  bitsOf,
-  blockAround,
-  contains,
-  familyOf,
-  formatCidr,
-  IpSet,
-  type Range,
-  sameRange,
-} from "../../shared/ip/index.ts";
+import { contains, formatCidr, IpSet, type Range, sameRange } from "../../shared/ip/index.ts";
 import type { Pool } from "../fleet-findings.ts";
 
 /** Its name is its CIDR, and its addresses are those that its pools offer. */
@@ -22,7 +14,7 @@ export interface Subnet extends PoolView {
 export function subnetsOf(pools: readonly Pool[]): Subnet[] {
   const placed = pools
     .filter(({ addresses }) => !addresses.isEmpty)
-    .map((pool) => ({ pool, cidr: cidrOf(pool) }))
+    .map((pool) => ({ pool, cidr: subnetOf(pool) }))
     .sort(
       (a, b) =>
         compare(a.pool.space, b.pool.space) || compare(a.cidr.first, b.cidr.first) || compare(b.cidr.last, a.cidr.last),
@@ -47,13 +39,4 @@ export function subnetsOf(pools: readonly Pool[]): Subnet[] {
       waiting: members.reduce((sum, { waiting }) => sum + waiting, 0),
     };
   });
-}
-
-/** The network that the pool names, widened until all its addresses are inside. */
-function cidrOf({ addresses: { ranges }, subnetLength }: Pool): Range {
-  const first = ranges[0]?.first ?? 0n;
-  const last = ranges.findLast((range) => familyOf(range.last) === familyOf(first))?.last ?? first;
-  let length = Math.min(subnetLength ?? bitsOf(first), bitsOf(first));
-  while (blockAround(first, length).last < last) length--;
-  return blockAround(first, length);
 }

@@ -1,3 +1,4 @@
+import { usesIn } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import { listSome, quote } from "../../shared/base/text.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
@@ -14,6 +15,7 @@ import { openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
 import { printWarning } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 import type { Reserved, ReserveOptions } from "./ranges.ts";
+import { requireNoClash } from "./ranges.ts";
 
 /** `reserve --for`: keeps an address for one object, which need not exist yet. */
 
@@ -72,6 +74,7 @@ function keepIn(draft: Draft, key: OwnerKey, range: Range, note: string): boolea
   );
   if (rival)
     throw new Error(`${rival.range} is reserved for ${describeOwner(rival.owner)} already: release that first`);
+  if (!before) requireNoClash(usesIn(draft.space), { owner: key, range, role: "kept" });
   if (!before)
     draft.adopt({ uid: "", pool: "", state: "reserved", note, mayBeHeld: true, nest: {} }, range, "assigned");
   else if (before.note !== note) draft.amend(before, { note });

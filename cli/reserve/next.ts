@@ -1,7 +1,9 @@
+import { subnetOf } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
+import { listSome } from "../../shared/base/text.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
 import type { Range } from "../../shared/ip/index.ts";
-import { bitsOf, contains, formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
+import { bitsOf, blockCovering, contains, edgesOf, formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import type { ClusterShape } from "../../shared/ledger/index.ts";
 import { Fenced, outerSpaceOf, reservationKey, type Space } from "../../shared/ledger/index.ts";
 import { NetBox } from "../../shared/netbox/client.ts";
@@ -10,7 +12,7 @@ import { knownSpace, typedRange, typedReason } from "../arguments.ts";
 import { ledgerInMemory } from "../dry-run.ts";
 import type { Fleet } from "../fleet.ts";
 import { fleetOver, openFleet, withNextStep } from "../fleet.ts";
-import { reportedPools } from "../fleet-findings.ts";
+import { type Pool, reportedPools } from "../fleet-findings.ts";
 import { age, printWarning } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 import { poolsByCluster } from "../pools/listing.ts";
@@ -28,13 +30,24 @@ export async function reserveNext(length: number, text: string, options: Reserve
   const ledger = options.dryRun ? ledgerInMemory(fleet.ledger) : fleet.ledger;
   // Until the space is open, the ledger may not know all that is in use.
   await (await ledger.owner(reservationKey(space, ""), "")).change(space, (draft) => draft.requireOpen());
-  const offered = (await offeredIn(space, outer, fleet)).union(await subnetsInNetBox(space, outer, fleet));
+  const pools = await poolsIn(space, outer, fleet);
+  const isOneAddress = length === bitsOf(outer.first);
+  const unusable = IpSet.of([
+    ...pools.flatMap(({ addresses }) => addresses.ranges),
+    // No host can have a subnet's own first or last address, or its gateway.
+    ...pools.flatMap((pool) => (pool.subnetLength === undefined ? [] : edgesOf(subnetOf(pool)))),
+    ...pools.flatMap(({ gateway }) => (gateway ? [parseRange(gateway)] : [])),
+    ...(isOneAddress ? edgesOf(blockCovering(outer)) : []),
+  ]).union(await subnetsInNetBox(space, outer, fleet));
 
   const take = async (): Promise<Range> => {
     const spaces = [await ledger.space(space), ...(await ledger.records.spacesUnder(space))];
-    const used = spaces.reduce((all, each) => all.union(usedIn(each, outer, ledger.clock.now())), offered);
+    const used = spaces.reduce((all, each) => all.union(usedIn(each, outer, ledger.clock.now())), unusable);
     const range = IpSet.of([outer]).lowestBlock(length, used);
-    if (!range) throw new Error(`every /${length} in ${formatRange(outer)} is in use or on offer in space ${space}`);
+    if (!range) {
+      const hint = isOneAddress ? howToClaim(pools.filter(({ addresses }) => addresses.overlaps(outer))) : "";
+      throw new Error(`every /${length} in ${formatRange(outer)} is in use or on offer in space ${space}${hint}`);
+    }
     const owner = await ledger.owner(reservationKey(space, formatRange(range)), "", { epoch });
     await owner.change(space, (draft) => {
       if (usedIn(draft.space, outer, ledger.clock.now()).overlaps(range))
@@ -46,6 +59,14 @@ export async function reserveNext(length: number, text: string, options: Reserve
   return { space, range: formatRange(await withRestarts(ledger.clock, take)), reason: note };
 }
 
+function howToClaim(pools: readonly Pool[]): string {
+  const names = listSome([...new Set(pools.map(({ name }) => name))]);
+  return (
+    names &&
+    `. To get an address of ${names}, create an IPAddressClaim on that pool, or pick a free one with "ipledger pools NAME" and run "ipledger reserve ADDRESS"`
+  );
+}
+
 /** A prefix in which others nest, and that is around the whole search, only describes the network. */
 function usedIn(space: Space, outer: Range, now: number): IpSet {
   const blocks = space.blocks.map(({ range }) => parseRange(range)).filter((block) => !contains(block, outer));
@@ -53,7 +74,7 @@ function usedIn(space: Space, outer: Range, now: number): IpSet {
 }
 
 /** It covers every cluster of the space, whichever `--cluster` names, and also those that only the ledger knows. */
-async function offeredIn(space: string, outer: Range, { config, ledger, served }: Fleet): Promise<IpSet> {
+async function poolsIn(space: string, outer: Range, { config, ledger, served }: Fleet): Promise<Pool[]> {
   const isInSpace = (cluster: ClusterShape): boolean =>
     [cluster.space, ...cluster.allowedSpaces].includes(outerSpaceOf(space));
   const everyone = fleetOver({ config, clusters: config.clusters.filter(isInSpace) }, ledger).served.map(
@@ -69,10 +90,10 @@ async function offeredIn(space: string, outer: Range, { config, ledger, served }
       printWarning(`cluster ${cluster} does not answer, so its pools count as they were ${age(its[0].asOf)} ago`);
     pools.push(...its);
   }
-  const offers = pools.filter(
-    (pool) => outerSpaceOf(pool.space) === outerSpaceOf(space) && !(pool.nested && pool.addresses.covers(outer)),
+  return pools.filter(
+    ({ space: its, nested, addresses }) =>
+      outerSpaceOf(its) === outerSpaceOf(space) && !addresses.isEmpty && !(nested && addresses.covers(outer)),
   );
-  return IpSet.of(offers.flatMap(({ addresses }) => addresses.ranges));
 }
 
 /** A sync reserves no subnet, since pools lie in those. But a new block must keep clear of them. */

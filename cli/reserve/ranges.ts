@@ -1,3 +1,5 @@
+import { describeUse, findClashes, type Use, usesIn } from "../../shared/allocation/index.ts";
+import { listSome } from "../../shared/base/text.ts";
 import { formatRange, overlaps, parseRange } from "../../shared/ip/index.ts";
 import {
   type Draft,
@@ -9,7 +11,9 @@ import {
   Refusal,
   reservationKey,
 } from "../../shared/ledger/index.ts";
+import { typedReason } from "../arguments.ts";
 import type { Consent } from "../consent.ts";
+import { reasonsIn } from "../csv/overlaps.ts";
 import type { Reservation } from "../csv/reservations.ts";
 import type { FleetOptions } from "../fleet.ts";
 
@@ -49,16 +53,29 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
   const refused = new Map<Reservation, Refusal>();
   const reserve = (drafts: Draft[]): number => {
     refused.clear();
+    const withheld = drafts[0] ? usesIn(drafts[0].space) : [];
     let added = 0;
     for (const [i, draft] of drafts.entries()) {
       const row = rows[i];
-      if (!row || draft.allocations[0]?.note === row.note) continue;
+      const [known] = draft.allocations;
+      if (!row || (known && reasonsIn(row).every((each) => reasonsIn(known).includes(each)))) continue;
+      // The file has gained another row for this address, with a reason of its own.
+      if (known && reasonsIn(known).every((each) => reasonsIn(row).includes(each))) {
+        draft.amend(known, { note: row.note });
+        added++;
+        continue;
+      }
       try {
         const rival = poolSpaces.find(({ taken }) => taken.overlaps(row.range));
         if (rival) throw new Refusal("AddressHeld", `${formatRange(row.range)} is already held in space ${rival.name}`);
         // The object would wait for ever.
         const kept = draft.space.blocks.find((block) => block.kept && overlaps(parseRange(block.range), row.range));
         if (kept) throw new Refusal("AddressHeld", `${kept.range} is reserved for ${describeOwner(kept.owner)}`);
+        requireNoClash(withheld, {
+          owner: reservationKey(space, formatRange(row.range)),
+          range: row.range,
+          role: "reservation",
+        });
         draft.assign({ uid: "", pool: "", state: "reserved", note: row.note }, row.range);
         added++;
       } catch (error) {
@@ -71,7 +88,7 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
     return added;
   };
   return ledger.changeAll(owners, space, reserve).catch(async (error: unknown) => {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Refusal) || refused.size === 0) throw error;
     const allocations = (await ledger.allocationsIn(space)).filter(
       ({ allocation }) => !allocation.nests && !isWithheld(allocation),
     );
@@ -83,4 +100,20 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
     });
     throw new Error([...lines, "nothing was reserved"].join("\n"));
   });
+}
+
+/** A reservation binds only ipledger, so a load balancer's controller would still hand the address out. */
+export function requireNoClash(withheld: readonly Use[], reservation: Use): void {
+  const touched = withheld.filter(({ range }) => overlaps(range, reservation.range));
+  const pools = findClashes(touched, [reservation]).map(({ subject }) => describeUse(subject));
+  if (pools.length > 0)
+    throw new Refusal(
+      "AddressHeld",
+      `${formatRange(reservation.range)} is on offer in ${listSome(pools)}: take it out of that pool first`,
+    );
+}
+
+/** For the rows of a file that give no reason. */
+export function reasonForFile({ reason }: ReserveOptions): string {
+  return typedReason(reason ?? "from a file");
 }

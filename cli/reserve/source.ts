@@ -1,5 +1,5 @@
+import { clashesOfRows } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import { groupBy } from "../../shared/base/lists.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
 import type { Finding } from "../../shared/controller/index.ts";
@@ -17,6 +17,7 @@ import { NETBOX, outerSpaceOf } from "../../shared/ledger/index.ts";
 import { knownSpace } from "../arguments.ts";
 import type { Consent } from "../consent.ts";
 import { agrees, confirm } from "../consent.ts";
+import { withoutRepeats } from "../csv/overlaps.ts";
 import type { Reservation } from "../csv/reservations.ts";
 import type { Fleet } from "../fleet.ts";
 import { withRealLedger } from "../fleet.ts";
@@ -24,7 +25,7 @@ import type { OutputOptions } from "../output.ts";
 import { counted, print, printWarning, table } from "../output.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 import type { ReserveOptions } from "./ranges.ts";
-import { requireInhabited } from "./ranges.ts";
+import { reasonForFile, requireInhabited } from "./ranges.ts";
 
 /** `reserve --file --source` and `release --source`, and how any source's sync is shown. */
 
@@ -85,15 +86,23 @@ export async function syncFile(
   const { ledger } = options.dryRun ? preview : await withRealLedger(preview, options);
   const syncs: ShownSync[] = [];
   for (const [space, reservations] of bySpace) {
-    const rows = [...groupBy(reservations, ({ range }) => formatRange(range))].map(([key, [{ range, note }]]) => ({
-      ...{ key, range, note },
+    const rows = withoutRepeats(reservations, printWarning).map(({ range, note }) => ({
+      key: formatRange(range),
+      range,
+      note: note || reasonForFile(options),
     }));
     const whole = await planSync(ledger, await ledger.space(space), name, rows);
     const { plan, findings } = await withoutMassRelease(whole, (question) => agrees(question, options), "add --yes");
     if (!options.dryRun) await applySync(ledger, plan, { epoch });
     const held = overlapsOf(rows, await ledger.ownAllocationsIn(await ledger.space(space))).map(overlapFinding);
     const summary = `${plan.rows.length} rows reserved (${describeChanges(plan)})`;
-    syncs.push({ space, source: name, summary, changes: changesOf(plan), findings: [...findings, ...held] });
+    syncs.push({
+      space,
+      source: name,
+      summary,
+      changes: changesOf(plan),
+      findings: [...findings, ...held, ...clashesOfRows(rows, await ledger.space(space))],
+    });
   }
   const namesSpaces = [...bySpace.values()].flat().some(({ space }) => space !== undefined);
   for (const { name: space, sources } of namesSpaces ? await ledger.spaces() : []) {

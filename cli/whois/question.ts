@@ -1,7 +1,7 @@
 import type { Range } from "../../shared/ip/index.ts";
-import { formatRange, single } from "../../shared/ip/index.ts";
+import { formatRange, parseHost, single } from "../../shared/ip/index.ts";
 import type { Allocation, HistoryDocument, Ledger, OwnedAllocation, OwnerKey } from "../../shared/ledger/index.ts";
-import { pastedAddress, typedRange, wordsFor } from "../arguments.ts";
+import { typedRange, wordsFor } from "../arguments.ts";
 
 /** What `whois` is asked about: an address, a range or a name. */
 
@@ -25,7 +25,7 @@ export function questionOf(typed: string, isRange = false): Question {
     return { kind: "range", text: formatRange(range), range, find: (ledger, space) => ledger.search(range, space) };
   }
   // A mistyped address must be an error, and not a name that nobody has.
-  if (!/[a-z]/i.test(typed) || /:|^\s*\d+\.\d+\./.test(typed)) return aboutAddress(single(pastedAddress(typed)));
+  if (!/[a-z]/i.test(typed) || /:|^\s*\d+\.\d+\./.test(typed)) return aboutAddress(single(parseHost(typed)));
   return aboutName(typed.trim());
 }
 

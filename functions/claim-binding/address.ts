@@ -5,7 +5,7 @@ import { InputError, ifValid } from "../../shared/base/errors.ts";
 import { quote, shorten } from "../../shared/base/text.ts";
 import type { InUse, Reader } from "../../shared/controller/index.ts";
 import { failed, GONE, ignored, type Ref, type Result, tell, unchanged } from "../../shared/controller/index.ts";
-import { familyOf, formatAddress, lengthOf, parseAddress, parseRange, single } from "../../shared/ip/index.ts";
+import { familyOf, formatAddress, lengthOf, parseHost, parseRange, single } from "../../shared/ip/index.ts";
 import {
   ensureMetadata,
   isTerminating,
@@ -130,13 +130,18 @@ export async function othersAddress(
 ): Promise<InUse[]> {
   const address = asAddress(object);
   const kind = address && kindOf(config, address.spec.poolRef);
-  const first = address && ifValid(() => single(parseAddress(address.spec.address)));
+  // Some providers write the subnet's length into the address.
+  const first = address && ifValid(() => single(parseHost(address.spec.address)));
   const stated = kind && rangeOf(kind, address);
   if (!first || (stated && !(await isInTheWay(address, read, config)))) return [];
   const isBlock = stated && isPlausible(stated, kind, (await poolOf(address, read, config)).pool);
   const range = isBlock ? stated : first;
   const { apiGroup = "", kind: poolKind, name } = address.spec.poolRef;
-  return inEverySpace(cluster, { range, note: shorten(`from ${poolKind}.${apiGroup} ${name}`, 200) });
+  return inEverySpace(cluster, {
+    range,
+    role: "foreign-address",
+    note: shorten(`from ${poolKind}.${apiGroup} ${name}`, 200),
+  });
 }
 
 export async function reconcileAddress(ref: Ref, context: ClaimContext): Promise<Result> {

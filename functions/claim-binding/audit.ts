@@ -1,11 +1,13 @@
-import { InputError } from "../../shared/base/errors.ts";
+import { clusterRangeWarning } from "../../shared/allocation/index.ts";
+import { InputError, ifValid } from "../../shared/base/errors.ts";
+import { groupBy } from "../../shared/base/lists.ts";
 import { listSome } from "../../shared/base/text.ts";
 import type { Snapshot } from "../../shared/controller/index.ts";
 import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } from "../../shared/controller/index.ts";
-import { IpSet } from "../../shared/ip/index.ts";
+import { IpSet, parseHost } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
-import { addressesIn, claimsIn, isBound } from "./objects.ts";
+import { addressesIn, CLUSTER, type Claim, claimsIn, clusterNameOf, isBound, privateRangesOf } from "./objects.ts";
 import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
@@ -55,14 +57,38 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
   }
   for (const address of await addressesIn(read)) {
     const kind = kindOf(config, address.spec.poolRef);
+    if (ifValid(() => parseHost(address.spec.address)) === undefined) {
+      found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");
+      continue;
+    }
     if (!kind || read.unreadable.has(kind.resource)) continue;
     const [range, poolRef] = [rangeOf(kind, address), poolRefOf(kind, address)];
     const pool = await read.get(kind.resource, poolRef);
-    if (!range) found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");
+    if (!range)
+      found(address, "InvalidObject", "spec: is not a plain address with a valid prefix, so it is only withheld");
     else if (!isPlausible(range, kind, pool)) {
       const why = `${refKey(poolRef)} does not ${pool ? "hand out such a block" : "exist"}`;
       found(address, "InvalidObject", `spec.prefix: /${address.spec.prefix} cannot be confirmed, because ${why}`);
     }
   }
-  return findings;
+  return [...findings, ...(await clusterRangeWarnings(context, read, claims))];
+}
+
+/** Compares each Cluster's pod and service ranges with the pools that its claims draw from. */
+async function clusterRangeWarnings(context: ClaimContext, read: Reader, claims: readonly Claim[]): Promise<Finding[]> {
+  const claimsBy = groupBy(claims, (claim) => nameOf({ ...claim.metadata, name: clusterNameOf(claim) ?? "" }));
+  const clusters = (await read.list(CLUSTER)).filter(({ metadata }) => claimsBy.has(nameOf(metadata)));
+  const views = new Map(clusters.length > 0 ? (await pools(context, read)).map((view) => [view.name, view]) : []);
+  return clusters.flatMap((object) => {
+    const drawnFrom = claimsBy.get(nameOf(object.metadata))?.flatMap((claim) => {
+      const kind = kindOf(context.config, claim.spec.poolRef);
+      return (kind && views.get(refKey(poolRefOf(kind, claim)))) ?? [];
+    });
+    const warnings = [...new Set(drawnFrom)].flatMap((pool) =>
+      privateRangesOf(object).flatMap(({ use, range }) =>
+        clusterRangeWarning(pool, range, `the range for ${use} of Cluster ${nameOf(object.metadata)}`),
+      ),
+    );
+    return warnings.map((warning) => ({ ...warning, object, ref: refTo(object) }));
+  });
 }

@@ -7,7 +7,7 @@ import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
 import { ignored, isAboutPool, isObjectName, refKey, unchanged, waiting } from "../../shared/controller/index.ts";
-import { blockAround, formatRange, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
+import { blockAround, formatRange, type IpSet, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
 import { isTerminating, othersFinalizers, withCondition } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { createAddress, deleteAddress, repairAddress, tidyUp } from "./address.ts";
@@ -20,6 +20,7 @@ import {
   CLAIM,
   CLUSTER,
   clusterNameOf,
+  endpointOf,
   isBound,
   isLeftTo,
   isMovedAway,
@@ -75,17 +76,18 @@ async function prepare(target: ClaimTarget, context: ClaimContext): Promise<Resu
 }
 
 /** A pause stops every write to the cluster, a release included. `clusterctl move` relies on that. */
-async function reasonToPause({ object: claim, pool }: ClaimTarget, context: ClaimContext): Promise<Result | undefined> {
+async function reasonToPause(target: ClaimTarget, context: ClaimContext): Promise<Result | undefined> {
+  const { object: claim, pool } = target;
   if (!passesFilter(context.config, claim)) return FILTERED;
   if (isPaused(claim)) return ignored("Paused", "it is paused");
   if (pool && isPaused(pool)) return ignored("Paused", "its pool is paused");
   const name = clusterNameOf(claim);
   // OpenShift has claims without Cluster API, and so without a Cluster that could be paused.
   if (!name || !(await context.kube.serves(CLUSTER))) return undefined;
-  const cluster = isObjectName(name)
+  target.cluster = isObjectName(name)
     ? await context.kube.get(CLUSTER, { namespace: claim.metadata.namespace, name })
     : undefined;
-  if (cluster) return isPaused(cluster) ? ignored("Paused", `Cluster ${name} is paused`) : undefined;
+  if (target.cluster) return isPaused(target.cluster) ? ignored("Paused", `Cluster ${name} is paused`) : undefined;
   return isTerminating(claim) ? undefined : waiting(claim, REASON.ClusterNotFound, `Cluster ${name} does not exist`);
 }
 
@@ -122,9 +124,12 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   const left = await leftInOwnSpace(pool, context);
   if (wanted && left.overlaps(wanted))
     throw new Blocked("AddressHeld", `${formatRange(wanted)} is already held in the pool's own space`);
+  // A Cluster and its claims are often applied together, and in-use may not have recorded the endpoint yet.
+  const endpoint = target.cluster && endpointOf(target.cluster);
+  const choose = (taken: IpSet): Range | undefined => addresses.lowestBlock(blockLength, taken.union(left));
   const allocation = await (wanted
     ? issuer.exactly(space, name, wanted)
-    : issuer.any(space, [{ name, choose: (taken) => addresses.lowestBlock(blockLength, taken.union(left)) }]));
+    : issuer.any(space, [{ name, choose, onlyOnRequest: endpoint }]));
   return { allocation, pool };
 }
 

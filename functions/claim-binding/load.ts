@@ -48,7 +48,8 @@ export type ClaimSubject = Subject & {
   isHeld?: boolean;
 } & ({ object: Claim; kind: PoolKind } | { object: undefined; kind: PoolKind | undefined });
 
-export type ClaimTarget = Target<ClaimSubject>;
+/** `prepare` adds the claim's Cluster, which it has read to see whether that is paused. */
+export type ClaimTarget = { cluster?: KubeObject } & Target<ClaimSubject>;
 
 async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: Owner): Promise<ClaimSubject> {
   const found = await readObjects(ref, read, context.config);

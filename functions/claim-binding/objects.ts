@@ -6,6 +6,7 @@ import { memoized } from "../../shared/base/memoized.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { shorten } from "../../shared/base/text.ts";
 import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
+import { parseHost, parseRange, type Range, single } from "../../shared/ip/index.ts";
 import { condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 
@@ -115,6 +116,28 @@ export function isPaused(object: KubeObject): boolean {
     PAUSED_ANNOTATION in object.metadata.annotations ||
     (object.kind === CLUSTER.kind && parse(clusterFields, object).spec?.paused === true)
   );
+}
+
+const cidrBlocks = z
+  .object({ cidrBlocks: z.array(z.string()) })
+  .optional()
+  .catch(undefined);
+const networkFields = z.object({
+  spec: z.object({ clusterNetwork: z.object({ pods: cidrBlocks, services: cidrBlocks }) }),
+});
+const endpointFields = z.object({ spec: z.object({ controlPlaneEndpoint: z.object({ host: z.string() }) }) });
+
+/** A Cluster's ranges for `pods` and for `services`. */
+export function privateRangesOf(cluster: KubeObject): { use: string; range: Range }[] {
+  return Object.entries(networkFields.safeParse(cluster).data?.spec.clusterNetwork ?? {}).flatMap(([use, blocks]) =>
+    (blocks?.cidrBlocks ?? []).flatMap((text) => ifValid(() => ({ use, range: parseRange(text) })) ?? []),
+  );
+}
+
+/** Undefined unless the Cluster's control plane endpoint is an address. */
+export function endpointOf(cluster: KubeObject): Range | undefined {
+  const host = endpointFields.safeParse(cluster).data?.spec.controlPlaneEndpoint.host;
+  return host ? ifValid(() => single(parseHost(host))) : undefined;
 }
 
 /** `clusterctl move` deletes the source's objects while their machines run on. */

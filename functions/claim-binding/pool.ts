@@ -83,7 +83,7 @@ async function letGo(kind: PoolKind, pool: KubeObject, context: ClaimContext): P
 function gatewayOf(kind: PoolKind, pool: KubeObject, context: ClaimContext): InUse[] {
   const gateway = ifValid(() => single(parseGateway(parse(gatewayField, pool).spec.gateway)));
   if (!gateway || (kind.issuesBlocks && ifValid(() => kind.offer(pool).addresses.covers(gateway)))) return [];
-  return [{ space: spaceOf(pool, context), range: gateway, note: "its gateway" }];
+  return [{ space: spaceOf(pool, context), range: gateway, role: "gateway", note: "its gateway" }];
 }
 
 const gatewayField = z.object({ spec: z.object({ gateway: z.string() }) });

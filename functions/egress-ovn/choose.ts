@@ -15,7 +15,7 @@ import { REASON, readScene, type Scene } from "./placement.ts";
 type Namespace = Target<OvnSubject>;
 
 /** How AWS, GCP, Azure and OpenStack say that something else has the address. */
-const IS_TAKEN = /already|in ?use|is assigned, but/i;
+const IS_TAKEN = /already|in ?use|assigned, but move is not allowed/i;
 
 /** Returns the addresses that its EgressIP should list. While any that is asked for cannot be had, none is given up. */
 export async function addressesFor(target: Namespace, issuer: Issuer, context: OvnContext): Promise<string[]> {

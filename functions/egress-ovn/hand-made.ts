@@ -42,7 +42,7 @@ export async function reconcileHandMade(ref: Ref, context: OvnContext): Promise<
   const done = address ? released(`released ${address}`, { space: context.cluster.space, address }) : undefined;
   if (!egressIp) return done ?? GONE;
 
-  for (const allocation of owner.allocations) await reportContest(context, egressIp.object, allocation);
+  for (const allocation of owner.allocations) await reportContest(context, egressIp.object, owner, allocation);
   const invalid = egressIp.unparsable.slice(0, 1).map((text) => ({
     address: "",
     reason: "InvalidObject" as const,

@@ -15,6 +15,7 @@ import {
 import type { KubeObject } from "../../shared/kube/index.ts";
 
 export const ASSIGNABLE = "k8s.ovn.org/egress-assignable";
+export const HOST_CIDRS = "k8s.ovn.org/host-cidrs";
 
 /** By the scheme of a providerID: how many addresses at the start and at the end of a subnet the cloud keeps. */
 const KEPT_BY_CLOUD: Record<string, [bigint, bigint]> = { aws: [4n, 1n], azure: [4n, 1n], gce: [2n, 2n] };
@@ -35,6 +36,8 @@ export interface EgressNode {
   name: string;
   isAssignable: boolean;
   isReady: boolean;
+  /** OVN compares a new address with the own addresses of every node, and gives up if it cannot read one node's. */
+  stallsPlacement: boolean;
   /** The networks in which OVN would place an address on it. */
   subnets: IpSet;
   /** The addresses of those networks that no host can have. */
@@ -54,9 +57,10 @@ export function readNode(node: KubeObject): EgressNode {
   const cidrsIn = (texts: (string | undefined)[]) =>
     texts.flatMap((text) => ifValid(() => parseCidr(text ?? "")) ?? []);
   const [inCloud] = read("cloud.network.openshift.io/egress-ipconfig", cloudInterfaces) ?? [];
+  const hostCidrs = read(HOST_CIDRS, z.array(z.string()));
   const own = cidrsIn([
     ...Object.values(read("k8s.ovn.org/node-primary-ifaddr", families) ?? {}),
-    ...(read("k8s.ovn.org/host-cidrs", z.array(z.string())) ?? []),
+    ...(hostCidrs ?? []),
   ]);
   const subnets = inCloud ? cidrsIn(Object.values(inCloud.ifaddr)) : own;
   const [atStart, atEnd] = KEPT_BY_CLOUD[spec.providerID.split(":")[0] ?? ""] ?? KEPT_BY_ANY;
@@ -68,6 +72,8 @@ export function readNode(node: KubeObject): EgressNode {
     name,
     isAssignable: ASSIGNABLE in labels,
     isReady: status.conditions.some((each) => each.type === "Ready" && each.status === "True"),
+    // OpenShift puts its Windows nodes on the hybrid overlay, and OVN passes over those.
+    stallsPlacement: labels["kubernetes.io/os"] !== "windows" && cidrsIn(hostCidrs ?? []).length !== hostCidrs?.length,
     subnets: IpSet.of(subnets),
     unusable: IpSet.of(subnets.flatMap(inCloud ? keptIn : edgesOf)),
     addresses: IpSet.of(own.map(({ address }) => single(address))),

@@ -9,7 +9,7 @@ import { familyOf, parseRange } from "../../shared/ip/index.ts";
 import { NODE } from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import type { OvnContext } from "./config.ts";
-import { ASSIGNABLE, type EgressNode, hasRoom, readNode } from "./nodes.ts";
+import { ASSIGNABLE, type EgressNode, HOST_CIDRS, hasRoom, readNode } from "./nodes.ts";
 import { CLOUD_CONFIG, type CloudConfig, EGRESS_IP, type EgressIp, readCloudConfig, readEgressIp } from "./objects.ts";
 
 export const REASON = defineReasons({
@@ -83,6 +83,8 @@ export function whyNotPlaced(address: string, egressIp: EgressIp, scene: Scene):
   if (rival) return `EgressIP ${rival.name} has it`;
   const refusal = scene.cloudConfigs.find((each) => each.address === address)?.refusal;
   if (refusal) return `the cloud refuses it: ${shorten(refusal.replace(/,? request id: \S+/i, ""), 300)}`;
+  const stalling = listSome(scene.nodes.flatMap(({ name, stallsPlacement }) => (stallsPlacement ? [name] : [])));
+  if (stalling) return `OVN places no new address while a node lacks a valid ${HOST_CIDRS} annotation (${stalling})`;
   const nodes = nodesFor(address, egressIp, scene);
   return typeof nodes === "string"
     ? nodes

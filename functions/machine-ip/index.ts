@@ -1,8 +1,8 @@
 /** Gives Kubermatic Machines their static addresses. */
 
 import { queueFor, waitersIn } from "../../shared/allocation/index.ts";
-import type { FunctionDefinition, PoolView, Reader } from "../../shared/controller/index.ts";
-import { formatAddress, single } from "../../shared/ip/index.ts";
+import type { FunctionDefinition, InUse, PoolView, Reader, Role } from "../../shared/controller/index.ts";
+import { type Address, formatAddress, single } from "../../shared/ip/index.ts";
 import { type MachineConfig, type MachineContext, machineConfig } from "./config.ts";
 import { machines, NETWORKS } from "./machine.ts";
 import { networksFor } from "./networks.ts";
@@ -15,12 +15,7 @@ export const machineIp: FunctionDefinition<MachineConfig> = {
   sweepMinutes: 5,
   replaces: { pattern: /kkp-ipam-controller|kubermatic.*ipam/ },
   controllers: () => [machines, queueFor(machines, NETWORKS.kind)],
-  inUse: ({ config, cluster }) =>
-    [...new Set(config.networks.map(({ gateway }) => gateway))].map((gateway) => ({
-      space: cluster.space,
-      range: single(gateway),
-      note: "the gateway of a Machine network",
-    })),
+  inUse,
   pools,
 };
 
@@ -41,4 +36,16 @@ async function pools({ config, cluster }: MachineContext, read: Reader): Promise
       waiting,
     };
   });
+}
+
+/** The networks themselves leave these out. This keeps every other pool of the space off them too. */
+function inUse({ config: { networks }, cluster: { space } }: MachineContext): InUse[] {
+  const gateways = new Set(networks.map(({ gateway }) => gateway));
+  const servers = new Set(networks.flatMap(({ dnsServers }) => dnsServers).filter((each) => !gateways.has(each)));
+  const of = (addresses: Set<Address>, role: Role, note: string): InUse[] =>
+    [...addresses].map((address) => ({ space, range: single(address), role, note }));
+  return [
+    ...of(gateways, "gateway", "the gateway of a Machine network"),
+    ...of(servers, "server", "a DNS server of a Machine network"),
+  ];
 }

@@ -1,9 +1,12 @@
+import { ifValid } from "../../shared/base/errors.ts";
 import { type Finding, type PoolView, type Reader, refKey, refTo } from "../../shared/controller/index.ts";
 import { formatCidr, IpSet, overlaps, sameRange } from "../../shared/ip/index.ts";
 import { describeOwner } from "../../shared/ledger/index.ts";
+import { UNSUPPORTED } from "./controller.ts";
 import { ipAllocations } from "./ip-allocation.ts";
 import {
   grantedTo,
+  hasSpecKind,
   INSTANCE,
   IP_ALLOCATION,
   IP_PREFIX,
@@ -34,7 +37,10 @@ function areRivals(a: Entry, b: Entry): boolean {
   return areNeighbours && overlaps(a.range, b.range) && !isPrefix(a) && !isPrefix(b);
 }
 
-/** Inherited duplicates among prefixes and blocks. Those among single addresses are the ledger's `contested`. */
+/**
+ * Objects of a later version of the CRDs, and inherited duplicates among prefixes and blocks. Duplicates among single
+ * addresses are the ledger's `contested`.
+ */
 export async function audit(context: PrefixContext, read: Reader): Promise<Finding[]> {
   const objects = new Map(
     [...(await read.list(IP_PREFIX)), ...(await read.list(IP_ALLOCATION))].map((object) => [
@@ -42,7 +48,17 @@ export async function audit(context: PrefixContext, read: Reader): Promise<Findi
       object,
     ]),
   );
-  return (await tables(context, read)).flatMap(({ space, table }) =>
+  const unsupported = [...objects.values()]
+    .filter((object) => ifValid(() => hasSpecKind(object)))
+    .map(
+      (object): Finding => ({
+        severity: "problem",
+        reason: UNSUPPORTED.reason,
+        message: UNSUPPORTED.message,
+        ref: refTo(object),
+      }),
+    );
+  const duplicates = (await tables(context, read)).flatMap(({ space, table }) =>
     table.entries.flatMap((entry): Finding[] => {
       const { range, owner } = entry;
       if (owner.cluster !== context.cluster.name) return [];
@@ -70,6 +86,7 @@ export async function audit(context: PrefixContext, read: Reader): Promise<Findi
         : [];
     }),
   );
+  return [...unsupported, ...duplicates];
 }
 
 export async function pools(context: PrefixContext, read: Reader): Promise<PoolView[]> {

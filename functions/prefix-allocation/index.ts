@@ -17,7 +17,7 @@ export const prefixAllocation: FunctionDefinition<PrefixContext["config"]> = {
   sweepMinutes: 5,
   // Metal3's controller, which we do not replace, is named ipam-controller-manager.
   replaces: { pattern: /nephio.*ipam|k8s-ipam|^ipam-controller$/ },
-  controllers: () => [{ ...ipPrefixes, inOrder }, { ...ipAllocations, inOrder }, instances],
+  controllers: () => [{ ...ipPrefixes, inOrder }, { ...ipAllocations, inOrder, foreignField: "kind" }, instances],
   pools,
   audit,
 };

@@ -118,3 +118,15 @@ check "identity" {
     error_message = "These clusters share one Google identity, so each can publish as the others: ${join(", ", flatten(local.sharing_identity))}. Give each its issuer_uri, which `ipledger cluster entry` prints."
   }
 }
+
+locals {
+  # Each function of each cluster that the cloud serves has a job for its sweeps, and so has each NetBox.
+  scheduler_jobs = length([for each in local.enabled : each if !var.clusters[each.cluster].outbound_only]) + length(var.netbox)
+}
+
+check "scheduler_quota" {
+  assert {
+    condition     = local.scheduler_jobs <= 1000
+    error_message = "This fleet needs ${local.scheduler_jobs} Cloud Scheduler jobs. A project's default quota may be as low as 1,000 in a region, and can be raised to 5,000: check it before you apply."
+  }
+}

@@ -66,7 +66,7 @@ run "wiring" {
   }
 
   assert {
-    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 10 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
+    condition     = keys(google_pubsub_topic.cluster) == ["gke", "site"] && length(google_pubsub_subscription.route) == 11 && keys(google_cloud_scheduler_job.sweep) == keys(google_pubsub_subscription.route)
     error_message = "Each pushed cluster has a topic, and a subscription and a sweep for each of its functions."
   }
 
@@ -123,6 +123,31 @@ run "wiring" {
   assert {
     condition     = jsondecode(output.aws_trust_policies["egress-ip"]).Statement[0].Condition.StringEquals == { "accounts.google.com:sub" = "100000000000000000001", "accounts.google.com:oaud" = "ipledger" }
     error_message = "The trust policy pins the subject and the audience."
+  }
+}
+
+run "in_use_by_default" {
+  command = plan
+  variables {
+    clusters = {
+      claims   = { issuer_uri = "https://a.example.com", functions = { claim-binding = {} } }
+      empty    = { issuer_uri = "https://b.example.com", functions = { claim-binding = {}, in-use = null } }
+      off      = { issuer_uri = "https://c.example.com", functions = { claim-binding = {}, in-use = false } }
+      prefixes = { issuer_uri = "https://d.example.com", functions = { prefix-allocation = {} } }
+      workload = { issuer_uri = "https://e.example.com", functions = { in-use = true } }
+    }
+  }
+
+  assert {
+    condition     = [for route in local.routes : route.cluster if route.function == "in-use"] == ["claims", "empty", "workload"]
+    error_message = "in-use runs wherever a function issues addresses in the cluster's space, unless it is switched off."
+  }
+
+  assert {
+    condition = alltrue([for config in [jsondecode(local.function_config["claim-binding"]), yamldecode(output.config)] :
+      config.clusters[2].functions["in-use"] == false
+    ])
+    error_message = "The functions and the command are told that it is switched off, or they would wait for its import."
   }
 }
 

@@ -8,7 +8,7 @@ import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
 import { type InventoryEntry, inventory, ownerKindOf, ownersBeside, refOfOwner } from "./owners.ts";
 import { areCopies, confirmedBy, matches } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
-import { allInUse, isRecordOf, sourceOf } from "./withheld.ts";
+import { allInUse, isUpToDateIn, sourceOf } from "./withheld.ts";
 
 interface Sides {
   entries: InventoryEntry[];
@@ -28,7 +28,7 @@ async function readBothSides(definition: FunctionDefinition, context: Context, r
   const allocationsOf = ({ ref }: { ref: Ref }): Allocation[] => byRef.get(refKey(ref)) ?? [];
   const entries = listed.map((entry) => confirmedBy(allocationsOf(entry), entry));
   const findings = entries.flatMap((entry) => checkEntry(entry, allocationsOf(entry)));
-  for (const each of inUse.filter((each) => !allocationsOf(each).some((allocation) => isRecordOf(allocation, each)))) {
+  for (const each of inUse.filter((each) => !isUpToDateIn(allocationsOf(each), each))) {
     const [{ ref, space, note }, address] = [each, formatRange(each.range)];
     findings.push({
       severity: "problem",
@@ -47,8 +47,12 @@ export function refsOf(findings: readonly Finding[]): Ref[] {
 }
 
 /** What an import has to record: addresses of owners, and addresses to withhold. */
-export async function findUnrecorded(definition: FunctionDefinition, context: Context): Promise<Finding[]> {
-  const { findings } = await readBothSides(definition, context, snapshotFor(definition, context));
+export async function findUnrecorded(
+  definition: FunctionDefinition,
+  context: Context,
+  read: Snapshot = snapshotFor(definition, context),
+): Promise<Finding[]> {
+  const { findings } = await readBothSides(definition, context, read);
   return findings.filter(({ reason }) => reason === "Unrecorded" || reason === "NotWithheld");
 }
 
@@ -86,7 +90,7 @@ export async function compareWithLedger(
       spaces.set(space, reading);
       if (!reading.stored.taken.covers(parseRange(range)))
         found("Unprotected", `${range} is held, but space ${space} counts it as free`);
-      const conflict = await conflictOf(context, allocation, reading);
+      const conflict = await conflictOf(context, key, allocation, reading);
       if (conflict) found(conflict.reason, conflict.message);
     }
     for (const { address, reason, message } of alarms) {
@@ -124,9 +128,9 @@ export async function otherFindings(
   const overlaps = overlapsAmong((await definition.pools?.(context, read)) ?? []);
   const own = (await definition.audit?.(context, read)) ?? [];
   const unreadable = [...read.unreadable].map(
-    ([{ plural }, { message }]): Finding => ({
+    ([{ plural }, { code, message }]): Finding => ({
       severity: "problem",
-      reason: "ApiError",
+      reason: code === 403 ? "Forbidden" : "ApiError",
       message: `${plural} were left out of this check: ${message}`,
     }),
   );

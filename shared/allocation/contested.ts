@@ -13,9 +13,11 @@ import {
   isPoolSpace,
   isSameOwner,
   isWithheld,
+  type Owner,
   type Refusal,
   type Space,
 } from "../ledger/index.ts";
+import { findClashes, useOfAllocation } from "./clashes.ts";
 import { isNamesake } from "./handover.ts";
 
 function describe({ owner, allocation }: OwnedAllocation): string {
@@ -61,6 +63,7 @@ export async function readSpace({ ledger }: Context, name: string): Promise<Spac
 /** Says who else has or uses an allocation's address, if anybody does. A caller that has read its space passes that. */
 export async function conflictOf(
   context: Context,
+  owner: OwnerKey,
   allocation: Allocation,
   reading?: SpaceReading,
 ): Promise<{ reason: Reason; message: string } | undefined> {
@@ -74,20 +77,21 @@ export async function conflictOf(
       message: `${text} has more than one holder: ${await describeOwners(context, space, range)}`,
     };
   if (state !== "held" || !usedElsewhere.overlaps(range)) return undefined;
-  const user = (await allocationsThatCount(context, space, range)).find(({ allocation: other }) =>
-    isWithheld(other) ? !other.mayBeHeld : other.state === "reserved" && other.space !== space,
-  );
+  const uses = (await allocationsThatCount(context, space, range)).map(useOfAllocation);
+  const [user] = findClashes([useOfAllocation({ owner, allocation })], uses)[0]?.others ?? [];
   return (
-    user && {
-      reason: "InUseElsewhere",
-      message: `${text} is also used by ${describeOwner(user.owner)} (${user.allocation.note})`,
-    }
+    user && { reason: "InUseElsewhere", message: `${text} is also used by ${describeOwner(user.owner)} (${user.note})` }
   );
 }
 
 /** Writes an Event on the object if somebody else has or uses its address too. */
-export async function reportContest(context: Context, object: KubeObject, allocation: Allocation): Promise<void> {
-  const conflict = await conflictOf(context, allocation);
+export async function reportContest(
+  context: Context,
+  object: KubeObject,
+  { key }: Owner,
+  allocation: Allocation,
+): Promise<void> {
+  const conflict = await conflictOf(context, key, allocation);
   if (conflict) await context.event(object, { type: "Warning", ...conflict });
 }
 

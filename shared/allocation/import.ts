@@ -5,7 +5,7 @@
 
 import { groupBy } from "../base/lists.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
-import { type Context, snapshotFor } from "../controller/index.ts";
+import { type Context, type Snapshot, snapshotFor, watchesOf } from "../controller/index.ts";
 import { type Ref, refKey } from "../controller/message.ts";
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
 import {
@@ -49,8 +49,12 @@ export async function requestImport(context: Context): Promise<void> {
 }
 
 /** Records the addresses that the ledger lacks, and counts their owners. If time runs out, the next call goes on. */
-export async function recordMissing(definition: FunctionDefinition, context: Context): Promise<number> {
-  const findings = await findUnrecorded(definition, context);
+export async function recordMissing(
+  definition: FunctionDefinition,
+  context: Context,
+  read?: Snapshot,
+): Promise<number> {
+  const findings = await findUnrecorded(definition, context, read);
   const byOwner = groupBy(findings, ({ ref }) => ref && refKey(ref));
   const overflowed = new Set<string>();
   await forEachRef(context, refsOf(findings), async (ref, each) => {
@@ -77,7 +81,9 @@ export async function importAddresses(definition: FunctionDefinition, context: C
     const refs = refsOf(findings.filter(({ reason }) => reason === "Leaked"));
     await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each, ENDED_WHILE_DETACHED));
   }
-  const found = await recordMissing(definition, context);
+  const read = snapshotFor(definition, context);
+  const found = await recordMissing(definition, context, read);
+  requireAllRead(definition, context, read);
   for (const { name, members } of gates) {
     await ledger.editSpace(name, (space) => {
       if (isImportedIn(space, member)) return space;
@@ -99,6 +105,17 @@ export async function importAddresses(definition: FunctionDefinition, context: C
     reason: "Imported",
     object: undefined,
   });
+}
+
+/**
+ * A kind that is read only for its addresses must not count as empty, or the space would open and issue them. A kind
+ * of pool may: the addresses that it has given out are imported from their owners.
+ */
+export function requireAllRead(definition: FunctionDefinition, { config }: Context, { unreadable }: Snapshot): void {
+  for (const { resource, inUse, reconcile } of watchesOf(definition, config)) {
+    const error = unreadable.get(resource);
+    if (error && inUse && !reconcile) throw error;
+  }
 }
 
 /** Does a part of an import for each owner, with restarts. Throws a Refusal if time runs out. */

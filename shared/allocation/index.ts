@@ -1,4 +1,5 @@
 export * from "./alarms.ts";
+export * from "./clashes.ts";
 export * from "./contested.ts";
 export { assignOrInherit } from "./handover.ts";
 export { forEachRef } from "./import.ts";
@@ -6,6 +7,6 @@ export type { Issuer } from "./issuer.ts";
 export * from "./lifecycle.ts";
 export * from "./owners.ts";
 export * from "./release.ts";
-export { overlappingGroups, usageOf, withUsage } from "./usage.ts";
+export { knownPools, overlappingGroups, subnetOf, unpackedPool, usageOf, withUsage } from "./usage.ts";
 export * from "./waiters.ts";
 export { inEverySpace } from "./withheld.ts";

@@ -15,6 +15,8 @@ export interface Offer {
   name: string;
   /** Pure. Picks a range outside what is unavailable. */
   choose(unavailable: IpSet): Range | undefined;
+  /** An address that the object gets only if it is reserved for the object, or was its own before. */
+  onlyOnRequest?: Range;
 }
 
 /**
@@ -60,8 +62,8 @@ export class Issuer {
       const former = returnsTo && offerOf(returnsTo, offers);
       if (returnsTo && former) return draft.assign(this.detailsFor(former.name), returnsTo);
       const { unavailable } = draft;
-      for (const { name, choose } of offers) {
-        const range = choose(unavailable);
+      for (const { name, choose, onlyOnRequest } of offers) {
+        const range = choose(onlyOnRequest ? unavailable.add(onlyOnRequest) : unavailable);
         if (range) return draft.assign(this.detailsFor(name), range, "allocated");
       }
       throw new Refusal("PoolExhausted", whenFull ?? `${names} has no free address`);

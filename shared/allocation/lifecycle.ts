@@ -185,7 +185,7 @@ async function allocate<S extends Subject, Got, C extends Context>(
   context: C,
 ): Promise<Result> {
   await target.setMetadata(allocator.protect?.(target) ?? { add: allocator.finalizers[0] });
-  for (const allocation of issuer.held) await reportContest(context, target.object, allocation);
+  for (const allocation of issuer.held) await reportContest(context, target.object, target.owner, allocation);
   const got = await allocator.obtain(target, issuer, context);
   const result = await allocator.apply(target, got, context);
   await releaseTogether(target.owner, allocator.replaced?.(got) ?? [], `its ${allocator.resource.kind} was edited`, {

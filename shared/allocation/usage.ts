@@ -2,9 +2,10 @@
 
 import { groupBy } from "../base/lists.ts";
 import { compare, listSome } from "../base/text.ts";
-import type { Finding, PoolView } from "../controller/index.ts";
-import { formatRange, IpSet, type Range } from "../ip/index.ts";
+import type { Context, Finding, PoolView } from "../controller/index.ts";
+import { blockCovering, familyOf, formatRange, IpSet, type Range } from "../ip/index.ts";
 import type { Ledger, Space } from "../ledger/index.ts";
+import { clusterOf, type PoolReport } from "../ledger/index.ts";
 
 export interface OverlappingPools<Pool> {
   pools: Pool[];
@@ -85,4 +86,32 @@ export function withUsage<Pool extends Omit<PoolView, "waiting">>(
   ledger: Ledger,
 ): Promise<(Pool & { usage: Usage })[]> {
   return Promise.all(pools.map(async (pool) => ({ ...pool, usage: await usageOf(pool, ledger) })));
+}
+
+export function unpackedPool({ addresses, nested, ...rest }: PoolReport): PoolView {
+  return {
+    ...rest,
+    addresses: IpSet.unpack(addresses),
+    nested: nested === undefined ? undefined : IpSet.unpack(nested),
+  };
+}
+
+/** The network that a pool names, widened until all its addresses are inside. The pool must not be empty. */
+export function subnetOf({ addresses: { ranges }, subnetLength }: Pick<PoolView, "addresses" | "subnetLength">): Range {
+  const first = ranges[0]?.first ?? 0n;
+  const last = ranges.findLast((range) => familyOf(range.last) === familyOf(first))?.last ?? first;
+  return blockCovering({ first, last }, subnetLength);
+}
+
+/** The pools that these members serve, for a function that does not read pools itself. */
+export async function knownPools({ ledger, listedPools }: Context, members: readonly string[]): Promise<PoolView[]> {
+  const byCluster = [...groupBy(members, clusterOf)].map(async ([cluster, own]) => {
+    const listed = listedPools?.get(cluster);
+    if (listed) return listed;
+    const reports = await Promise.all(
+      own.map((each) => ledger.reports.sweepOf(cluster, each.slice(cluster.length + 1))),
+    );
+    return reports.flatMap((report) => report?.sweep?.pools.map(unpackedPool) ?? []);
+  });
+  return (await Promise.all(byCluster)).flat().filter(({ addresses }) => !addresses.isEmpty);
 }

@@ -4,11 +4,13 @@
  * longer shows it.
  */
 
+import { isDeepStrictEqual } from "node:util";
 import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
-import { refKey, refTo, watchesOf } from "../controller/index.ts";
+import { ROLES_OF_USERS, refKey, refTo, watchesOf } from "../controller/index.ts";
 import { formatRange } from "../ip/index.ts";
 import type { Allocation, ClusterShape } from "../ledger/index.ts";
-import { isWithheld } from "../ledger/index.ts";
+import { type Draft, isWithheld } from "../ledger/index.ts";
+import { factsOf } from "./clashes.ts";
 import { releaseTogether } from "./release.ts";
 
 /** Stands for a function's config, as the owner of the addresses that the config names. */
@@ -48,8 +50,21 @@ export async function allInUse(
   return found;
 }
 
-export function isRecordOf(allocation: Allocation, { space, range }: InUse): boolean {
+function isRecordOf(allocation: Allocation, { space, range }: InUse): boolean {
   return isWithheld(allocation) && allocation.space === space && allocation.range === formatRange(range);
+}
+
+export function isUpToDateIn(allocations: readonly Allocation[], inUse: InUse): boolean {
+  return allocations.some((each) => isRecordOf(each, inUse) && isDeepStrictEqual(each.detail, factsOf(inUse)));
+}
+
+/** An address that is withheld already stays so without a gap, and only what is said of it changes. */
+function record(draft: Draft, inUse: InUse): void {
+  const [{ range, note, role }, facts] = [inUse, factsOf(inUse)];
+  const known = draft.allocations.find((each) => isRecordOf(each, inUse));
+  const mayBeHeld = ROLES_OF_USERS.some((each) => each === role) || undefined;
+  if (known) draft.relabel(draft.amend(known, { note, detail: facts }), facts);
+  else draft.adopt({ uid: "", pool: "", state: "withheld", note, mayBeHeld, detail: facts, nest: facts }, range);
 }
 
 /**
@@ -62,15 +77,14 @@ export async function withhold(definition: FunctionDefinition, ref: Ref, context
   for (;;) {
     const owner = await context.owner(ref);
     const shown = await source(context.kube);
-    const added = shown.filter((each) => !owner.allocations.some((allocation) => isRecordOf(allocation, each)));
+    const added = shown.filter((each) => !isUpToDateIn(owner.allocations, each));
     const gone = owner.allocations.filter(
       (each) => isWithheld(each) && !shown.some((inUse) => isRecordOf(each, inUse)),
     );
     if (added.length + gone.length === 0) return;
     for (const space of new Set(added.map((each) => each.space))) {
       await owner.change(space, (draft) => {
-        for (const { range, note, mayBeHeld } of added.filter((each) => each.space === space))
-          draft.adopt({ uid: "", pool: "", state: "withheld", note, mayBeHeld, nest: {} }, range);
+        for (const inUse of added.filter((each) => each.space === space)) record(draft, inUse);
       });
     }
     await releaseTogether(owner, gone, "it is no longer in use");

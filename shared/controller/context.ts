@@ -5,6 +5,7 @@ import type { Kube, KubeObject, Notice } from "../kube/index.ts";
 import type { ClusterShape, Ledger, Owner, Turn } from "../ledger/index.ts";
 import type { Log, Outcome } from "./log.ts";
 import type { Ref } from "./message.ts";
+import type { PoolView } from "./pool-view.ts";
 import type { Snapshot } from "./reader.ts";
 import type { Reason } from "./reasons.ts";
 
@@ -50,6 +51,8 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
 
 export interface Context<Config = unknown, Cloud = unknown> extends ClusterContext<Config, Cloud> {
   ledger: Ledger;
+  /** By cluster: the pools that a command has just listed. Without them, those that the sweeps reported are used. */
+  listedPools?: ReadonlyMap<string, readonly PoolView[]>;
   /** Reads an object's document in the ledger. Use `loadAndRepair`, which does so before it reads the object. */
   owner(ref: Ref): Promise<Owner>;
 }

@@ -2,12 +2,13 @@
 
 import type * as z from "zod";
 import { memoized } from "../base/memoized.ts";
-import type { IpSet, Range } from "../ip/index.ts";
 import type { KubeObject, Patch, Permission, Resource } from "../kube/index.ts";
 import type { Scope } from "../ledger/index.ts";
 import type { ClusterContext, Context, Result } from "./context.ts";
+import type { InUse } from "./in-use.ts";
 import type { Ref } from "./message.ts";
 import type { OwnerKind, Subject } from "./owner-kind.ts";
+import type { PoolView } from "./pool-view.ts";
 import { type Reader, type Snapshot, snapshotOf } from "./reader.ts";
 import type { Reason } from "./reasons.ts";
 
@@ -37,6 +38,8 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
 interface Basics<Config, Cloud, C> {
   name: string;
   config: z.ZodType<Config>;
+  /** It runs, unless the config sets it to `false`, in each cluster where a function holds addresses in the same scope. */
+  isOnByDefault?: boolean;
   /** Keys of its config that must have one value in all the clusters of a space. */
   sameInSpace?: readonly string[];
   sweepMinutes: number;
@@ -87,6 +90,8 @@ export interface Controller<C = Context> extends Watch {
   finalizers?: readonly string[];
   /** Its annotations that would be out of date once another controller had served the kind. `detach` removes them. */
   annotations?: readonly string[];
+  /** For `doctor`: a CRD of this name and version that has this field in its `spec` is another API, which is not served. */
+  foreignField?: string;
   /** For `detach`: the patch that takes our part out of an object's status, if it has any. */
   detachedStatus?(object: KubeObject): Patch | undefined;
   /** For `ipledger validate`: throws an InputError if this manifest would not be served. */
@@ -94,15 +99,6 @@ export interface Controller<C = Context> extends Watch {
   owners?: OwnerKind<Subject, C>;
   /** Addresses that this object shows to be in use, and that ipledger did not issue. No pool offers them. */
   inUse?(object: KubeObject, context: C, read: Reader): InUse[] | Promise<InUse[]>;
-}
-
-export interface InUse {
-  space: string;
-  range: Range;
-  /** What uses it, as `whois` shows it. */
-  note: string;
-  /** Set if the object may show an address that ipledger has issued, as a Node does. That is then no conflict. */
-  mayBeHeld?: true;
 }
 
 export type OwnerController<C = Context> = Controller<C> & Required<Pick<Controller<C>, "owners">>;
@@ -176,27 +172,9 @@ export interface Waiter {
   shown?: string;
 }
 
-export interface PoolView {
-  name: string;
-  space: string;
-  addresses: IpSet;
-  /** The prefix length of what it hands out, if that is not single addresses. */
-  blockLength?: number;
-  /** For a pool in which blocks nest: the blocks that take up room in it. */
-  nested?: IpSet;
-  /** The prefix length of the network that its addresses are in, if it names one. */
-  subnetLength?: number;
-  gateway?: string;
-  waiting: number;
-  /** Why it offers nothing, if it is malformed. */
-  problem?: string;
-  /** What to do if it overlaps another pool that is on a separate network. */
-  howToSeparate?: string;
-}
-
 export interface Finding {
-  /** A notice needs no action, so it does not fail a check. */
-  severity: "problem" | "notice";
+  /** Only a problem fails a check. A warning deserves a look, and a notice needs no action. */
+  severity: "problem" | "warning" | "notice";
   reason: Reason;
   message: string;
   ref?: Ref;

@@ -36,6 +36,8 @@ const ADVICE = {
   CloudDenied: 'Check the credentials and the IAM policy with "ipledger doctor".',
   CloudRefused: CORRECT,
   CloudUnavailable: RETRIED,
+  ClusterRangeOverlap:
+    "Take the cluster's pod or service range out of the pool. Its pods cannot reach a machine there.",
   ClusterUnreachable: DOCTOR,
   Contested: 'Its address has another owner: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
   Forbidden: "Upgrade the chart, which grants the roles, and undo any edit of them.",

@@ -2,6 +2,7 @@
  * Registers a cluster with a ledger: first its record, then its members, and last the cluster's own ConfigMap. Each
  * step may be repeated, so the next contact finishes a registration that was cut short.
  */
+
 import { isDeepStrictEqual } from "node:util";
 import type { Context } from "../controller/index.ts";
 import { NAMESPACE } from "../kube/index.ts";
@@ -22,6 +23,7 @@ import {
 import { closeSpaces } from "./behind.ts";
 import { isCuredByRebind, isServedElsewhere, type Mismatch, mismatchesOf, refusalOf, type Sides } from "./mismatch.ts";
 import { type Registration, readRegistration, USUAL_PLACE, writeRegistration } from "./registration.ts";
+import { switchOff } from "./switch-off.ts";
 
 /** A function writes to a cluster only if it has read there, within this time, that the cluster is its ledger's. */
 export const REGISTRATION_TRUSTED_MS = 10_000;
@@ -106,6 +108,7 @@ export async function register(parties: Parties, rebind = false): Promise<Regist
     !found.registered || found.mismatches.length > 0,
     wasDetached(cluster, found),
   );
+  for (const name of cluster.switchedOff ?? []) if (name in record.scopes) await switchOff(ledger, record, name);
   const { handover, mark } = await markCluster(parties, found, ledgerId, records.generation);
   const handoverEnds = handover === undefined ? 0 : await endOfHandover(parties, record, handover);
   return { uid: found.uid, ledgerId, generation: records.generation, epoch: record.epoch, mark, readAt, handoverEnds };
@@ -130,7 +133,8 @@ function located({ records, location, registered, ledgerId }: Sides, now: number
 }
 
 /**
- * A config may add functions and allowed spaces to a record. It takes none away: another config may still have them.
+ * A config may add functions and allowed spaces to a record. It takes none away by leaving them out, because another
+ * config may still have them.
  */
 function withCluster(records: ClusterRecords, cluster: ClusterShape, uid: string): ClusterRecords {
   const named = recordNamed(records, cluster.name);

@@ -10,7 +10,8 @@ import type { FunctionDefinition } from "../controller/function.ts";
 import { netBoxConfig } from "../netbox/config.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
-export type Registry = readonly Pick<FunctionDefinition, "name" | "holds" | "config" | "sameInSpace">[];
+export type Outline = Pick<FunctionDefinition, "name" | "holds" | "isOnByDefault">;
+export type Registry = readonly (Outline & Pick<FunctionDefinition, "config" | "sameInSpace">)[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
 /** Every cluster of a fleet may refer to one anchor, and the library's own limit is 100. Aliases of aliases multiply. */
@@ -26,10 +27,7 @@ const ledger = typedObject({
 }).refine(({ path, firestore }) => !(path && firestore), "set path or firestore, not both");
 
 function clusterSchema(registry: Registry) {
-  // `claim-binding:` with nothing after it means the same as `claim-binding: {}`.
-  const functions = registry.map(
-    (each) => [each.name, z.preprocess((value) => value ?? {}, each.config).optional()] as const,
-  );
+  const functions = registry.map((each) => [each.name, settingsOf(each)] as const);
   return typedObject({
     name: fleetName,
     kubeconfig: text.optional(),
@@ -47,7 +45,7 @@ function clusterSchema(registry: Registry) {
       .regex(/^projects\/[^/]+\/topics\/[^/]+$/, "must be projects/PROJECT/topics/TOPIC")
       .optional(),
     functions: typedObject(Object.fromEntries(functions)).refine(
-      (named) => Object.keys(named).length > 0,
+      (named) => Object.values(named).some((settings) => settings !== false),
       "names no function",
     ),
   })
@@ -58,11 +56,29 @@ function clusterSchema(registry: Registry) {
       "kubeconfigSecret takes the place of kubeconfig, context and gkeEndpoint",
     )
     .transform((cluster) => {
+      const enabled = withDefaults(cluster.functions, registry);
       const scopes = registry.flatMap(({ name, holds }) =>
-        name in cluster.functions && holds !== "nothing" ? [[name, holds] as const] : [],
+        name in enabled && holds !== "nothing" ? [[name, holds] as const] : [],
       );
-      return { ...cluster, space: cluster.space ?? cluster.name, scopes: Object.fromEntries(scopes) };
+      const switchedOff = Object.keys(cluster.functions).filter((name) => !(name in enabled));
+      const space = cluster.space ?? cluster.name;
+      return { ...cluster, space, functions: enabled, switchedOff, scopes: Object.fromEntries(scopes) };
     });
+}
+
+/** `claim-binding:` with nothing after it means the same as `claim-binding: {}`. */
+function settingsOf({ config, isOnByDefault }: Registry[number]): z.ZodType {
+  if (!isOnByDefault) return z.preprocess((value) => value ?? {}, config).optional();
+  const settings = z.union([z.literal(false), config], "must be {} to run it, or false to switch it off");
+  return z.preprocess((value) => (value === true ? {} : (value ?? {})), settings).optional();
+}
+
+/** The settings of each function that runs. */
+function withDefaults(named: Record<string, unknown>, registry: Registry): Record<string, unknown> {
+  const scopes = registry.flatMap(({ name, holds }) => (named[name] ? [holds] : []));
+  const defaults = registry.filter(({ isOnByDefault, holds }) => isOnByDefault && scopes.includes(holds));
+  const added = defaults.flatMap(({ name }): [string, unknown][] => (name in named ? [] : [[name, {}]]));
+  return Object.fromEntries([...Object.entries(named), ...added].filter(([, settings]) => settings !== false));
 }
 
 export function configSchema(registry: Registry) {

@@ -10,7 +10,7 @@ import type { FunctionDefinition } from "../controller/function.ts";
 import { decodeMessage } from "../controller/message.ts";
 import { PROBE_KIND } from "../controller/probe.ts";
 import { connect, workerFor } from "./assemble.ts";
-import type { Registry } from "./config.ts";
+import type { Outline, Registry } from "./config.ts";
 import { deployedParts } from "./deployed.ts";
 import { serveHttp } from "./framework.ts";
 import { shedding } from "./shedding.ts";
@@ -19,10 +19,7 @@ const envelope = z.object({
   message: z.object({ data: z.base64(), attributes: z.record(z.string(), z.string()).default({}) }),
 });
 
-export function serve(
-  definition: FunctionDefinition,
-  others: readonly Pick<FunctionDefinition, "name" | "holds">[],
-): void {
+export function serve(definition: FunctionDefinition, others: readonly Outline[]): void {
   const registry: Registry = [definition, ...others.map((other) => ({ ...other, config: z.unknown() }))];
   const { config, ledger, log } = deployedParts(registry);
   const workers = new Map(

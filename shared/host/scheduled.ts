@@ -2,16 +2,16 @@
 
 import * as z from "zod";
 import { quote } from "../base/text.ts";
-import type { FunctionDefinition } from "../controller/index.ts";
 import { NETBOX } from "../ledger/index.ts";
 import { syncAndLog } from "../netbox/report.ts";
+import type { Outline } from "./config.ts";
 import { deployedParts } from "./deployed.ts";
 import { serveHttp } from "./framework.ts";
 
 /** Inside the function's timeout, and over before the next call. A sync that is cut short goes on with that call. */
 const DEADLINE_MS = 270_000;
 
-export function serveNetBox(functions: readonly Pick<FunctionDefinition, "name" | "holds">[]): void {
+export function serveNetBox(functions: readonly Outline[]): void {
   const { config, ledger, log } = deployedParts(functions.map((each) => ({ ...each, config: z.unknown() })));
   serveHttp(async (request, response) => {
     const entry = config.netbox.find(({ space }) => `/spaces/${space}` === request.path.replace(/\/$/, ""));

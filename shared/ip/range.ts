@@ -108,3 +108,23 @@ export function edgesOf(subnet: Range): Range[] {
   if (sizeOf(subnet) <= 2n) return [];
   return familyOf(subnet.first) === 4 ? [single(subnet.first), single(subnet.last)] : [single(subnet.first)];
 }
+
+const MAPPED_IPV4 = parseRange("::ffff:0:0/96");
+
+/** One address as logs and other programs write it: perhaps with a port, a zone or a length, or mapped into IPv6. */
+export function parseHost(text: string): Address {
+  const bare = text
+    .trim()
+    .replace(/^\[(.*)\](:\d+)?$/, "$1")
+    .replace(/^([\d.]+):\d+$/, "$1")
+    .replace(/%[^/]*/, "");
+  const address = bare.includes("/") ? parseCidr(bare).address : parseAddress(bare);
+  return contains(MAPPED_IPV4, single(address)) ? address - MAPPED_IPV4.first : address;
+}
+
+/** The smallest block that contains a range. With `longest`, its prefix is no longer than that. */
+export function blockCovering({ first, last }: Range, longest = bitsOf(first)): Cidr {
+  let length = Math.min(longest, bitsOf(first));
+  while (blockAround(first, length).last < last) length--;
+  return blockAround(first, length);
+}

@@ -3,9 +3,15 @@ import { firstIndex } from "../base/lists.ts";
 import { compare } from "../base/text.ts";
 import { blockSize, contains, type Range, sizeOf } from "./range.ts";
 
+const FAMILIES: Range[] = [
+  { first: 0n, last: (1n << 32n) - 1n },
+  { first: 1n << 128n, last: (1n << 129n) - 1n },
+];
+
 /** An immutable set of addresses, as sorted ranges that do not touch: its cost follows fragmentation, not size. */
 export class IpSet {
   static readonly empty = new IpSet([]);
+  static readonly everything = new IpSet(FAMILIES);
 
   private constructor(readonly ranges: readonly Range[]) {}
 
@@ -20,7 +26,7 @@ export class IpSet {
   }
 
   static allBut(range: Range): IpSet {
-    return new IpSet(FAMILIES).remove(range);
+    return IpSet.everything.remove(range);
   }
 
   get size(): bigint {
@@ -151,11 +157,6 @@ export class IpSet {
     return firstIndex(this.ranges, ({ last }) => last >= address);
   }
 }
-
-const FAMILIES: Range[] = [
-  { first: 0n, last: (1n << 32n) - 1n },
-  { first: 1n << 128n, last: (1n << 129n) - 1n },
-];
 
 function roundUp(value: bigint, step: bigint): bigint {
   return ((value + step - 1n) / step) * step;

@@ -2,10 +2,11 @@ import * as z from "zod";
 import { parseJson } from "../base/schema.ts";
 import type { Kube } from "./client.ts";
 import type { Permission } from "./objects.ts";
+import { nameOf, pluralWithGroup } from "./objects.ts";
 
 const review = z.object({ status: z.object({ allowed: z.boolean() }) });
 
-/** Asks the API server which of these the client's own account lacks, and names each as in `patch nodes/status`. */
+/** Asks the API server which of these the client's own account lacks, and names each as kubectl would. */
 export async function missingPermissions(kube: Kube, permissions: readonly Permission[]): Promise<string[]> {
   const reviews = permissions.flatMap(({ resource, subresource, namespace, name, verbs }) =>
     verbs.map(async (verb) => {
@@ -22,7 +23,8 @@ export async function missingPermissions(kube: Kube, permissions: readonly Permi
         path: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
         body: { spec: { resourceAttributes } },
       });
-      const named = `${verb} ${resource.plural}${subresource ? `/${subresource}` : ""}`;
+      const kind = subresource ? `${resource.plural}/${subresource}` : pluralWithGroup(resource);
+      const named = `${verb} ${kind}${resource.only ? ` ${nameOf(resource.only)}` : ""}`;
       return parseJson(review, answer).status.allowed ? [] : [named];
     }),
   );

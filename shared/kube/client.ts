@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { type Clock, pause } from "../base/clock.ts";
+import type { Clock } from "../base/clock.ts";
 import { Coalescer } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
 import { parse, parseJson } from "../base/schema.ts";
@@ -8,6 +8,7 @@ import { KubeError, NotServed, Outdated, statusFrom } from "./errors.ts";
 import { type KubeObject, kubeObject, type Name, type Resource } from "./objects.ts";
 import { MOST_PAGE_BYTES, PageSize } from "./page-size.ts";
 import { Silence } from "./silence.ts";
+import { Throttle } from "./throttle.ts";
 import type { Request, Response, Transport } from "./transport.ts";
 
 /** One namespace gets 32, which saturates an API server. All of them stay well below its default of 200 writes. */
@@ -61,7 +62,13 @@ class Shared {
   readonly reads = new Coalescer<KubeObject | undefined>();
   readonly pageSizes = new Map<Resource, PageSize>();
 
-  constructor(readonly silence: Silence) {}
+  readonly silence: Silence;
+  readonly throttle: Throttle;
+
+  constructor(clock: Clock) {
+    this.silence = new Silence(clock);
+    this.throttle = new Throttle(clock);
+  }
 }
 
 type NewObject = { metadata: Name & Record<string, unknown> } & Record<string, unknown>;
@@ -73,7 +80,7 @@ export class Kube {
   constructor(
     readonly transport: Transport,
     private readonly clock: Clock,
-    private readonly shared: Shared = new Shared(new Silence(clock)),
+    private readonly shared: Shared = new Shared(clock),
     private readonly beforeWrite?: () => Promise<void>,
   ) {}
 
@@ -126,7 +133,8 @@ export class Kube {
     return this.ifServed(resource, () => this.get(resource, name));
   }
 
-  async *pages(resource: Resource, { namespace, limit, ...selectors }: ListOptions = {}): AsyncGenerator<Page> {
+  async *pages(resource: Resource, options?: ListOptions): AsyncGenerator<Page> {
+    const { namespace, limit, ...selectors } = { ...options, ...scopeOf(resource) };
     const apiVersion = await this.apiVersion(resource);
     const collection = await this.pathOf(resource, namespace);
     const size = this.shared.pageSizes.get(resource) ?? new PageSize();
@@ -165,14 +173,17 @@ export class Kube {
 
   /** Every object of a kind, and none when its CRD is absent. So never conclude from this that one is gone. */
   list(resource: Resource, options?: ListOptions): Promise<KubeObject[]> {
-    return this.shared.lists.run(JSON.stringify([resource.group, resource.plural, options]), async () => {
-      const all = async (): Promise<KubeObject[]> => {
-        const objects: KubeObject[] = [];
-        for await (const { items } of this.pages(resource, options)) objects.push(...items);
-        return objects;
-      };
-      return (await this.ifServed(resource, all)) ?? [];
-    });
+    return this.shared.lists.run(
+      JSON.stringify([resource.group, resource.plural, resource.only, options]),
+      async () => {
+        const all = async (): Promise<KubeObject[]> => {
+          const objects: KubeObject[] = [];
+          for await (const { items } of this.pages(resource, options)) objects.push(...items);
+          return objects;
+        };
+        return (await this.ifServed(resource, all)) ?? [];
+      },
+    );
   }
 
   async create(resource: Resource, body: NewObject): Promise<KubeObject> {
@@ -216,13 +227,8 @@ export class Kube {
   }
 
   /** Ends when the server closes the watch. An error inside the stream is thrown like one in the HTTP status. */
-  async *watch(
-    resource: Resource,
-    from: string,
-    seconds: number,
-    signal: AbortSignal,
-    { namespace, fieldSelector }: ListOptions = {},
-  ): AsyncGenerator<WatchEvent> {
+  async *watch(resource: Resource, from: string, seconds: number, signal: AbortSignal): AsyncGenerator<WatchEvent> {
+    const { namespace, fieldSelector } = scopeOf(resource);
     const query = new URLSearchParams({
       watch: "true",
       allowWatchBookmarks: "true",
@@ -231,8 +237,11 @@ export class Kube {
       ...(fieldSelector && { fieldSelector }),
     });
     const request: Request = { method: "GET", path: `${await this.pathOf(resource, namespace)}?${query}` };
-    const { status, lines } = await this.transport.stream(request.path, signal);
+    const { throttle } = this.shared;
+    if (throttle.waitFor(request) > 0) await throttle.wait(request, this.clock.now(), signal);
+    const { status, lines, retryAfterSeconds } = await this.transport.stream(request.path, signal);
     if (status !== 200) {
+      this.noteRefusal(request, status, retryAfterSeconds);
       let body = "";
       for await (const line of lines) body += line;
       throw this.failure(request, status, body, resource);
@@ -241,6 +250,7 @@ export class Kube {
       const { type, object } = parseJson(watchLine, line);
       if (type === "ERROR") {
         const failure = statusFrom(JSON.stringify(object));
+        this.noteRefusal(request, failure.code, failure.details.retryAfterSeconds);
         throw new KubeError(request, failure.code, failure);
       }
       if (type === "BOOKMARK") {
@@ -265,14 +275,20 @@ export class Kube {
         throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
       });
     };
+    const [{ throttle }, since] = [this.shared, this.clock.now()];
     for (let tries = 1; ; tries++) {
+      if (throttle.waitFor(request) > 0) await throttle.wait(request, since);
       const response = await this.slots.run(namespace, attempt);
       if (response.status < 300) return response;
-      if (response.status !== 429 || tries === MOST_THROTTLED_TRIES) {
+      this.noteRefusal(request, response.status, response.retryAfterSeconds);
+      if (response.status !== 429 || tries === MOST_THROTTLED_TRIES)
         throw this.failure(request, response.status, response.body, resource);
-      }
-      await pause(this.clock, Math.min(response.retryAfterSeconds ?? 1, 5) * 1000 * (1 + this.clock.random() / 2));
     }
+  }
+
+  /** A server that is starting or shutting down also says when to come back. */
+  private noteRefusal(request: Request, code: number, retryAfterSeconds = code === 429 ? 1 : 0): void {
+    if (retryAfterSeconds > 0) this.shared.throttle.note(request, retryAfterSeconds);
   }
 
   /** The CRD may also have been deleted since its version was discovered, which shows as a 404. */
@@ -326,4 +342,8 @@ export class Kube {
     const scope = resource.namespaced && namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
     return `${root}${scope}/${resource.plural}${name === undefined ? "" : `/${encodeURIComponent(name)}`}`;
   }
+}
+
+function scopeOf({ only }: Resource): ListOptions {
+  return only ? { namespace: only.namespace, fieldSelector: `metadata.name=${only.name}` } : {};
 }

@@ -8,7 +8,9 @@ const apiStatus = z.object({
   code: z.number().default(0),
   reason: z.string().default(""),
   message: z.string().default(""),
-  details: z.object({ name: z.string().optional(), kind: z.string().optional() }).default({}),
+  details: z
+    .object({ name: z.string().optional(), kind: z.string().optional(), retryAfterSeconds: z.number().optional() })
+    .default({}),
 });
 export type ApiStatus = z.infer<typeof apiStatus>;
 

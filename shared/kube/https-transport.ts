@@ -35,7 +35,7 @@ export class HttpsTransport implements Transport {
     const { mostBytes = Number.POSITIVE_INFINITY } = request;
     const message = await this.signedIn(request);
     const status = message.statusCode ?? 0;
-    const retryAfterSeconds = Number(message.headers["retry-after"]) || undefined;
+    const retryAfterSeconds = retryAfterOf(message);
     return new Promise((resolve, reject) => {
       const chunks: Buffer[] = [];
       let bytes = 0;
@@ -53,7 +53,7 @@ export class HttpsTransport implements Transport {
 
   async stream(path: string, signal: AbortSignal): Promise<Stream> {
     const message = await this.signedIn({ method: "GET", path }, signal);
-    return { status: message.statusCode ?? 0, lines: linesOf(message) };
+    return { status: message.statusCode ?? 0, lines: linesOf(message), retryAfterSeconds: retryAfterOf(message) };
   }
 
   close(): void {
@@ -120,6 +120,10 @@ export class HttpsTransport implements Transport {
       outgoing.end(payload);
     });
   }
+}
+
+function retryAfterOf({ headers }: http.IncomingMessage): number | undefined {
+  return Number(headers["retry-after"]) || undefined;
 }
 
 async function* linesOf(message: http.IncomingMessage): AsyncGenerator<string> {

@@ -8,6 +8,8 @@ export interface Resource {
   kind: string;
   plural: string;
   namespaced: boolean;
+  /** Set if we read only this one object of the kind. A role can then grant the reads by name. */
+  only?: Required<Name>;
   /** Drops, from each object of a list, what is large and is never read from a list. */
   trim?(object: KubeObject): void;
 }
@@ -84,4 +86,9 @@ export function nameOf({ namespace, name }: Name): string {
 
 export function oldestFirst({ metadata: a }: KubeObject, { metadata: b }: KubeObject): number {
   return compare(a.creationTimestamp, b.creationTimestamp) || compare(nameOf(a), nameOf(b));
+}
+
+/** As in `machines.cluster.x-k8s.io`. Several API groups have kinds of one name. */
+export function pluralWithGroup({ plural, group }: Resource): string {
+  return group ? `${plural}.${group}` : plural;
 }

@@ -1,9 +1,11 @@
 /** Chooses the proxy for an API server as kubectl does, whose rules are those of Go's HTTP client. */
+
 import http from "node:http";
 import https from "node:https";
-import { checkServerIdentity, createSecureContext } from "node:tls";
+import { checkServerIdentity } from "node:tls";
 import { InputError, ifValid } from "../base/errors.ts";
 import { contains, parseRange } from "../ip/index.ts";
+import { secureContextFor } from "./trust.ts";
 
 const LOOPBACK = ["127.0.0.0/8", "::1"];
 
@@ -46,9 +48,9 @@ export async function agentFor(
   const checkName: typeof checkServerIdentity = (_, certificate) => checkServerIdentity(name, certificate);
   const proxy = proxyFor(server, explicit);
   // Given the certificates as text, an agent would parse them for each connection and hash them for each request.
-  const secureContext = createSecureContext({ ca, cert, key });
-  const options = { ...tls, secureContext, keepAlive: true, checkServerIdentity: checkName };
   const isSecure = server.protocol === "https:";
+  const secureContext = isSecure ? secureContextFor({ ca, cert, key }) : undefined;
+  const options = { ...tls, secureContext, keepAlive: true, checkServerIdentity: checkName };
   if (!proxy) return isSecure ? new https.Agent(options) : new http.Agent(options);
   if (proxy.protocol.startsWith("socks")) {
     const { SocksProxyAgent } = await import("socks-proxy-agent");

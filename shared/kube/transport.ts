@@ -20,6 +20,7 @@ export interface Response {
 export interface Stream {
   status: number;
   lines: AsyncIterable<string>;
+  retryAfterSeconds?: number;
 }
 
 /** HTTP to one API server. A call rejects only when no answer came. */

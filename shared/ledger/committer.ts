@@ -8,6 +8,7 @@
  */
 
 import { backoff, pause } from "../base/clock.ts";
+import { InputError } from "../base/errors.ts";
 import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite, spaceWrite } from "./documents.ts";
 import type { DraftOptions } from "./draft.ts";
 import { Draft, type Workspace } from "./draft.ts";
@@ -16,6 +17,7 @@ import { type ExpectedMember, isOutdated, type SeenEpoch } from "./members.ts";
 import type { Records, VersionedSpace } from "./records.ts";
 import { gateOf } from "./space.ts";
 import type { Write } from "./store.ts";
+import { bytesOf, MOST_BYTES_IN_A_COMMIT } from "./store.ts";
 
 /** With a history document each, a batch stays below the 500 writes that Firestore long allowed in one commit. */
 const MOST_CHANGES_IN_A_BATCH = 200;
@@ -47,8 +49,9 @@ interface Change {
 
 interface Decided {
   settle(): void;
-  written: { owner: OwnerSnapshot; document: OwnerDocument }[];
+  written: { owner: OwnerSnapshot; document: OwnerDocument; write: Write }[];
   history: Write[];
+  bytes: number;
 }
 
 export class Committer {
@@ -94,7 +97,7 @@ export class Committer {
           gateOf(space) === space ? undefined : this.records.space(gateOf(space)),
         ]);
         batch = fill(batch, queue);
-        const landed = await this.commit(batch, stored, gate ?? stored);
+        const landed = await this.commit(batch, queue, stored, gate ?? stored);
         losers = landed ? [] : batch;
       } catch (error) {
         for (const change of [...batch, ...queue.splice(0)]) change.reject(error);
@@ -104,17 +107,20 @@ export class Committer {
     this.queues.delete(space);
   }
 
-  /** Returns false when the batch must be decided afresh. */
-  private async commit(batch: Change[], stored: VersionedSpace, gate: VersionedSpace): Promise<boolean> {
+  /** Returns false when the batch must be decided afresh. The changes that do not fit go back to the queue. */
+  private async commit(
+    batch: Change[],
+    queue: Change[],
+    stored: VersionedSpace,
+    gate: VersionedSpace,
+  ): Promise<boolean> {
     const { clock } = this.options;
     const expectedMembers = this.options.expectedMembers(gate.space.name);
     const workspace: Workspace = { space: stored.space, gate: gate.space, expectedMembers, options: this.options };
-    const decided = batch.map((change) => this.decide(change, workspace));
+    const decided = this.decideWhatFits(batch, workspace);
+    queue.unshift(...batch.splice(decided.length));
     const written = decided.flatMap((each) => each.written);
-    const writes = [
-      ...written.map(({ owner, document }) => ownerWrite(document, owner.version)),
-      ...decided.flatMap((each) => each.history),
-    ];
+    const writes = [...written.map(({ write }) => write), ...decided.flatMap((each) => each.history)];
     if (workspace.space !== stored.space) {
       writes.push(spaceWrite(workspace.space.toDocument(clock.now()), stored.version));
       // An edit of the gate stops this commit by rewriting this space, which it cannot do while the space does not
@@ -129,6 +135,23 @@ export class Committer {
     return true;
   }
 
+  /** The first change always fits, since `decide` refuses one that is too large by itself. */
+  private decideWhatFits(batch: readonly Change[], workspace: Workspace): Decided[] {
+    const fitting: Decided[] = [];
+    let bytes = 0;
+    for (const change of batch) {
+      const before = workspace.space;
+      const decided = this.decide(change, workspace);
+      bytes += decided.bytes;
+      if (bytes > MOST_BYTES_IN_A_COMMIT) {
+        workspace.space = before;
+        break;
+      }
+      fitting.push(decided);
+    }
+    return fitting;
+  }
+
   private decide(change: Change, workspace: Workspace): Decided {
     const before = workspace.space;
     try {
@@ -138,16 +161,22 @@ export class Committer {
       const settle = change.decide(drafts.map(({ draft }) => draft));
       const written = drafts.flatMap(({ owner, draft }) => {
         const document = draft.toDocument();
-        return document ? [{ owner, document }] : [];
+        return document ? [{ owner, document, write: ownerWrite(document, owner.version) }] : [];
       });
       const ended = drafts.flatMap(({ draft }) => draft.ended);
-      return { settle, written, history: ended.map((tenure) => historyWrite(tenure, this.options.historyDays)) };
+      const history = ended.map((tenure) => historyWrite(tenure, this.options.historyDays));
+      const bytes = bytesOf(written.map(({ write }) => write)) + bytesOf(history);
+      if (bytes > MOST_BYTES_IN_A_COMMIT)
+        throw new InputError(
+          `this would write more than ${MOST_BYTES_IN_A_COMMIT / 1e6} MB in one commit: do it in parts`,
+        );
+      return { settle, written, history, bytes };
     } catch (error) {
       workspace.space = before;
       // A refusal may be due to an earlier change of this batch, so it too stands only if the batch lands. And the last
       // address may have gone to this very owner, by way of another instance, so it is fenced like a write.
       const settle = (): void => void this.withoutFenced([change]).then(() => change.reject(error), change.reject);
-      return { settle, written: [], history: [] };
+      return { settle, written: [], history: [], bytes: 0 };
     }
   }
 

@@ -5,6 +5,7 @@ import { formatRange, IpSet, overlaps, parseRange, type Range, sameRange } from 
 import {
   type Alarm,
   type Allocation,
+  type Block,
   blockFor,
   FORMAT,
   type HistoryDocument,
@@ -109,7 +110,7 @@ export class Draft {
   /** What a request for any address must not get. */
   get unavailable(): IpSet {
     const now = this.clock.now();
-    return this.space.unavailable(now).union(this.space.keptForWaiters(now)).union(this.withheld);
+    return this.space.unavailable(now).union(this.space.keptForWaiters(now)).union(this.withheldFor());
   }
 
   /** The address that this owner gave back, while it is cooling down and has not been promised to anybody else. */
@@ -124,11 +125,17 @@ export class Draft {
     return !isLost && this.space.cooling(now).covers(range) ? range : undefined;
   }
 
-  /** A reservation for this owner withholds the address only from others. */
-  private get withheld(): IpSet {
-    const own = this.allocations.filter(isKept);
+  /**
+   * A reservation for this owner withholds the address only from others. So does the control plane endpoint of
+   * `cluster`, the Cluster that this owner belongs to: a claim may be how that Cluster books its endpoint.
+   */
+  private withheldFor(cluster?: string): IpSet {
+    const { key } = this.before;
+    const itsCluster = { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name: cluster ?? "" };
+    const isOwn = ({ owner, kept }: Block): boolean => isSameOwner(owner, kept ? key : itsCluster);
+    const hasOwn = cluster !== undefined || this.allocations.some(isKept);
     const byOthers = (space: Space): IpSet =>
-      own.reduce((rest, { range }) => rest.withoutBlock(this.before.key, range), space).withheld;
+      hasOwn ? space.withheldWhere((block) => !isOwn(block)).union(space.fromSources) : space.withheld;
     return withheldFrom(this.space, this.workspace.gate, this.clock.now(), byOthers);
   }
 
@@ -265,8 +272,11 @@ export class Draft {
       const state = this.space.taken.overlaps(range) ? "is already held" : "is cooling down";
       throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
     }
-    // A reservation agrees that somebody else uses the address. And an heir's own machine may be what shows it in use.
-    if (details.state !== "reserved" && origin !== "handed-over" && this.withheld.overlaps(range))
+    // A reservation only agrees that somebody else uses the address. A namesake that takes an address over skips the
+    // check too, because its own machine's Node is most likely what shows the address, and would block it for ever.
+    const mayBeInUse = details.state === "reserved" || origin === "handed-over";
+    const cluster = origin === "assigned" ? details.usedBy?.cluster : undefined;
+    if (!mayBeInUse && this.withheldFor(cluster).overlaps(range))
       throw new Refusal("AddressHeld", `${formatRange(range)} is already in use in space ${this.workspace.gate.name}`);
     return this.adopt(details, range, origin);
   }

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { realpathSync, statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import type { Database, RootDatabase } from "lmdb";
 import * as z from "zod";
 import { messageOf } from "../base/errors.ts";
@@ -22,6 +22,7 @@ const failedCommit = z.object({ commitError: z.instanceof(Promise) });
 /** The ledger in a folder on this machine. Several processes may open it at once. */
 export class EmbeddedStore implements Store {
   readonly location: string;
+  private readonly inode: bigint;
   private readonly root: RootDatabase;
   private readonly rows: Database<Row, [Collection, string]>;
   /** Every document is also listed under the empty tag, which is what a scan without tags reads. */
@@ -32,20 +33,20 @@ export class EmbeddedStore implements Store {
     this.root = openDataFile(path);
     // The inode tells a copy that was put in the original's place from the original, which a process may still have
     // open.
-    this.location = `${realpathSync(path)} (inode ${statSync(dataFileIn(path), { bigint: true }).ino})`;
+    this.inode = statSync(dataFileIn(path), { bigint: true }).ino;
+    this.location = `${realpathSync(path)} (inode ${this.inode})`;
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });
     this.byExpiry = this.root.openDB({ name: "expiry" });
   }
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
-    // The cached read snapshot may predate another process's commit.
-    this.root.resetReadTxn();
+    this.beginRead();
     return keys.map(({ collection, id }) => this.read(collection, id));
   }
 
   async scan(collection: Collection, { tags = [""], after = "", limit }: Scan): Promise<Stored[]> {
-    this.root.resetReadTxn();
+    this.beginRead();
     const ids = new Set<string>();
     for (const tag of tags) {
       for (const key of this.byTag.getKeys({ start: [collection, tag, after], limit: limit + 1 })) {
@@ -61,7 +62,11 @@ export class EmbeddedStore implements Store {
 
   async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
     try {
-      return await this.transact(writes);
+      this.requireInPlace();
+      const versions = await this.transact(writes);
+      // If the file went while this commit was under way, its address must not reach the cluster.
+      this.requireInPlace();
+      return versions;
     } catch (error) {
       const cause = await failedCommit.safeParse(error).data?.commitError.catch(messageOf);
       if (cause === undefined) throw error;
@@ -69,8 +74,27 @@ export class EmbeddedStore implements Store {
     }
   }
 
+  /** An open file can be read and written after it has been deleted, but no other process would ever see those writes. */
+  fault(): string | undefined {
+    const file = dataFileIn(this.path);
+    const inode = existsSync(file) ? statSync(file, { bigint: true, throwIfNoEntry: false })?.ino : undefined;
+    if (inode === this.inode) return undefined;
+    return `the ledger's file ${file} has been ${inode === undefined ? "deleted or moved" : "replaced"}. Put it back, or restart on the ledger that is to take its place`;
+  }
+
   close(): Promise<void> {
     return this.root.close();
+  }
+
+  private requireInPlace(): void {
+    const fault = this.fault();
+    if (fault) throw new Error(fault);
+  }
+
+  private beginRead(): void {
+    this.requireInPlace();
+    // The cached read snapshot may predate another process's commit.
+    this.root.resetReadTxn();
   }
 
   private transact(writes: readonly Write[]): Promise<string[] | "conflict"> {

@@ -183,6 +183,12 @@ export class Ledger {
     );
   }
 
+  /** Who holds any address of a range. For a large one, it reads every owner of the space. */
+  async allocationsTouching(range: Range, space: string): Promise<OwnedAllocation[]> {
+    const owners = await this.owners(touchingTags(range) ?? [tags.space(space)]);
+    return allocationsOf(owners).filter(({ allocation }) => touches(allocation, range, space));
+  }
+
   /** Who held a range, or a block around it. */
   async historyOf(range: Range, space?: string): Promise<HistoryDocument[]> {
     return (await this.history(enclosingTags(range))).filter(({ holding }) => touches(holding, range, space));
@@ -190,8 +196,7 @@ export class Ledger {
 
   /** Who has or had any address of a range. Without one, or for a large one, it reads every owner and all history. */
   async search(range?: Range, space?: string): Promise<{ current: OwnedAllocation[]; history: HistoryDocument[] }> {
-    const isSmall = range && sizeOf(range) <= MOST_ADDRESSES_BY_TAG;
-    const withTags = isSmall ? [...enclosingTags(range), ...innerTags(range)] : undefined;
+    const withTags = range && touchingTags(range);
     const [owners, history] = await Promise.all([this.owners(withTags), this.history(withTags)]);
     return {
       current: allocationsOf(owners).filter(({ allocation }) => touches(allocation, range, space)),
@@ -297,6 +302,11 @@ function enclosingTags(range: Range): string[] {
     Array.from({ length: length + 1 }, (_, shorter) => tags.block(blockAround(first, shorter))),
   );
   return [...new Set(around)];
+}
+
+/** Undefined for a range that is too large to be searched by its tags. */
+function touchingTags(range: Range): string[] | undefined {
+  return sizeOf(range) <= MOST_ADDRESSES_BY_TAG ? [...enclosingTags(range), ...innerTags(range)] : undefined;
 }
 
 function innerTags(range: Range): string[] {

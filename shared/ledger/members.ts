@@ -23,6 +23,8 @@ export interface ClusterShape {
   /** By function, for those that hold addresses. */
   scopes: Readonly<Record<string, Scope>>;
   joining?: boolean;
+  /** In a config: the functions that would run by default, and that it sets to `false`. */
+  switchedOff?: readonly string[];
 }
 
 export interface Membership {

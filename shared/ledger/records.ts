@@ -42,9 +42,9 @@ export class Records {
     private readonly clock: Clock,
   ) {}
 
-  /** Why the latest write or the latest read failed, if one of them did. */
+  /** Why the store cannot be used: it says so itself, or the latest write or the latest read failed. */
   get failure(): string | undefined {
-    return this.failures.write ?? this.failures.read;
+    return this.store.fault?.() ?? this.failures.write ?? this.failures.read;
   }
 
   /** Reads that arrive while the store is busy share one later call, so a burst costs few round trips. */
@@ -81,6 +81,12 @@ export class Records {
       } while (page.length === PAGE_SIZE);
     }
     return [...found.values()];
+  }
+
+  /** Whether no cluster and no command has ever recorded anything here. */
+  async isBlank(): Promise<boolean> {
+    const firsts = (["meta", "spaces"] as const).map((each) => this.call(this.store.scan(each, { limit: 1 })));
+    return (await Promise.all(firsts)).flat().length === 0;
   }
 
   /** The spaces that are named `NAME/…`. */

@@ -182,6 +182,12 @@ export class Space {
     return this.changed({ members: { ...this.members, [name]: member } });
   }
 
+  withoutMembers(isMeant: (name: string) => boolean): Space {
+    return this.changed({
+      members: Object.fromEntries(Object.entries(this.members).filter(([name]) => !isMeant(name))),
+    });
+  }
+
   /** Adds one owner of `range`. Whatever part of it is taken already becomes contested. */
   take(range: Range, tenure: string, owner: OwnerKey): Space {
     const shared = IpSet.of([range]).intersect(this.taken).ranges;

@@ -48,5 +48,18 @@ export interface Store {
    * because a resend of this very commit landed. After a rejection the outcome is unknown.
    */
   commit(writes: readonly Write[]): Promise<string[] | "conflict">;
+  /** Why no call could succeed, for a store that can tell without one. An idle process is then not ready either. */
+  fault?(): string | undefined;
   close(): Promise<void>;
+}
+
+/** Firestore takes 10 MiB in one request. The rest is room for two spaces' documents, which have up to 1 MiB each. */
+export const MOST_BYTES_IN_A_COMMIT = 8_000_000;
+
+/** What writes add to a request. A document's path and its fields' names take up to 300 bytes besides. */
+export function bytesOf(writes: readonly Write[]): number {
+  return writes.reduce(
+    (sum, { id, body, tags }) => sum + Buffer.byteLength(`${id}${body}${tags.join("tag: ")}`) + 300,
+    0,
+  );
 }

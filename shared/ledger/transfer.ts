@@ -30,10 +30,8 @@ import {
 import { allocationsOf, type Ledger } from "./ledger.ts";
 import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
-import { COLLECTIONS, type Collection, type Write } from "./store.ts";
+import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_COMMIT, type Write } from "./store.ts";
 
-/** A space is under 1 MiB, and Firestore takes 10 MiB in one request. */
-const MOST_BYTES_IN_A_COMMIT = 2_000_000;
 const MOST_WRITES_IN_A_COMMIT = 400;
 
 const exportSchema = z.object({
@@ -178,11 +176,12 @@ function* inBatches(writes: readonly Write[]): Generator<Write[]> {
   let batch: Write[] = [];
   let bytes = 0;
   for (const write of writes) {
+    if (batch.length === MOST_WRITES_IN_A_COMMIT || bytes + bytesOf([write]) > MOST_BYTES_IN_A_COMMIT) {
+      yield batch;
+      [batch, bytes] = [[], 0];
+    }
     batch.push(write);
-    bytes += write.body.length;
-    if (batch.length < MOST_WRITES_IN_A_COMMIT && bytes < MOST_BYTES_IN_A_COMMIT) continue;
-    yield batch;
-    [batch, bytes] = [[], 0];
+    bytes += bytesOf([write]);
   }
   if (batch.length > 0) yield batch;
 }

@@ -1,3 +1,4 @@
+import { clashesOfRows, unpackedPool } from "../allocation/index.ts";
 import { groupBy } from "../base/lists.ts";
 import type { Finding, Reason } from "../controller/index.ts";
 import { isCopy } from "../fleet/register.ts";
@@ -6,7 +7,6 @@ import { applySync, overlapFinding, overlapsOf, planSync, withoutDrops, withoutM
 import { formatRange, IpSet } from "../ip/index.ts";
 import type { OwnedAllocation } from "../ledger/index.ts";
 import { awaitedBy, gateOf, LEDGER_ID, type Ledger, NETBOX, poolSpacesOf, type Space } from "../ledger/index.ts";
-import { unpackedPool } from "../worker/report.ts";
 import { NetBox } from "./client.ts";
 import type { NetBoxConfig } from "./config.ts";
 import type { MirrorPlan, MirrorRow } from "./mirror.ts";
@@ -69,17 +69,18 @@ export async function syncNetBox(
   if (!dryRun && !staysClosed) await applySync(ledger, plan, { epoch, whyDropped: "it is no longer in NetBox" });
 
   const mirror = mirrors && !staysClosed ? planMirror(wanted, ours, others) : undefined;
-  const refused = mirror && !dryRun ? await applyMirror(netbox, mirror) : [];
+  const planned = { refused: [], growth: mirror ? mirror.created.length - mirror.deleted.length : 0 };
+  const { refused, growth } = mirror && !dryRun ? await applyMirror(netbox, mirror) : planned;
   const findings = [
     ...doubts,
     ...overlapsOf(rows, allocations).map(overlapFinding),
+    ...clashesOfRows(rows, space),
     ...(mirror?.duplicates ?? []).map(({ id: its, range }) =>
       problem(space.name, "NotMirrored", `${formatRange(range)} is NetBox's prefix ${its} already, which is not ours`),
     ),
     ...refused.map((message) => problem(space.name, "NotMirrored", message)),
   ];
-  const change = mirror ? mirror.created.length - mirror.deleted.length - refused.length : 0;
-  return { plan, mirror, mirrored: Math.max(0, ours.length + change), findings };
+  return { plan, mirror, mirrored: ours.length + growth, findings };
 }
 
 async function wantedIn(

@@ -5,7 +5,6 @@ import { isDeepStrictEqual } from "node:util";
 import { compare } from "../base/text.ts";
 import { VERSION } from "../base/version.ts";
 import type { Context, FunctionDefinition, PoolView } from "../controller/index.ts";
-import { IpSet } from "../ip/index.ts";
 import type { ClusterShape, PoolReport, Problem, SweepReport } from "../ledger/index.ts";
 import type { Swept } from "./sweep.ts";
 
@@ -79,12 +78,4 @@ export function reportedAt({ sweep, failure }: SweepReport): number {
 
 function packed({ name, space, addresses, nested, blockLength, subnetLength, waiting }: PoolView): PoolReport {
   return { name, space, addresses: addresses.pack(), nested: nested?.pack(), blockLength, subnetLength, waiting };
-}
-
-export function unpackedPool({ addresses, nested, ...rest }: PoolReport): PoolView {
-  return {
-    ...rest,
-    addresses: IpSet.unpack(addresses),
-    nested: nested === undefined ? undefined : IpSet.unpack(nested),
-  };
 }

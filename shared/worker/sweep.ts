@@ -171,6 +171,6 @@ async function report(
   { severity, reason, message, ref, object, space, address }: Finding,
 ): Promise<void> {
   const fields = { outcome: "finding", reason, object: ref && refKey(ref), space, address } as const;
-  context.log.write(severity === "problem" ? "warning" : "info", message, fields);
+  context.log.write(severity === "notice" ? "info" : "warning", message, fields);
   if (object) await context.event(object, { type: "Warning", reason, message });
 }

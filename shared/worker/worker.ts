@@ -203,9 +203,9 @@ export class Worker {
     const reconcile = async (): Promise<Result> => {
       await withhold(definition, ref, context);
       const result = await this.controllers.get(ref.kind)?.reconcile?.(ref, context);
-      return (
-        result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : unknownKind(ref))
-      );
+      const isWatched = this.watches.some(({ resource }) => resource.kind === ref.kind);
+      const otherwise = isWatched ? ignored("NotOurs", "it asks for no address") : unknownKind(ref);
+      return result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : otherwise);
     };
     // A function that gets no other messages learns here that its space waits for it to be imported again.
     if (ref.kind === SWEEP.kind) this.preflight.expire();

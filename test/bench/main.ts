@@ -11,6 +11,7 @@ import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
 import { costs } from "./costs.ts";
 import { fleetOfClaims, fleetOfNodes } from "./fleet.ts";
+import { inUseCost } from "./in-use.ts";
 import { failover, hangingWebhook, silentCluster } from "./neighbours.ts";
 import { netboxSync } from "./netbox.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
@@ -38,6 +39,7 @@ if (values.kubeconfig) {
   const parts = {
     throughput,
     deployed: deployedThroughput,
+    "in-use": inUseCost,
     large: largeBurst,
     "slow-commits": () => congestion("landed", "one commit a second landing on the space"),
     "slow-attempts": () => congestion("attempts", "one attempt a second on the space, lost ones included"),

@@ -386,12 +386,11 @@ it("exits 2 for wrong usage, on stderr, and has examples in every command's help
   }
 });
 
-it("reserves from a file in Windows-1252, and says how to keep its letters", async () => {
+it("refuses a file whose letters it would lose, and reserves from it once its encoding is named", async () => {
   const rig = await open();
   const csv = file("old.csv", "address;note\n\u00a010.0.0.7;Büro \x80\n", "latin1");
   expect(await rig.cli("reserve", "--file", csv, "--dry-run")).toMatchObject({
-    code: 0,
-    stdout: expect.stringContaining("10.0.0.7"),
+    code: 2,
     stderr: expect.stringMatching(/old.csv:2: .* --encoding windows-1252/),
   });
   expect(await rig.json("reserve", "--file", csv, "--encoding", "windows-1252")).toEqual([

@@ -5,25 +5,13 @@ import { formatRange } from "../../shared/ip/index.ts";
 import { asking, bindAll, bindings, claim, inherit, ipPool, numbered, ready } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
+import { addService, internal, metalLb, node } from "../support/in-use.ts";
 import { ipledger } from "../support/processes.ts";
 import { describeBothWays } from "../support/ways.ts";
 
 const CLAIM = "IPAddressClaim";
 const management = useCluster("cluster-api", "ippool");
 const workload = useCluster("metallb");
-
-const addresses = (...shown) => ({ addresses: shown.map((address) => ({ type: "InternalIP", address })) });
-const node = (name, ...shown) => ({ kind: "Node", metadata: { name }, status: addresses(...shown) });
-const metalLb = (name, ...ranges) => ({ kind: "IPAddressPool", metadata: { name }, spec: { addresses: ranges } });
-
-async function addService(cluster, name, ingress, spec) {
-  await cluster.create({
-    kind: "Service",
-    metadata: { name },
-    spec: { type: "LoadBalancer", ports: [{ port: 80 }], ...spec },
-  });
-  await cluster.patch("Service", name, { status: { loadBalancer: { ingress } } }, "status");
-}
 
 async function open() {
   const rig = await openRig([
@@ -63,7 +51,7 @@ it("issues none of one cluster's Nodes, Services and MetalLB pools to the other'
     [6, "IPAddressPool default/lb"],
   ])
     await expect.poll(async () => (await ready(management, `wants-${n}`))?.message).toContain(`${user} in cluster b`);
-  await workload.patch("Node", "n", { status: addresses("10.0.0.14") }, "status");
+  await workload.patch("Node", "n", { status: internal("10.0.0.14") }, "status");
   await workload.delete("Service", "web");
   await workload.patch("IPAddressPool", "lb", { spec: { addresses: ["10.0.0.4/31"] } });
   await expect
@@ -159,22 +147,22 @@ it("sends nothing for a Node's heartbeat", async () => {
   await workload.create(node("marker-2", "10.0.0.5"));
   await expect.poll(rig.withheld).toContain("10.0.0.5");
   expect(reconciles()).toBe(before);
-  await workload.patch("Node", "n", { status: addresses("10.0.0.7") }, "status");
+  await workload.patch("Node", "n", { status: internal("10.0.0.7") }, "status");
   await expect.poll(reconciles).toBeGreaterThan(before);
 });
 
-it("is switched on as its page says", async () => {
+it("shows what it withholds as its page says", async () => {
   await management.create(ipPool("10.0.0.0/24"));
   await workload.create(node("n", "10.0.0.2"));
   const { configFile } = await open();
-  const printed = await shellIn(management, configFile)(blocksOf("in-use.md", "Switch it on").join(""));
+  const printed = await shellIn(management, configFile)(blocksOf("in-use.md", "See what is withheld").join(""));
   expect(printed).toMatch(/10\.0\.0\.2 +b +Node\/n +withheld[\s\S]*agree/);
 });
 
 describeBothWays((start) => {
   it("keeps a claim off a Node's address, and passes verify", async () => {
     await management.create(ipPool("10.0.0.0/24"), node("n", "10.0.0.1"), claim("first"));
-    const { configFile } = await start(management, { "claim-binding": {}, "in-use": {} });
+    const { configFile } = await start(management, { "claim-binding": {} });
     await expect.poll(() => bindings(management)).toEqual({ first: "10.0.0.2" });
     await management.create(claim("second", asking("10.0.0.1")));
     await management.delete("Node", "n");

@@ -28,15 +28,25 @@ function put(name, text) {
 
 beforeAll(async () => {
   const servers = await obtainServers(console.error);
-  const request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=carol -keyout carol.key -out carol.crt";
-  execFileSync("openssl", request.split(" "), { cwd: folder, stdio: "pipe" });
+  for (const [name, more] of [
+    ["carol", ""],
+    ["root", ""],
+    ["intermediate", "-CA root.crt -CAkey root.key"],
+    ["company", "-CA intermediate.crt -CAkey intermediate.key -addext subjectAltName=DNS:company.test"],
+  ]) {
+    const request = `req -x509 -newkey rsa:2048 -nodes -subj /CN=${name} -keyout ${name}.key -out ${name}.crt ${more}`;
+    execFileSync("openssl", request.trim().split(" "), { cwd: folder, stdio: "pipe" });
+  }
   the.plane = await ControlPlane.create(servers, folder);
   writeFileSync(
     at("tokens.csv"),
     "alice-token,alice,1,system:masters\nbob-token,bob,2\ne30.eyJleHAiOjk5OTk5OTk5OTl9.e30,olga,3\n",
     { flag: "a" },
   );
-  await the.plane.start({ "client-ca-file": at("carol.crt") });
+  await the.plane.start({
+    "client-ca-file": at("carol.crt"),
+    "tls-sni-cert-key": `${at("company.crt")},${at("company.key")}:company.test`,
+  });
   the.kubectl = findProgram("kubectl", [dirname(servers.apiServer)]);
   the.proxies = await startProxies();
   put("bob.token", "bob-token\n");
@@ -142,6 +152,19 @@ const CASES = {
   "another CA": [/certificate/, () => [config(ALICE, { "certificate-authority": "carol.crt" })]],
   "a missing CA file": [/certificate-authority/, () => [config(ALICE, { "certificate-authority": "nope" })]],
   "no CA": [/certificate/, () => [config(ALICE, NO_CA)]],
+  "a CA that is not self-signed": [
+    "alice",
+    () => [config(ALICE, { "certificate-authority": "intermediate.crt", "tls-server-name": "company.test" })],
+  ],
+  "no CA, and SSL_CERT_FILE": ["alice", () => [config(ALICE, NO_CA), { SSL_CERT_FILE: at("apiserver.crt") }]],
+  "no CA, and SSL_CERT_DIR": [
+    "alice",
+    () => [config(ALICE, NO_CA), { SSL_CERT_DIR: dirname(put("roots/one.pem", readFileSync(at("apiserver.crt")))) }],
+  ],
+  "another CA, and SSL_CERT_FILE": [
+    /certificate/,
+    () => [config(ALICE, { "certificate-authority": "carol.crt" }), { SSL_CERT_FILE: at("apiserver.crt") }],
+  ],
   "insecure-skip-tls-verify": ["alice", () => [config(ALICE, { ...NO_CA, "insecure-skip-tls-verify": true })]],
   "insecure-skip-tls-verify with a CA": [/insecure-skip/, () => [config(ALICE, { "insecure-skip-tls-verify": true })]],
   "tls-server-name": ["alice", () => [remote()]],
@@ -326,6 +349,36 @@ it.each([
   kube.transport.close();
   expect(readFileSync(at("runs"), "utf8")).toHaveLength(runs);
 });
+
+// The kubectl of these tests is older than the policy, so it cannot be asked.
+it.each([
+  ["DenyAll", undefined, /DenyAll forbids/],
+  ["Allowlist", [{ command: "other" }], /Allowlist forbids/],
+  ["Allowlist", [{ command: at("login") }], /Allowlist forbids/],
+  ["Allowlist", undefined, /go together/],
+  ["Denyall", undefined, /credentialPluginPolicy/],
+  ["Allowlist", [{ command: "login" }]],
+  ["Allowlist", [{ name: at("bin/login") }]],
+  ["AllowAll"],
+])(
+  "honours kuberc's policy %s with the list %j",
+  async (credentialPluginPolicy, credentialPluginAllowlist, refusal) => {
+    const preference = { apiVersion: "kubectl.config.k8s.io/v1beta1", kind: "Preference" };
+    put("home/.kube/kuberc", stringify({ ...preference, credentialPluginPolicy, credentialPluginAllowlist }));
+    const signIn = async (more) => {
+      arrange([
+        config(exec()),
+        { HOME: at("home"), PATH: `${at("bin")}:${process.env.PATH}`, KUBERC: undefined, ...more },
+      ]);
+      const kube = connect({});
+      return outcomeOf(() => ask(kube)).finally(() => kube.transport.close());
+    };
+    const bob = { user: { username: "bob" } };
+    expect(await signIn()).toMatchObject(refusal ? { message: expect.stringMatching(refusal) } : bob);
+    expect(existsSync(at("info"))).toBe(!refusal);
+    expect(await signIn({ KUBERC: "off" })).toMatchObject(bob);
+  },
+);
 
 it("shows a plugin's prompt, and waits for a sign-in that takes longer than a request may", async () => {
   const script = `echo "Open the link" >&2; sleep 12; echo '${answer(ALICE)}'`;

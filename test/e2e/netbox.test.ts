@@ -301,6 +301,43 @@ describeIf(HAS_NETBOX, INSTALL_NETBOX, "NetBox", () => {
     expect(await rig.reserved()).toEqual(["10.0.0.1", "10.0.0.3", "10.0.0.5"]);
   });
 
+  it("reports the rows that a NetBox before 4.7 passes over in a list, although it answers with success", async () => {
+    let hidden = [];
+    const front = stopAfterTest(
+      await serveOnLoopback("application/json", async ({ url, method, headers: { authorization } }, text) => {
+        const rows = text && JSON.parse(text).filter(({ id }) => !hidden.includes(id));
+        const headers = { authorization, "content-type": "application/json" };
+        const answer = await fetch(netbox.url + url, {
+          method,
+          headers,
+          body: text ? JSON.stringify(rows) : undefined,
+        });
+        return { status: answer.status, body: await answer.text() };
+      }),
+    );
+    const rig = await open({ url: front.url, mirror: true });
+    await addAddresses("10.0.9.1/24");
+    await rig.sweep();
+    const reserve = (...notes) => {
+      const file = join(scratch(), "rows.csv");
+      writeFileSync(
+        file,
+        ["address,note", ...notes.flatMap((note) => [`10.0.0.3,${note}`, `10.0.0.4,${note}`])].join("\n"),
+      );
+      return rig.cli("reserve", "--file", file);
+    };
+    await rig.cli("reserve", "10.0.0.1", "--reason", "one");
+    await rig.cli("reserve", "10.0.0.2", "--reason", "two");
+    await reserve("old");
+    await rig.sync();
+    hidden = (await rowsOf("ip-addresses")).filter(({ address }) => /^10.0.0.[13]\//.test(address)).map(({ id }) => id);
+    await rig.cli("release", "10.0.0.1-10.0.0.2", "--reason", "gone", "--yes");
+    await reserve("old", "new");
+    const { code, stderr } = await rig.sync();
+    expect([code, stderr.match(/(?<=NotMirrored: )[\d.]+/g)]).toEqual([1, ["10.0.0.1", "10.0.0.3"]]);
+    expect((await rig.ledger.reports.syncOf("a")).sync.mirrored).toBe(3);
+  });
+
   it("finishes a mirror that was killed in the middle, with no row twice", async () => {
     await addAddresses("10.0.9.1/24");
     const rig = await open({ mirror: true });

@@ -153,6 +153,18 @@ describe("choosing", () => {
     expect(await alarms(rig)).toEqual([expect.stringMatching(/no free address/)]);
   });
 
+  it("names the node whose missing host-cidrs keeps OVN from placing anything, and no Windows node", async () => {
+    const bare = (name, labels) => ({ kind: "Node", metadata: { name, labels } });
+    await cluster.create(ovnNode("n1", "10.0.1.10/24"), bare("new"), bare("win", { "kubernetes.io/os": "windows" }));
+    await cluster.create(namespace("shop"));
+    const rig = await open();
+    await settle(rig);
+    expect(await alarms(rig)).toEqual([expect.stringMatching(/k8s.ovn.org\/host-cidrs annotation \(new\)$/)]);
+    await cluster.delete("Node", "new");
+    await settle(rig);
+    expect([await placed("egressip-shop"), await alarms(rig)]).toEqual([[A], []]);
+  });
+
   it("takes several of a range, skips a range that no labelled node can host, and then writes nothing more", async () => {
     await cluster.create(ovnNode("n1", "10.0.1.10/24"), ovnNode("n2", "10.0.1.11/24"), namespace("shop"));
     const rig = await open({ addressesPerRange: 2 });

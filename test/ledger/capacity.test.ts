@@ -41,12 +41,17 @@ describeBothStores("a space", (newLedger) => {
     });
     onTestFinished(() => store.close());
     const counts = { reads: 0, writes: 0 };
+    const sizes = [];
     const counting = {
       get: (keys) => Object.assign(counts, { reads: counts.reads + keys.length }) && store.get(keys),
-      commit: (writes) => Object.assign(counts, { writes: counts.writes + writes.length }) && store.commit(writes),
+      commit(writes) {
+        counts.writes += writes.length;
+        sizes.push(Buffer.byteLength(JSON.stringify(writes.map(({ id, body, tags }) => [id, body, tags]))));
+        return store.commit(writes);
+      },
       scan: (...args) => store.scan(...args),
     };
-    return { counts, ledger: new Ledger(counting, { clock, historyDays: 396, configured: [] }) };
+    return { counts, sizes, ledger: new Ledger(counting, { clock, historyDays: 396, configured: [] }) };
   }
 
   it("keeps issuing with 100,000 scattered releases in one cool-down, and ends none of them early", async () => {
@@ -92,6 +97,21 @@ describeBothStores("a space", (newLedger) => {
     );
     expect(counts).toEqual({ reads: 3, writes: 2 });
     expect((await ledger.space(name)).blocks.slice(0, -1)).toEqual(blocks);
+  });
+
+  it("keeps each commit under Firestore's 10 MiB, and refuses one change that is larger", async () => {
+    const { ledger, sizes } = await open();
+    const large = { ...grant, detail: { text: "€".repeat(100_000) } };
+    const ownersFrom = (first) =>
+      Promise.all(Array.from({ length: 40 }, (_, i) => ledger.owner(keyOf(`o${first + i}`), "f")));
+    const assign = (draft, i) => draft.assign(large, parseRange(`10.0.0.${i}`));
+    await Promise.all((await ownersFrom(0)).map((owner, i) => owner.change("s", (draft) => assign(draft, i))));
+    expect([(await ledger.space("s")).taken.size, Math.max(...sizes) < 10 * 2 ** 20]).toEqual([40n, true]);
+    const atOnce = ledger.changeAll(await ownersFrom(40), "s", (drafts) =>
+      drafts.map((draft, i) => assign(draft, 40 + i)),
+    );
+    await expect(atOnce).rejects.toThrow("more than 8 MB in one commit");
+    expect((await ledger.space("s")).taken.size).toBe(40n);
   });
 
   it("keeps apart two kinds of one name, and allocates for each in 2 reads and 2 writes", async () => {

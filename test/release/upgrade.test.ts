@@ -18,7 +18,7 @@ const cluster = useCluster("cluster-api", "ippool", "nephio");
 const functions = { "claim-binding": {}, "prefix-allocation": {} };
 const old = {};
 
-/** A kubeconfig with the roles of that release's chart, which both builds use here. */
+/** A kubeconfig with the roles of that release's chart. */
 async function grantRolesOf(folder) {
   const access = Object.values(JSON.parse(readFileSync(join(folder, "infra/chart/access.json"), "utf8")));
   const [apiVersion, account] = ["rbac.authorization.k8s.io/v1", { namespace: "default", name: "old" }];
@@ -45,8 +45,11 @@ async function grantRolesOf(folder) {
   return cluster.plane.writeKubeconfig("old", await cluster.token(account));
 }
 
-const configFor = (ledger, space) =>
-  writeConfig({ ledger, clusters: [{ name: "a", kubeconfig: old.kubeconfig, space, functions }] });
+const configFor = (ledger, space, more) =>
+  writeConfig({
+    ledger,
+    clusters: [{ name: "a", kubeconfig: old.kubeconfig, space, functions: { ...functions, ...more } }],
+  });
 const run = (bin, config) =>
   stopAfterTest(new Daemon(process.execPath, [bin, "run", "-c", config], { keepBytes: 2e7 }));
 const reasonsIn = (daemon) => logLines(daemon).map(({ reason }) => reason);
@@ -117,12 +120,12 @@ describeIf(isInHistory(FORMAT_1_RELEASE), FETCH_HISTORY, "the format 1 release",
       expect(await viewOf(BIN, loaded)).toMatchObject(before);
 
       // One old process has been running all along, and another starts on the migrated ledger.
-      const current = run(BIN, config);
+      const current = run(BIN, configFor(ledger, undefined, { "in-use": false }));
       await cluster.createAtOnce([...numbered(20).map((name) => claim(name)), allocation("x", { prefixLength: 28 })]);
       await requireOnlyFreeAddresses(20, { x: "10.1.0.32/28" });
       await expect.poll(() => reasonsIn(current)).toContain("Swept");
       await current.stop("SIGTERM");
-      const moved = configFor(ledger, "dc1");
+      const moved = configFor(ledger, "dc1", { "in-use": false });
       await output(BIN, moved, "cluster", "move", "a", "--to", "dc1", "--yes");
       const started = run(old.bin, config);
       await cluster.create(claim("c20"), allocation("y", { prefixLength: 28 }));
@@ -143,9 +146,9 @@ describeIf(isInHistory(FORMAT_1_RELEASE), FETCH_HISTORY, "the format 1 release",
     });
   });
 
-  it("has roles under which this build registers a new cluster", async () => {
+  it("has roles under which this build registers a new cluster, with in-use switched off", async () => {
     await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
-    run(BIN, configFor({ path: scratch() }));
+    run(BIN, configFor({ path: scratch() }, undefined, { "in-use": false }));
     await expect.poll(() => bindings(cluster)).toEqual({ c: "10.0.0.1" });
   });
 });

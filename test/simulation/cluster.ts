@@ -2,9 +2,12 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
 import { MemoryApiServer } from "./api-server.ts";
 
-export const PLURALS = FUNCTIONS.flatMap((each) =>
-  watchesOf(each, defaultsOf(each)).map(({ resource }) => resource.plural),
-).filter((plural) => plural !== "clusters");
+/** The server knows a kind by its plural alone, and these groups have plurals that others have too. */
+const ABSENT_GROUPS = ["cluster.x-k8s.io", "ipam.metal3.io", "cilium.io", "networking.k8s.io"];
+export const isServed = ({ resource }) => !ABSENT_GROUPS.includes(resource.group);
+const PLURALS = FUNCTIONS.flatMap((each) => watchesOf(each, defaultsOf(each)).filter(isServed)).map(
+  ({ resource }) => resource.plural,
+);
 const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
 const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace", "EgressIP"];
 
@@ -18,6 +21,11 @@ export class SimulatedCluster extends MemoryApiServer {
   constructor(name, now) {
     super(PLURALS, now, name);
     this.create({ kind: "Namespace", metadata: { name: "kube-system" } });
+  }
+
+  answer(request) {
+    const isAbsent = ABSENT_GROUPS.some((group) => request.path.startsWith(`/apis/${group}/`));
+    return isAbsent ? { status: 200, body: '{"resources":[]}' } : super.answer(request);
   }
 
   request(method, kind, name, body, tail = "") {

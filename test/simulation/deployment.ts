@@ -6,7 +6,7 @@ import { logTo } from "../../shared/controller/log.ts";
 import { refKey, SWEEP } from "../../shared/controller/message.ts";
 import { enabledIn } from "../../shared/host/assemble.ts";
 import { Worker } from "../../shared/worker/worker.ts";
-import { PLURALS } from "./cluster.ts";
+import { isServed } from "./cluster.ts";
 import { Process } from "./scheduler.ts";
 
 /** Then Pub/Sub gives a message up to the dead-letter topic. */
@@ -72,9 +72,7 @@ export class Deployment {
       };
       return {
         function: name,
-        watches: watchesOf(definition, entry.functions[name]).filter(({ resource }) =>
-          PLURALS.includes(resource.plural),
-        ),
+        watches: watchesOf(definition, entry.functions[name]).filter(isServed),
         publish: (ref) =>
           process.effect(
             () => `publish ${refKey(ref)}`,

@@ -32,13 +32,7 @@ export const SAFEGUARDS = {
     "patch.metadata",
   ),
   "the wait for an import": safeguard("machines", DUPLICATE, `${LEDGER}/draft.ts`, "pending.length > 0", "false"),
-  "the addresses of Nodes": safeguard(
-    "inUse",
-    /uses the reserved/,
-    "functions/in-use/index.ts",
-    "showing(NODE, shownByNode),",
-    "",
-  ),
+  "the addresses of Nodes": safeguard("inUse", /uses the reserved/, "functions/in-use/index.ts", "showing(nodes),", ""),
   "the forwarder's messages": safeguard(
     "claims",
     /with no sweep/,

@@ -26,7 +26,10 @@ export class World {
 
   /** An entry's `context` names the simulated cluster that it leads to. */
   configOf(entries) {
-    return SCHEMA.parse({ clusters: entries });
+    // Only the scenario that has Nodes and load balancers pays for in-use's watches and sweeps.
+    return SCHEMA.parse({
+      clusters: entries.map((each) => ({ ...each, functions: { "in-use": false, ...each.functions } })),
+    });
   }
 
   deploy(entries, options) {

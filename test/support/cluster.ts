@@ -59,7 +59,9 @@ export class TestCluster {
     for (const { spec } of crds) {
       const apiVersion = `${spec.group}/${spec.versions.find(({ storage }) => storage).name}`;
       const { kind, plural } = spec.names;
-      this.kinds.set(kind, {
+      // Of two kinds with one name, the one that is installed second is known as `KIND.GROUP`.
+      const isTaken = this.kinds.get(kind)?.apiVersion.startsWith(`${spec.group}/`) === false;
+      this.kinds.set(isTaken ? `${kind}.${spec.group}` : kind, {
         apiVersion,
         root: `/apis/${apiVersion}`,
         plural,
@@ -84,7 +86,7 @@ export class TestCluster {
   async create(...objects) {
     let created = null;
     for (const object of objects) {
-      const body = { apiVersion: this.kinds.get(object.kind).apiVersion, ...object };
+      const body = { apiVersion: this.kinds.get(object.kind).apiVersion, ...object, kind: object.kind.split(".")[0] };
       created = await this.send("POST", this.path(object.kind, `${object.metadata.namespace ?? "default"}/`), body);
     }
     return created;
@@ -136,7 +138,7 @@ export class TestCluster {
     for (const kind of [...this.kinds.keys()].reverse()) {
       const isOurs = ({ name }) =>
         kind === "ConfigMap"
-          ? name.startsWith("ipledger")
+          ? /^(ipledger|kubevip)/.test(name)
           : !/^(Namespace (kube-|default$)|Service kubernetes$)/.test(`${kind} ${name}`);
       const objects = (await this.list(kind)).map(({ metadata }) => metadata).filter(isOurs);
       await Promise.all(objects.map(({ namespace, name }) => this.vanish(kind, `${namespace ?? ""}/${name}`)));

@@ -13,13 +13,56 @@ const asOnOpenShift = () =>
     return version ? [{ ...crd, spec: { ...crd.spec, versions: [{ ...version, storage: true }] } }] : [];
   });
 
+/** For kinds that ipledger only reads, and ships no CRD for. */
+const schemaless =
+  (group, version, scope, ...kinds) =>
+  () =>
+    kinds.map(([kind, plural, subresources]) => ({
+      apiVersion: "apiextensions.k8s.io/v1",
+      kind: "CustomResourceDefinition",
+      metadata: { name: `${plural}.${group}` },
+      spec: {
+        ...{ group, scope, names: { kind, plural } },
+        versions: [
+          {
+            name: version,
+            served: true,
+            storage: true,
+            subresources,
+            schema: { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } },
+          },
+        ],
+      },
+    }));
+
+/** Later releases of Nephio kept the API version, and added `spec.kind`. */
+function withSpecKind() {
+  const crds = structuredClone(ours("nephio.yaml"));
+  for (const { spec } of crds.filter((crd) => crd.spec.names.kind === "IPAllocation"))
+    spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.kind = { type: "string" };
+  return crds;
+}
+
 const SETS = {
+  "cluster-api-machines": [
+    "cluster-api-machines",
+    schemaless("cluster.x-k8s.io", "v1beta2", "Namespaced", ["Machine", "machines", { status: {} }]),
+  ],
+  cilium: [
+    "cilium",
+    schemaless("cilium.io", "v2", "Cluster", ["CiliumLoadBalancerIPPool", "ciliumloadbalancerippools"]),
+  ],
+  metal3: [
+    "metal3-ipam",
+    schemaless("ipam.metal3.io", "v1alpha1", "Namespaced", ["IPPool", "ippools"], ["IPAddress", "ipaddresses"]),
+  ],
   "cluster-api": ["cluster-api", () => ours("cluster-api.yaml")],
   "openshift-claims": ["openshift-cluster-api", asOnOpenShift],
   ippool: ["machine-ipam-controller", () => ours("openshift-ippool.yaml")],
   "in-cluster": ["cluster-api-ipam-provider-in-cluster", () => ours("in-cluster-pools.yaml")],
   machines: ["kubermatic-machine-controller", () => ours("kubermatic-machine.yaml")],
   nephio: ["nephio-ipam-aebc2b6", () => ours("nephio.yaml")],
+  "later-nephio": ["nephio-ipam-v0.0.1", withSpecKind],
   sdn: ["openshift", () => ours("openshift-sdn.yaml")],
   ovn: ["ovn-kubernetes openshift", () => ours("openshift-ovn.yaml")],
   metallb: ["metallb", () => ours("metallb.yaml")],

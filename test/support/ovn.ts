@@ -67,7 +67,11 @@ export function place(egressIps, nodes) {
       .map((item) => ({ ...item, of: metadata.name })),
   );
   const load = ({ name }) => items.filter(({ node }) => node === name).length;
-  for (const { metadata, spec } of egressIps.filter(({ spec }) => spec.egressIPs.every(canonical))) {
+  const isStalled = nodes.some(
+    ({ metadata }) =>
+      !metadata.annotations?.["k8s.ovn.org/host-cidrs"] && metadata.labels?.["kubernetes.io/os"] !== "windows",
+  );
+  for (const { metadata, spec } of egressIps.filter(({ spec }) => !isStalled && spec.egressIPs.every(canonical))) {
     for (const egressIP of spec.egressIPs.map(canonical)) {
       const isHosts = hosts.some(({ own }) => own.some(({ address }) => address === parseAddress(egressIP)));
       if (isHosts || items.some((each) => each.egressIP === egressIP)) continue;
@@ -138,7 +142,7 @@ export class Ovn {
     const name = cloudConfigName(egressIP);
     const metadata = { name, annotations: { [OWNER]: of } };
     await this.cluster.create({ kind: "CloudPrivateIPConfig", metadata, spec: { node } });
-    const refusal = `Error processing cloud assignment request, err: InvalidParameterValue: ${egressIP} is already in use`;
+    const refusal = `Error processing cloud assignment request, err: InvalidParameterValue: [${egressIP}] assigned, but move is not allowed.`;
     const [status, reason, message] = this.takenInCloud.has(egressIP)
       ? ["False", "CloudResponseError", refusal]
       : ["True", "CloudResponseSuccess", "assigned"];

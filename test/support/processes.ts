@@ -5,6 +5,8 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { FUNCTIONS } from "../../functions/registry.ts";
+import { readConfig } from "../../shared/host/config.ts";
 import { launchFunction } from "../../testkit/built-function.ts";
 import { callPubSub } from "../../testkit/emulators.ts";
 import { packagePath } from "../../testkit/manifests.ts";
@@ -83,15 +85,16 @@ export async function startByPush(cluster, functions, forwardArgs = []) {
   const topic = `${project}/topics/ipledger-a`;
   const config = { ledger, clusters: [{ name: "a", kubeconfig: cluster.functionsKubeconfig, topic, functions }] };
   await callPubSub("PUT", topic, {});
+  const configFile = writeConfig(config);
+  const names = Object.keys(readConfig(configFile, FUNCTIONS).clusters[0].functions);
   const processes = [];
-  for (const name of Object.keys(functions)) {
+  for (const name of names) {
     processes.push(await startFunction(name, config));
     await callPubSub("PUT", `${project}/subscriptions/${name}`, {
       topic,
       pushConfig: { pushEndpoint: `${processes.at(-1).url}/clusters/a/` },
     });
   }
-  const configFile = writeConfig(config);
   const forwarder = startIpledger([
     "forward",
     "--config",
@@ -102,7 +105,7 @@ export async function startByPush(cluster, functions, forwardArgs = []) {
   ]);
   const stop = async () => {
     await Promise.all([forwarder, ...processes].map((each) => each.stop()));
-    for (const name of Object.keys(functions)) await callPubSub("DELETE", `${project}/subscriptions/${name}`);
+    for (const name of names) await callPubSub("DELETE", `${project}/subscriptions/${name}`);
   };
   return { forwarder, processes, configFile, stop };
 }

@@ -24,13 +24,17 @@ export class Rig {
   onHandover = async () => {};
   cleanUps = [];
 
-  /** Each of `clusters` is a config entry, with the TestCluster as `cluster`. `settings` is the rest of the config. */
+  /**
+   * Each of `clusters` is a config entry, with the TestCluster as `cluster`. `settings` is the rest of the config. A test
+   * that delivers one function's messages by hand would wait for in-use's import, so that is off unless the entry names it.
+   */
   static async open(clusters, ledger, settings) {
     const rig = new Rig();
     const entries = clusters.map(({ cluster, ...rest }, i) => ({
       name: "abc"[i],
       kubeconfig: cluster.kubeconfig,
       ...rest,
+      functions: { "in-use": false, ...rest.functions },
     }));
     rig.configFile = writeConfig({ ledger, clusters: entries, ...settings });
     rig.config = readConfig(rig.configFile, FUNCTIONS);

@@ -82,3 +82,24 @@ it.each([
   expect(() => load({ ...entry, ...change })).toThrow(message);
   expect(() => load(entry, entry)).toThrow("has an entry already");
 });
+
+it.each([
+  ["{claim-binding: {}}", ["claim-binding", "in-use"]],
+  ["{egress-ovn: {ranges: [10.0.0.0/28]}}", ["egress-ovn", "in-use"]],
+  ["{claim-binding: {}, in-use: false}", ["claim-binding"]],
+  ["{prefix-allocation: {}, node-pod-cidr: {}}", ["node-pod-cidr", "prefix-allocation"]],
+  ["{in-use: true}", ["in-use"]],
+  ["{in-use: }", ["in-use"]],
+])("runs for the functions %s: %j", (functions, expected) => {
+  expect(Object.keys(parse(`clusters: [{name: a, functions: ${functions}}]`).clusters[0].functions).sort()).toEqual(
+    expected,
+  );
+});
+
+it.each([
+  ["{in-use: false}", "names no function"],
+  ["{claim-binding: {}, in-use: off}", "in-use: must be {} to run it, or false to switch it off"],
+  ["{claim-binding: false}", "claim-binding"],
+])("refuses the functions %s", (functions, message) => {
+  expect(() => parse(`clusters: [{name: a, functions: ${functions}}]`)).toThrow(message);
+});

@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
-import { parseReservations, withoutOverlaps } from "../../cli/csv/reservations.ts";
+import { withoutOverlaps, withoutRepeats } from "../../cli/csv/overlaps.ts";
+import { parseReservations } from "../../cli/csv/reservations.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 
 const read = (text) => parseReservations(text, "f.csv").map(({ range, note }) => `${formatRange(range)} ${note}`);
@@ -60,7 +61,9 @@ it.each([
 });
 
 const rangesIn = (lines, options, warn) =>
-  withoutOverlaps(parseReservations(lines.join("\n"), "f.csv", options, warn)).map(({ range }) => formatRange(range));
+  withoutOverlaps(parseReservations(lines.join("\n"), "f.csv", options, warn), () => {}).map(({ range }) =>
+    formatRange(range),
+  );
 
 const INFOBLOX = [
   "header-networkcontainer,address*,netmask*,comment,network_view",
@@ -194,4 +197,17 @@ it("takes one VRF, or leaves out a column, when asked to", () => {
   expect(rangesIn(infoblox, { vrf: "prod" })).toEqual(["10.1.0.0/24", "10.3.0.1"]);
   expect(rangesIn(lines, { vrf: "LAB" })).toEqual(["10.0.0.5"]);
   expect(() => rangesIn(lines, { vrf: "lap" })).toThrow('has no VRF "lap"; did you mean "lab"?');
+});
+
+it.each([
+  ["plain reservations", withoutOverlaps, ["10.0.0.1 db01; db02", "10.0.0.2 web", "10.0.1.0/24 DHCP; printer"], 2],
+  ["a source", withoutRepeats, ["10.0.0.1 db01; db02", "10.0.0.2 web", "10.0.1.0/24 DHCP", "10.0.1.5 printer"], 1],
+])("loses no reason of rows that name one address, as %s", (_, merge, expected, count) => {
+  const lines = ["10.0.0.1,db01", "10.0.0.1,db02", "10.0.0.2,", "10.0.0.2,web", "10.0.0.2,web", "10.0.1.0/24,DHCP"];
+  const warnings = [];
+  const rows = parseReservations(["address,note", ...lines, "10.0.1.5,printer"].join("\n"), "f.csv");
+  expect(merge(rows, (each) => warnings.push(each)).map(({ range, note }) => `${formatRange(range)} ${note}`)).toEqual(
+    expected,
+  );
+  expect([warnings.length, warnings[0]]).toEqual([count, expect.stringMatching(/f.csv:2 .*db01.* f.csv:3 .*db02/)]);
 });

@@ -1,7 +1,7 @@
 /** Whatever our parsers are given, they return a value that means what it says, or an InputError. */
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { pastedAddress, typedPeriod } from "../../cli/arguments.ts";
+import { typedPeriod } from "../../cli/arguments.ts";
 import { parseReservations } from "../../cli/csv/reservations.ts";
 import { POOL_KINDS } from "../../functions/claim-binding/pool-kinds.ts";
 import { parseProviderId } from "../../functions/node-pod-cidr/provider-id.ts";
@@ -9,7 +9,7 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { decodeMessage, encodeMessage } from "../../shared/controller/message.ts";
 import { parseConfig } from "../../shared/host/config.ts";
-import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
+import { formatRange, IpSet, parseHost, parseRange } from "../../shared/ip/index.ts";
 
 const noise = fc.oneof(
   fc.constantFrom(..."0123456789:./-,;\"'%\n\t *&[]{}", "", "::", "ff"),
@@ -31,7 +31,7 @@ it.each([
     parseRange,
     (range) => parseRange(formatRange(range)),
   ],
-  ["pasted addresses", mutants("[fe80::1%eth0]:443", "10.0.0.1:80"), pastedAddress],
+  ["pasted addresses", mutants("[fe80::1%eth0]:443", "10.0.0.1:80"), parseHost],
   ["times", mutants("2026-03-01", "2026-03-01T14:05:00.5+01:00"), typedPeriod],
   ["provider IDs", mutants("gce://example.com:p/z/n", "aws:///us-west-2-lax-1a/i-0abc"), parseProviderId],
   [

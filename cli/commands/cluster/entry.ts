@@ -7,7 +7,7 @@ import { fleetName, parse, parseJson, suggestion } from "../../../shared/base/sc
 import { quote } from "../../../shared/base/text.ts";
 import { defaultsOf, watchesOf } from "../../../shared/controller/index.ts";
 import type { Kube } from "../../../shared/kube/index.ts";
-import { printWarning } from "../../output.ts";
+import { printText, printWarning } from "../../output.ts";
 import { type ContextOptions, contextCommand, openContext } from "./context.ts";
 
 type Options = ContextOptions & {
@@ -69,7 +69,7 @@ export function entry(parent: Command): void {
         functions: Object.fromEntries(functions.map((name) => [name, {}])),
       };
       // Terraform reads YAML 1.1, in which a space named `no` would be false.
-      process.stdout.write(stringify(fields, { version: "1.1", lineWidth: 0 }));
+      printText(stringify(fields, { version: "1.1", lineWidth: 0 }));
     });
 }
 

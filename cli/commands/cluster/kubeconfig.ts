@@ -6,7 +6,7 @@ import { InputError, within } from "../../../shared/base/errors.ts";
 import { parse } from "../../../shared/base/schema.ts";
 import type { Kube, Resource } from "../../../shared/kube/index.ts";
 import { pemOf } from "../../../shared/kube/kubeconfig/endpoint.ts";
-import { printWarning } from "../../output.ts";
+import { printText, printWarning } from "../../output.ts";
 import { type ContextOptions, clientFor, contextCommand, openContext } from "./context.ts";
 
 type Options = ContextOptions & { namespace: string; server?: string };
@@ -62,7 +62,7 @@ export function kubeconfig(parent: Command): void {
         clusters: [{ name: NAME, cluster }],
         users: [{ name: NAME, user: { token: account.token } }],
       };
-      process.stdout.write(stringify(file, { lineWidth: 0 }));
+      printText(stringify(file, { lineWidth: 0 }));
     });
 }
 

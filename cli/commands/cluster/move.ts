@@ -9,7 +9,16 @@ import { describeOwner, type Ledger, type OwnedAllocation } from "../../../share
 import { type Consent, confirm, withConsent } from "../../consent.ts";
 import { ledgerInMemory } from "../../dry-run.ts";
 import { type FleetOptions, fleetCommand, openFleet } from "../../fleet.ts";
-import { counted, type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../../output.ts";
+import {
+  counted,
+  type OutputOptions,
+  outputOption,
+  print,
+  printLine,
+  printWarning,
+  table,
+  withProgress,
+} from "../../output.ts";
 import { requireOwnLedger } from "../../own-ledger.ts";
 
 type Options = FleetOptions & OutputOptions & Consent & { to: string };
@@ -34,7 +43,7 @@ export function move(parent: Command): void {
       await moveCluster(ledgerInMemory(fleet.ledger), name, to);
       const what = `${clusters.join(", ")} from space ${from} to ${to}, with ${counted(addresses, "address", "addresses")} and ${counted(reservations, "reservation")}`;
       const listing = table(["SPACE", "ADDRESS", "ARRIVING", "ALREADY THERE"], conflicts.map(Object.values));
-      if (conflicts.length > 0 && options.output !== "json") console.log(`${listing}\n`);
+      if (conflicts.length > 0 && options.output !== "json") printLine(`${listing}\n`);
       if (conflicts.length > 0)
         printWarning(`${counted(conflicts.length, "conflict")}: both owners keep such an address until you delete one`);
       if (staying.length > 0 && addresses > 0)

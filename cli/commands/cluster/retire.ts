@@ -10,7 +10,16 @@ import { allocationsOf, type ClusterRecord, gatesOf } from "../../../shared/ledg
 import { typedReason } from "../../arguments.ts";
 import { type Consent, confirm, withConsent } from "../../consent.ts";
 import { type Fleet, type FleetOptions, fleetCommand, openFleetForRecords, patientContext } from "../../fleet.ts";
-import { counted, type OutputOptions, outputOption, print, printWarning, table, withProgress } from "../../output.ts";
+import {
+  counted,
+  type OutputOptions,
+  outputOption,
+  print,
+  printLine,
+  printWarning,
+  table,
+  withProgress,
+} from "../../output.ts";
 import { requireOwnLedger } from "../../own-ledger.ts";
 
 type Options = FleetOptions & OutputOptions & Consent & { reason?: string };
@@ -42,7 +51,7 @@ export function retire(parent: Command): void {
         state: allocation.state,
       }));
       if (released.length > 0 && options.output !== "json")
-        console.log(`${table(["SPACE", "ADDRESS", "OBJECT", "STATE"], released.map(Object.values))}\n`);
+        printLine(`${table(["SPACE", "ADDRESS", "OBJECT", "STATE"], released.map(Object.values))}\n`);
       const addresses = counted(released.length, "address", "addresses");
       await confirm(
         `Retire cluster ${name}, and free its ${addresses}? Make sure that its machines are gone.`,

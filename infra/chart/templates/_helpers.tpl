@@ -10,6 +10,23 @@
 {{- toJson $found -}}
 {{- end -}}
 
+{{/* The functions that run in this cluster, as a JSON list: those that the config names, and those that are on by default. */}}
+{{- define "ipledger.functions" -}}
+{{- $known := .Files.Get "access.json" | fromJson -}}
+{{- $named := (include "ipledger.cluster" . | fromJson).functions | default dict -}}
+{{- $running := list -}}
+{{- range $function, $settings := $named -}}
+{{- $holds := (required (printf "there is no function named %q" $function) (index $known $function)).holds -}}
+{{- if ne (toJson $settings) "false" -}}
+{{- $running = append $running $function -}}
+{{- range $other, $its := $known -}}
+{{- if and $its.isOnByDefault (eq $its.holds $holds) (not (hasKey $named $other)) }}{{ $running = append $running $other }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- $running | uniq | sortAlpha | toJson -}}
+{{- end -}}
+
 {{- define "ipledger.embedded" -}}
 {{- if and (eq .Values.mode "run") (not (dig "ledger" "firestore" false .Values.config)) }}true{{ end -}}
 {{- end -}}

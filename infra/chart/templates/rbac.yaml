@@ -20,8 +20,8 @@ metadata:
 
 {{- $known := .Files.Get "access.json" | fromJson }}
 {{- $pod := dict "kind" "ServiceAccount" "name" "ipledger" "namespace" .Release.Namespace }}
-{{- range $function, $_ := (include "ipledger.cluster" . | fromJson).functions }}
-{{- $access := required (printf "there is no function named %q" $function) (index $known $function) }}
+{{- range $function := include "ipledger.functions" . | fromJsonArray }}
+{{- $access := index $known $function }}
 {{- $actors := list }}
 {{- if eq $.Values.mode "run" }}{{ $actors = append $actors $pod }}{{ end }}
 {{- if $.Values.functions.token }}

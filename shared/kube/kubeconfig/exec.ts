@@ -1,4 +1,5 @@
 /** Runs a kubeconfig's exec plugin, as kubectl does. */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
@@ -7,6 +8,7 @@ import pLimit from "p-limit";
 import * as z from "zod";
 import { InputError, messageOf, within } from "../../base/errors.ts";
 import { parse, parseJson } from "../../base/schema.ts";
+import { requirePermitted } from "./kuberc.ts";
 import type { Exec } from "./schema.ts";
 
 const GROUP = "client.authentication.k8s.io";
@@ -48,6 +50,7 @@ export async function runPlugin(exec: Exec, cluster: object): Promise<Credential
   const { apiVersion, command, interactiveMode } = within("exec", () =>
     parse(plugin, { ...exec, interactiveMode: mode }),
   );
+  requirePermitted(command);
   const interactive = interactiveMode !== "Never" && isatty(0);
   if (interactiveMode === "Always" && !interactive)
     throw new InputError("exec: interactiveMode: is Always, and standard input is no terminal");

@@ -1,0 +1,41 @@
+/**
+ * Takes a function out of a cluster's record once the config sets it to `false`. Otherwise what it withheld would stay
+ * withheld for ever, and a space would go on waiting for an import that never comes.
+ */
+
+import { forEachInParallel } from "../controller/index.ts";
+import { withRestarts } from "../controller/restart.ts";
+import {
+  type ClusterRecord,
+  gatesOf,
+  type Ledger,
+  memberName,
+  OWNERS_AT_ONCE,
+  recordNamed,
+  withRecord,
+} from "../ledger/index.ts";
+
+/** The record changes last, so the next contact finishes a switch that was cut short. */
+export async function switchOff(ledger: Ledger, record: ClusterRecord, functionName: string): Promise<void> {
+  const member = memberName(record.name, functionName);
+  const reason = `${functionName} was switched off`;
+  await forEachInParallel(await ledger.ownersOf(member), OWNERS_AT_ONCE, ({ key }) =>
+    withRestarts(ledger.clock, async () => {
+      const owner = await ledger.owner(key, functionName, { epoch: record.epoch, member });
+      for (const space of new Set(owner.allocations.map((each) => each.space)))
+        await owner.change(space, (draft) => {
+          for (const each of draft.allocations)
+            if (each.space === space && each.state === "withheld") draft.release(each, reason);
+        });
+    }),
+  );
+  // A process whose config still runs the function then finds itself missing, and imports the cluster again.
+  for (const gate of gatesOf(record, functionName))
+    await ledger.editSpace(gate, (space) => space.withoutMembers((name) => name === member));
+  await ledger.editClusters((records) => {
+    const current = recordNamed(records, record.name);
+    if (!current || current.change) return records;
+    const { [functionName]: _, ...scopes } = current.scopes;
+    return withRecord(records, { ...current, scopes });
+  });
+}
