@@ -160,26 +160,21 @@ export interface Fleet extends Selection {
   served: ServedCluster[];
 }
 
-/**
- * What a command does where there is no ledger. With none of these it fails, and so it does on a folder or database that
- * has nothing in it. `or-blank` accepts that one, for a command that reports it as a finding. `or-empty` works on an empty
- * ledger in memory, and `or-create` makes a real one.
- */
-type IfAbsent = "or-blank" | "or-empty" | "or-create";
-
 /** A command that only reads must not leave a new ledger behind, nor take a mistyped path for an empty one. */
-export async function openFleet(options: FleetOptions, ifAbsent?: IfAbsent): Promise<Fleet> {
-  const selection = await select(options);
-  const { config } = selection;
-  const absent = new Error(
+export async function openFleet(options: FleetOptions, ifAbsent?: "or-create" | "or-empty"): Promise<Fleet> {
+  const { config, clusters } = await select(options);
+  if (!ledgerExists(config) && !ifAbsent) throw noLedger(config);
+  const ledger =
+    ledgerExists(config) || ifAbsent === "or-create"
+      ? await openLedgerForCommand(config)
+      : ledgerOver(new MemoryStore(), config);
+  return fleetOver({ config, clusters }, ledger);
+}
+
+export function noLedger(config: Config): Error {
+  return new Error(
     `there is no ledger at ${describeLedger(config)}: pass --config, or make one with "ipledger import"`,
   );
-  if (!ledgerExists(config) && ifAbsent === "or-empty")
-    return fleetOver(selection, ledgerOver(new MemoryStore(), config));
-  if (!ledgerExists(config) && ifAbsent !== "or-create") throw absent;
-  const ledger = await openLedgerForCommand(config);
-  if (!ifAbsent && (await ledger.records.isBlank())) throw absent;
-  return fleetOver(selection, ledger);
 }
 
 export function fleetOver(selection: Selection, ledger: Ledger): Fleet {
@@ -195,17 +190,14 @@ export async function withRealLedger(fleet: Fleet, options: FleetOptions): Promi
 /**
  * Like `openFleet`, for a command that reads only the ledger: `--cluster` may name one that the config no longer has.
  */
-export async function openFleetForRecords(
-  options: FleetOptions,
-  ifAbsent?: IfAbsent,
-): Promise<Fleet & { only?: ClusterNames }> {
+export async function openFleetForRecords(options: FleetOptions): Promise<Fleet & { only?: ClusterNames }> {
   const { cluster: name } = options;
-  if (name === undefined) return openFleet(options, ifAbsent);
-  const whole = await openFleet(options.config === undefined ? options : { config: options.config }, ifAbsent);
+  if (name === undefined) return openFleet(options);
+  const whole = await openFleet(options.config === undefined ? options : { config: options.config });
   const record = recordNamed(await whole.ledger.clusters(), name);
   if (record && !whole.config.clusters.some((cluster) => cluster.name === name)) return { ...whole, only: record };
   await whole.ledger.store.close();
-  return { ...(await openFleet(options, ifAbsent)), only: record ?? { name, formerNames: [] } };
+  return { ...(await openFleet(options)), only: record ?? { name, formerNames: [] } };
 }
 
 /** A cluster that fails is reported, and fails the command, but does not keep the others from being served. */

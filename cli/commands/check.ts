@@ -36,7 +36,7 @@ export function check(root: Command): void {
   ])
     .addOption(outputOption())
     .action(async (options: FleetOptions & OutputOptions) => {
-      const fleet = await openFleet(options, "or-blank");
+      const fleet = await openFleet(options);
       const isWhole = fleet.clusters.length === fleet.config.clusters.length;
       const listed = await forEachCluster(fleet, async (served) => ({ served, pools: await poolsOf(served) }));
       const listedPools = new Map(listed.map(({ served, pools }) => [served.cluster.name, pools]));

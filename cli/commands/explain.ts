@@ -64,7 +64,7 @@ export function explain(root: Command): void {
       if (!name || path.length > 2 || ![name, namespace ?? name].every(isObjectName))
         throw new InputError(`${quote(text)} is not KIND/NAME, such as claim/worker-0`);
       const needsLedger = (await select(options)).clusters.some(({ scopes }) => Object.keys(scopes).length > 0);
-      const fleet = await openFleet(options, needsLedger ? "or-blank" : "or-empty");
+      const fleet = await openFleet(options, needsLedger ? undefined : "or-empty");
       const kinds = [...new Set(fleet.served.flatMap(({ workers }) => workers.flatMap(resourcesOf)))];
       const [typed = "", ...group] = kind.toLowerCase().split(".");
       // Several API groups have a Machine, an IPPool or an IPAddress.

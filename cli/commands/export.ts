@@ -7,7 +7,7 @@ import {
   wasNamed,
 } from "../../shared/ledger/index.ts";
 import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
-import { type FleetOptions, fleetCommand, openFleetForRecords } from "../fleet.ts";
+import { type FleetOptions, fleetCommand, noLedger, openFleetForRecords } from "../fleet.ts";
 import { csv, json, type OutputOptions, outputOption, printText, withProgress } from "../output.ts";
 
 export function exportCommand(root: Command): void {
@@ -19,7 +19,9 @@ export function exportCommand(root: Command): void {
     .addOption(outputOption(["json", "csv"]))
     .option("--wide", "add the CSV columns for an audit: the source, the Cluster and machine, and who ran the command")
     .action(async (options: FleetOptions & OutputOptions & { wide?: boolean }) => {
-      const { ledger, only } = await openFleetForRecords(options);
+      const { config, ledger, only } = await openFleetForRecords(options);
+      // `run` makes a new folder where the ledger's has gone missing. An export of that would overwrite a good backup.
+      if (await ledger.records.isBlank()) throw noLedger(config);
       const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
       const exported = only ? partOf(whole, only) : whole;
       printText(options.output === "csv" ? asCsv(exported, options.wide) : `${json(exported)}\n`);

@@ -59,7 +59,7 @@ export function status(root: Command): void {
     .option("--all", "in a large fleet, also list what needs no attention")
     .addOption(outputOption())
     .action(async (options: Options) => {
-      const fleet = await openFleetForRecords(options, "or-blank");
+      const fleet = await openFleetForRecords(options);
       const [everyone, stored] = await Promise.all([healthOf(fleet), fleet.ledger.spaces()]);
       const health = everyone.filter(({ cluster }) => cluster === (options.cluster ?? cluster));
       // A space's subnets are those of all its clusters, whichever was asked about.

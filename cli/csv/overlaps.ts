@@ -17,6 +17,10 @@ export function reasonsIn({ note = "" }: { note?: string }): string[] {
   return note.split(BETWEEN_REASONS).filter(Boolean);
 }
 
+export function joinReasons(rows: readonly { note?: string }[]): string {
+  return shorten([...new Set(rows.flatMap(reasonsIn))].join(BETWEEN_REASONS), MOST_CHARACTERS);
+}
+
 /** For a source, whose rows may overlap: one row for each range. */
 export function withoutRepeats(rows: readonly Reservation[], warn: Warn): Reservation[] {
   const groups = [...groupBy(rows, ({ range }) => formatRange(range)).values()];
@@ -42,13 +46,15 @@ function merged(coveredBy: ReadonlyMap<Reservation, Reservation[]>, warn: Warn):
   const warnings: string[] = [];
   const describe = ({ where, range, note }: Reservation): string => `${where} (${formatRange(range)}, ${quote(note)})`;
   const rows = [...coveredBy].map(([row, covered]) => {
-    const reasons = new Set([row, ...covered].map(({ note }) => note).filter(Boolean));
     const [first = row, ...others] = [row, ...covered].filter(({ note }) => note);
     for (const other of others.filter(({ note }) => note !== first.note))
       warnings.push(`${describe(first)} and ${describe(other)} name the same address, for different reasons`);
-    return { ...row, note: shorten([...reasons].join(BETWEEN_REASONS), MOST_CHARACTERS) };
+    return { ...row, note: joinReasons([row, ...covered]) };
   });
   for (const warning of warnings.slice(0, MOST_WARNINGS)) warn(warning);
-  if (warnings.length > MOST_WARNINGS) warn(`${warnings.length - MOST_WARNINGS} more rows repeat an address`);
+  if (warnings.length > MOST_WARNINGS)
+    warn(
+      `${warnings.length - MOST_WARNINGS} more rows repeat an address. With --source, a row inside another keeps its own reason`,
+    );
   return rows;
 }

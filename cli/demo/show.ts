@@ -104,7 +104,7 @@ async function untilSettled({ kube, workers }: ServedCluster, examples: KubeObje
     unsettled = [];
     for (const { resource, summarize } of watches) {
       for (const { kind, metadata } of examples.filter((example) => example.kind === resource.kind)) {
-        const object = await kube.get(resource, metadata);
+        const object = await kube.getIfServed(resource, metadata);
         if (object && summarize(object)?.state === "unsettled") unsettled.push(`${kind} ${nameOf(metadata)}`);
       }
     }

@@ -13,7 +13,7 @@ import {
 } from "../../shared/ledger/index.ts";
 import { typedReason } from "../arguments.ts";
 import type { Consent } from "../consent.ts";
-import { reasonsIn } from "../csv/overlaps.ts";
+import { joinReasons, reasonsIn } from "../csv/overlaps.ts";
 import type { Reservation } from "../csv/reservations.ts";
 import type { FleetOptions } from "../fleet.ts";
 
@@ -58,10 +58,12 @@ export async function reserveAll(ledger: Ledger, space: string, rows: Reservatio
     for (const [i, draft] of drafts.entries()) {
       const row = rows[i];
       const [known] = draft.allocations;
-      if (!row || (known && reasonsIn(row).every((each) => reasonsIn(known).includes(each)))) continue;
-      // The file has gained another row for this address, with a reason of its own.
-      if (known && reasonsIn(known).every((each) => reasonsIn(row).includes(each))) {
-        draft.amend(known, { note: row.note });
+      if (!row) continue;
+      // The same row again, to which the file may have added another reason.
+      if (known && reasonsIn(known).some((each) => reasonsIn(row).includes(each))) {
+        const note = joinReasons([known, row]);
+        if (note === known.note) continue;
+        draft.amend(known, { note });
         added++;
         continue;
       }

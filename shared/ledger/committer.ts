@@ -17,7 +17,7 @@ import { type ExpectedMember, isOutdated, type SeenEpoch } from "./members.ts";
 import type { Records, VersionedSpace } from "./records.ts";
 import { gateOf } from "./space.ts";
 import type { Write } from "./store.ts";
-import { bytesOf, MOST_BYTES_IN_A_COMMIT } from "./store.ts";
+import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT } from "./store.ts";
 
 /** With a history document each, a batch stays below the 500 writes that Firestore long allowed in one commit. */
 const MOST_CHANGES_IN_A_BATCH = 200;
@@ -135,7 +135,6 @@ export class Committer {
     return true;
   }
 
-  /** The first change always fits, since `decide` refuses one that is too large by itself. */
   private decideWhatFits(batch: readonly Change[], workspace: Workspace): Decided[] {
     const fitting: Decided[] = [];
     let bytes = 0;
@@ -143,7 +142,7 @@ export class Committer {
       const before = workspace.space;
       const decided = this.decide(change, workspace);
       bytes += decided.bytes;
-      if (bytes > MOST_BYTES_IN_A_COMMIT) {
+      if (bytes > MOST_BYTES_IN_A_BATCH && fitting.length > 0) {
         workspace.space = before;
         break;
       }

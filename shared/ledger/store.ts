@@ -55,6 +55,8 @@ export interface Store {
 
 /** Firestore takes 10 MiB in one request. The rest is room for two spaces' documents, which have up to 1 MiB each. */
 export const MOST_BYTES_IN_A_COMMIT = 8_000_000;
+/** Writes that need not land together share a commit only up to this size, which is sent well within a call's deadline. */
+export const MOST_BYTES_IN_A_BATCH = 2_000_000;
 
 /** What writes add to a request. A document's path and its fields' names take up to 300 bytes besides. */
 export function bytesOf(writes: readonly Write[]): number {

@@ -30,7 +30,7 @@ import {
 import { allocationsOf, type Ledger } from "./ledger.ts";
 import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
-import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_COMMIT, type Write } from "./store.ts";
+import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_BATCH, type Write } from "./store.ts";
 
 const MOST_WRITES_IN_A_COMMIT = 400;
 
@@ -176,7 +176,7 @@ function* inBatches(writes: readonly Write[]): Generator<Write[]> {
   let batch: Write[] = [];
   let bytes = 0;
   for (const write of writes) {
-    if (batch.length === MOST_WRITES_IN_A_COMMIT || bytes + bytesOf([write]) > MOST_BYTES_IN_A_COMMIT) {
+    if (batch.length === MOST_WRITES_IN_A_COMMIT || bytes > MOST_BYTES_IN_A_BATCH) {
       yield batch;
       [batch, bytes] = [[], 0];
     }

@@ -189,7 +189,7 @@ describeIf(
       const clusters = Object.fromEntries(numbered(200, "cluster-").map((name, i) => [name, entry(i)]));
       expect((await plan({ clusters }, "-out=plan -parallelism=4")).slice(-1e6)).toMatch(/Plan: \d{4} to add/);
       const query =
-        '.resource_changes[] | select(.name == "function" and .type == "google_cloudfunctions2_function") | .change.after';
+        '.resource_changes[] | select(.name == "function" and .type == "google_cloudfunctions2_function" and .index == "machine-ip") | .change.after';
       const {
         service_config: [{ environment_variables: env }],
       } = JSON.parse(await the.operator.sh(`terraform show -json plan | jq '${query}'`));

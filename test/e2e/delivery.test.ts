@@ -73,7 +73,7 @@ describeWithEmulators("by push", () => {
 
   const config = () => ({
     ledger: newFirestore(),
-    clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions }],
+    clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions: { ...functions, "in-use": false } }],
   });
 
   it("binds 500 claims to 500 addresses, each delivered twice across four processes", async () => {

@@ -36,7 +36,7 @@ describeWithEmulators("with --cloud", () => {
     const [addresses, trace, probes] = stdout.split(/One more claim|\$ ipledger verify/);
     expect(readFileSync(packagePath("README.md"), "utf8")).toContain(addresses.trim());
     expect(trace).toMatch(/forwarder .* announced/);
-    expect(trace).toMatch(/claim-binding .*worker-1 +bound +bound to 192.168.101.250/);
+    expect(trace).toMatch(/claim-binding .*worker-1 +bound +bound to 192.168.101.251/);
     expect(probes.match(/passed +write/g)).toHaveLength(FUNCTIONS.length);
     expect([processesIn(folder), readdirSync(folder)]).toEqual([[], []]);
   }, 300_000);

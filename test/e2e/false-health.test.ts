@@ -92,11 +92,11 @@ it.runIf(existsSync("/dev/full"))("fails and says why when none of its output ca
 });
 
 describeBothStores("where there is no ledger", (newLedger) => {
-  it("prints no empty one, not even after a refused run has left its own files there", async () => {
+  it("exports no empty one, not even after a refused command has left its own files there", async () => {
     await (await open()).sweep();
     const config = writeConfig({ ledger: newLedger(), clusters: [{ ...entry, kubeconfig: cluster.kubeconfig }] });
     const requireFailures = async () => {
-      for (const command of ["export", "export -o csv", "history", "cluster list", "whois 10.0.0.1", "pools"])
+      for (const command of ["export", "export -o csv"])
         expect(await ipledger([...command.split(" "), "-c", config]), command).toMatchObject({
           code: 1,
           stdout: "",

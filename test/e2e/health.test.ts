@@ -15,7 +15,7 @@ import { scratch } from "../support/scratch.ts";
 import { describeBothStores } from "../support/stores.ts";
 
 const cluster = useCluster("cluster-api", "ippool", "in-cluster", "machines");
-const CLAIMS = { "claim-binding": {} };
+const CLAIMS = { "claim-binding": {}, "in-use": false };
 const configOf = (ledger, entry) => ({
   ledger,
   clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions: CLAIMS, ...entry }],
@@ -28,7 +28,7 @@ async function status(configFile, ...args) {
 }
 
 describeBothStores("status", (newLedger) => {
-  it("tells never run, ok, failing and overdue apart, with waiters, findings and spaces, and asks no cluster", async () => {
+  it("tells never run, problems, failing and overdue apart, with waiters, findings and spaces, and asks no cluster", async () => {
     const ledger = newLedger();
     const functions = { ...CLAIMS, "node-pod-cidr": {} };
     const rig = await openRig([{ cluster, space: "s", functions }], ledger);
@@ -45,9 +45,9 @@ describeBothStores("status", (newLedger) => {
     const version = (await ipledger(["--version"])).stdout.trim();
     await ipledger(["freeze", "--config", rig.configFile, "--reason", "audit"]);
     expect(await status(nowhere)).toMatchObject({
-      code: 0,
+      code: 1,
       functions: [
-        { state: "ok", version, config: "same", waiters: 3, oldestWaitSince, findings: { Quarantined: 1 } },
+        { state: "problems", version, config: "same", waiters: 3, oldestWaitSince, findings: { Quarantined: 1 } },
         {},
       ],
       spaces: [
@@ -120,12 +120,13 @@ it("fits a large fleet on one screen, with what needs attention first", async ()
     ),
   ]);
   expect((await ipledger(["status", "--config", config, "--all"])).stdout.match(/ ok /g)).toHaveLength(60);
-  expect(await status(config, "--cluster", "a")).toMatchObject({ code: 0, functions: [{ cluster: "a" }] });
+  // Its own function is well, but its space issues nothing.
+  expect(await status(config, "--cluster", "a")).toMatchObject({ code: 1, functions: [{ cluster: "a", state: "ok" }] });
 });
 
 it("shows that a function runs with other settings, and not that the same ones are written another way", async () => {
   const ledger = { path: scratch() };
-  const withNetwork = (network) => ({ functions: { "machine-ip": { networks: [network] } } });
+  const withNetwork = (network) => ({ functions: { "machine-ip": { networks: [network] }, "in-use": false } });
   const rig = await openRig([{ cluster, ...withNetwork("10.0.0.0/30,10.0.0.1") }], ledger);
   for (const name of ["m0", "m1"]) {
     await cluster.create(machine(name));

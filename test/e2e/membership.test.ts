@@ -5,7 +5,7 @@ import { describe, expect, it } from "vitest";
 import { bindAll, bindings, claim, inCluster, inherit, ipPool, numbered, OPENSHIFT, ready } from "../support/claims.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { instance, prefix } from "../support/prefixes.ts";
-import { ipledger } from "../support/processes.ts";
+import { ipledger, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
 const CLAIM = "IPAddressClaim";
@@ -158,6 +158,16 @@ describe("a cluster that is gone", () => {
     ]);
     await both.cli("import", "--rebind", "--yes");
     expect(await rig.allocations("dc1")).toHaveLength(6);
+  });
+
+  it("is not retired while a neighbour, to which its machines may have moved, cannot be asked", async () => {
+    const [both] = await withSixAddresses();
+    const { ledger, clusters } = both.config;
+    const entries = [{ name: "a", space: "dc1", kubeconfig: "missing", functions: { "claim-binding": {} } }];
+    const config = writeConfig({ ledger: { path: ledger.path }, clusters: entries });
+    const result = await ipledger(["cluster", "retire", clusters[1].name, "--reason", "moved", "--yes", "-c", config]);
+    expect(result).toMatchObject(saying(1, "stderr", "cluster a may have taken over"));
+    expect(await both.allocations("dc1")).toHaveLength(6);
   });
 
   it("has all its addresses in a range released at once", async () => {

@@ -54,7 +54,8 @@ describeWithEmulators("in the deployed shape", () => {
     const topic = `${project}/topics/ipledger-a`;
     const kubeconfig = cluster.plane.writeKubeconfig("function", await cluster.token(ACCOUNTS.functionsKubeconfig));
     const functions = { "claim-binding": {}, "node-pod-cidr": {} };
-    const configWith = (entry) => ({ ledger, clusters: [{ name: "a", kubeconfig, topic, functions, ...entry }] });
+    const only = { ...functions, "in-use": false };
+    const configWith = (entry) => ({ ledger, clusters: [{ name: "a", kubeconfig, topic, functions: only, ...entry }] });
     const configFile = writeConfig(configWith());
     const ports = { "claim-binding": await freePort(), "node-pod-cidr": await freePort() };
     const running = {};
@@ -184,7 +185,9 @@ it("passes through `run` for several operators at once, with the pod's own roles
   const passed = {
     code: 0,
     stderr: "",
-    stdout: expect.stringMatching(/^CLUSTER.*\na +claim-binding +passed +write +\d+ ms\n$/),
+    stdout: expect.stringMatching(
+      /^CLUSTER.*\na +claim-binding +passed +write +\d+ ms\na +in-use +passed +write +\d+ ms\n$/,
+    ),
   };
   expect(all).toEqual([passed, passed, passed]);
   expect((await cluster.get("ConfigMap", "ipledger-probe")).data).toEqual({ note: "kept" });
@@ -233,7 +236,7 @@ it("fails while the space waits for another cluster, and remarks on a freeze and
   });
   expect(await ipledger(["verify", "--config", withB, "--cluster", "a"])).toMatchObject({
     code: 1,
-    stdout: expect.stringContaining("nothing is issued until b/claim-binding is imported"),
+    stdout: expect.stringContaining("nothing is issued until b/claim-binding, b/in-use is imported"),
   });
   await ipledger(["freeze", "--config", daemon.configFile, "--reason", "audit"]);
   expect(await verify(daemon.configFile, "30s")).toMatchObject({

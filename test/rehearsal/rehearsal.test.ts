@@ -171,6 +171,8 @@ describeIf(isReady, `use Linux with the emulators, ${INSTALL_TOOLS}, and ${FETCH
       'delete google_secret_manager_secret_version.placeholder["a"]',
       'delete-create google_storage_bucket_object.source["claim-binding"]',
     ]);
+    // The config of version 0.1 reaches a cluster by a context of the cluster's own name.
+    await operator.sh("kubectl config set-context a --cluster one --user one");
     await operator.follow("Upgrade and rollback");
     expect(await bind(one, "under-the-old-chart")).toBe("10.0.0.2");
     await operator.follow(ADD, [HELM, VERIFY]);

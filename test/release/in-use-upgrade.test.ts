@@ -43,7 +43,10 @@ describeIf(isInHistory(FORMAT_2_RELEASE), FETCH_HISTORY, "an installation of the
         node("dhcp", "10.0.0.2"),
         capiCluster("c", "10.0.0.4"),
       );
-      const before = await deploy("claim-binding", { folder: join(old.folder, "dist/functions/claim-binding") });
+      const before = await deploy("claim-binding", {
+        folder: join(old.folder, "dist/functions/claim-binding"),
+        modules: old.folder,
+      });
       await bindBy(before, "old");
 
       expect((await admin("import")).code).toBe(0);

@@ -59,7 +59,7 @@ export function retire(parent: Command): void {
       );
       if (!options.dryRun) {
         await withProgress("Retiring", async () => {
-          await compareNeighbours(fleet, record);
+          if (released.length > 0 && !record.change) await compareNeighbours(fleet, record);
           await retireCluster(ledger, name, reason);
         });
       }
@@ -103,7 +103,9 @@ async function compareNeighbours({ served }: Fleet, record: ClusterRecord): Prom
         await preflight.ensure();
       }
     } catch (error) {
-      printWarning(`cannot see whether cluster ${cluster.name} has taken over any of them: ${messageOf(error)}`);
+      throw new Error(
+        `nothing was freed, because cluster ${cluster.name} may have taken over some of the addresses, and cannot be asked: ${messageOf(error)}. If it is gone too, take it out of the config`,
+      );
     }
   }
 }
