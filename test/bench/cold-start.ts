@@ -36,7 +36,10 @@ export const coldStart = (repeats) =>
       "egress-ip": [EGRESS, (name) => addNamespace(cluster, name)],
     };
     const functions = Object.fromEntries(Object.entries(cases).map(([name, [config]]) => [name, config]));
-    const config = { ledger: newFirestore(), clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions }] };
+    const config = {
+      ledger: newFirestore(),
+      clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions: { ...functions, "in-use": false } }],
+    };
     for (const name of Object.keys(cases)) {
       const served = await startFunction(name, config);
       await served.push("a", { kind: "Sweep", name: "all" });

@@ -22,6 +22,9 @@ function slowCommits(counts) {
   });
 }
 
+/** Where only claim-binding's function is started, it would wait for in-use's import. `in-use.ts` measures the difference. */
+export const CLAIMS_ALONE = { "claim-binding": {}, "in-use": false };
+
 export async function startForwarder(cluster, functions) {
   const ledger = newFirestore();
   const topic = `projects/${ledger.firestore.project}/topics/bench`;
@@ -33,7 +36,7 @@ export async function startForwarder(cluster, functions) {
 
 export async function startDeployed(cluster, slowed) {
   const proxy = slowed && (await slowCommits(slowed));
-  const { config, forwarder } = await startForwarder(cluster, { "claim-binding": {} });
+  const { config, forwarder } = await startForwarder(cluster, CLAIMS_ALONE);
   const env = proxy?.env;
   const processes = await Promise.all([1, 2, 3, 4].map(() => startFunction("claim-binding", config, { env })));
   const client = new PubSub({ projectId: config.ledger.firestore.project });

@@ -20,6 +20,7 @@ import { serveOnLoopback } from "../../testkit/stand-ins/http.ts";
 import { SimulatedCluster } from "../simulation/cluster.ts";
 import { claim, inCluster, numbered } from "../support/claims.ts";
 import { logLines, newFirestore, startFunction, writeConfig } from "../support/processes.ts";
+import { CLAIMS_ALONE } from "./deployed.ts";
 import { proxyFirestore } from "./firestore-proxy.ts";
 import { serveAsFirestore } from "./firestore-stand-in.ts";
 import { cpuMs, kubeconfigFor, peakMegabytes, report, round, seconds } from "./report.ts";
@@ -101,7 +102,7 @@ async function bindClaims({ clusters, config: written }) {
 }
 
 async function measureClaims(size) {
-  const fleet = await simulatedFleet(size, { space: "fleet", functions: { "claim-binding": {} } });
+  const fleet = await simulatedFleet(size, { space: "fleet", functions: CLAIMS_ALONE });
   const firestore = await serveAsFirestore(await bindClaims(fleet));
   let ledger = { calls: 0, bytes: 0 };
   const proxy = await proxyFirestore(async ({ body }, forward) => {
@@ -148,7 +149,7 @@ export async function fleetOfClaims(size) {
 }
 
 export async function fleetOfNodes() {
-  const fleet = await simulatedFleet(40, { functions: { "node-pod-cidr": {} } });
+  const fleet = await simulatedFleet(40, { functions: { "node-pod-cidr": {}, "in-use": false } });
   const images = numbered(40).map((name) => ({
     names: [`registry.example.com/${name}@sha256:${"0".repeat(64)}`, `registry.example.com/${name}:v1`],
     sizeBytes: 1e8,

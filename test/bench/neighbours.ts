@@ -71,7 +71,7 @@ export const silentCluster = (repeats) =>
     const runs = await repeat(repeats, async (i) => {
       const silent = await silentServer();
       const clusters = Object.entries({ a: cluster.kubeconfig, silent: kubeconfigFor(silent.url) }).map(
-        ([name, kubeconfig]) => ({ name, kubeconfig, functions: { "claim-binding": {} } }),
+        ([name, kubeconfig]) => ({ name, kubeconfig, functions: { "claim-binding": {}, "in-use": false } }),
       );
       const served = await startFunction("claim-binding", { ledger, clusters });
       // Cloud Run gives an instance 250 requests at a time.

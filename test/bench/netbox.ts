@@ -28,7 +28,7 @@ export async function netboxSync(repeats) {
       ["Firestore (emulator)", newFirestore],
     ]) {
       const runs = await repeat(repeats, async () => {
-        const clusters = [{ name: "a", kubeconfig: "none", functions: { "claim-binding": {} } }];
+        const clusters = [{ name: "a", kubeconfig: "none", functions: { "claim-binding": {}, "in-use": false } }];
         const file = writeConfig({ ledger: newLedger(), clusters, netbox: [entry] });
         const sync = async (added) => {
           const { stdout, stderr } = await ipledger(["netbox", "sync", "--config", file]);

@@ -58,7 +58,7 @@ export async function status(repeats) {
   })) {
     const clusters = Array.from({ length: CLUSTERS }, (_, i) => ({
       name: `c${i}`,
-      functions: structuredClone(functions),
+      functions: { ...structuredClone(functions), "in-use": false },
     }));
     const file = writeConfig({ ledger: where, clusters });
     const config = readConfig(file, FUNCTIONS);

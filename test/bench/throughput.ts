@@ -3,13 +3,11 @@ import { CLAIM } from "../../functions/claim-binding/objects.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { logLines, startByRun } from "../support/processes.ts";
 import { burst, oneByOne } from "./claims.ts";
-import { startDeployed, startForwarder } from "./deployed.ts";
+import { CLAIMS_ALONE, startDeployed, startForwarder } from "./deployed.ts";
 import { cpuMs, median, peakMegabytes, percentile, repeat, report, round, spread, withCluster } from "./report.ts";
 
-const functions = { "claim-binding": {} };
-
 export async function startRun(cluster) {
-  const { forwarder, stop } = await startByRun(cluster, functions);
+  const { forwarder, stop } = await startByRun(cluster, CLAIMS_ALONE);
   await forwarder.ready(() => forwarder.output.includes('"swept"'));
   return Object.assign(stop, { daemon: forwarder });
 }
@@ -76,7 +74,7 @@ export const idleForwarder = () =>
     await waitFor("the annotations", async () =>
       (await kube.list(CLAIM)).every(({ metadata }) => "ipledger.io/address" in metadata.annotations),
     ).finally(stop);
-    const { forwarder } = await startForwarder(cluster, functions);
+    const { forwarder } = await startForwarder(cluster, CLAIMS_ALONE);
     const announced = () => logLines(forwarder).filter(({ outcome }) => outcome === "announced").length;
     await forwarder.ready(() =>
       ["ipaddressclaims", "ipaddresses"].every((plural) => forwarder.output.includes(`watching ${plural}.`)),

@@ -138,7 +138,7 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
         .trimEnd()
         .concat("\n"),
     );
-    const lines = (await run("tofu", ["test", "-json", "-verbose"])).split("\n");
+    const lines = (await run("tofu", ["test", "-json", "-verbose", "-filter=tests/module.tftest.hcl"])).split("\n");
     const { test_state } = JSON.parse(lines.find((line) => line.includes('"test_state"')));
     state = test_state.values ?? test_state;
   });
