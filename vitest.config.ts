@@ -8,7 +8,8 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     setupFiles: "test/support/worker-setup.ts",
     env: OFFLINE_ENVIRONMENT,
-    // Most files start an API server of their own.
+    tags: [{ name: "slow", description: "Left out of `npm test`, and run by `npm run test:slow`." }],
+    // Each worker has API servers and a Firestore emulator of its own.
     maxWorkers: 2,
     sequence: { sequencer: LongestFirst },
     // Bounds on a hang, not on speed.

@@ -1,19 +1,10 @@
 import { fstatSync, fsyncSync, writeFileSync } from "node:fs";
 import { styleText } from "node:util";
-import { Option } from "commander";
 import { stringify } from "csv-stringify/sync";
 import { messageOf } from "../shared/base/errors.ts";
 import { printable } from "../shared/base/text.ts";
 
-export interface OutputOptions {
-  output?: string;
-}
-
 export type Colour = "red" | "yellow" | "green";
-
-export function outputOption(formats = ["table", "json"]): Option {
-  return new Option("-o, --output <format>", "how to print it").choices(formats).default(formats[0]);
-}
 
 /** All that a command prints as its result goes through here, so that a lost part of it fails the command. */
 export function printText(text: string): void {
@@ -31,14 +22,6 @@ export function printText(text: string): void {
 
 export function incompleteOutput(error: unknown): Error {
   return new Error(`the output is incomplete, because it could not be written: ${messageOf(error)}`);
-}
-
-export function printLine(text: string): void {
-  printText(`${text}\n`);
-}
-
-export function print({ output }: OutputOptions, value: unknown, readable: () => string): void {
-  printLine(output === "json" ? json(value) : readable());
 }
 
 /** Counts above 2^53 become strings. JSON leaves some control characters bare, so those are escaped too. */
@@ -81,38 +64,4 @@ export function csv(columns: readonly string[], rows: readonly (readonly string[
 /** The count of an IPv6 range would take half a line. */
 export function briefCount(count: bigint): string {
   return count < 10n ** 10n ? `${count}` : Number(count).toExponential(1);
-}
-
-/** In its largest unit of which there are two, as kubectl shows an age. */
-export function age(since: string, until?: string): string {
-  const seconds = Math.max(0, ((until ? Date.parse(until) : Date.now()) - Date.parse(since)) / 1000);
-  const [unit, size] = Object.entries({ d: 86_400, h: 3600, m: 60 }).find(([, each]) => seconds >= 2 * each) ?? [
-    "s",
-    1,
-  ];
-  return `${Math.floor(seconds / size)}${unit}`;
-}
-
-export function printError(message: string): void {
-  for (const line of message.split("\n")) console.error(`error: ${printable(line)}`);
-}
-
-export function printWarning(message: string): void {
-  console.error(`warning: ${printable(message)}`);
-}
-
-export function counted(count: number, one: string, many = `${one}s`): string {
-  return `${count} ${count === 1 ? one : many}`;
-}
-
-/** A line on the terminal that says what is being waited for, and is wiped afterwards. */
-export async function withProgress<T>(message: string, work: () => Promise<T>): Promise<T> {
-  if (!process.stderr.isTTY) return work();
-  process.stderr.write(`${message}…\r`);
-  return work().finally(() => process.stderr.clearLine(0));
-}
-
-/** Each word stays text in a shell, whoever chose it. */
-export function shellWords(...words: string[]): string {
-  return words.map((word) => (/^[-\w./=:,@]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 }

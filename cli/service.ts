@@ -1,6 +1,7 @@
 /** What `run` and `forward` share: staying up, showing health, and stopping cleanly. */
 
 import { InvalidArgumentError, Option } from "commander";
+import { serverOf } from "../app/index.ts";
 import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
@@ -10,7 +11,6 @@ import type { ClusterConfig, Config } from "../shared/host/config.ts";
 import { limitOldGeneration, limitYoungGeneration } from "../shared/host/heap.ts";
 import { createLog } from "../shared/host/log-sinks.ts";
 import type { Worker } from "../shared/worker/worker.ts";
-import { serverOf } from "./fleet.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;

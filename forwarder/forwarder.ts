@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { Clock } from "../shared/base/clock.ts";
-import { type Log, logTo } from "../shared/controller/log.ts";
+import type { Log } from "../shared/controller/log.ts";
 import { groupOf, SWEEP } from "../shared/controller/message.ts";
 import { PROBE_KIND, PROBE_PLACE } from "../shared/controller/probe.ts";
 import { CONFIG_MAP, type Kube } from "../shared/kube/index.ts";
@@ -110,10 +110,9 @@ export class Forwarder {
     return lane;
   }
 
-  /** The roles of an older chart do not allow this watch. So its failure is no warning, and no part of the health. */
+  /** Only `verify` depends on this watch, so it is no part of the health. */
   private watchProbes(): ListWatch {
-    const { cluster, kube, clock } = this.parts;
-    const log = logTo((_, message) => this.parts.log.write("debug", message, { cluster }));
+    const { kube, clock, log } = this.parts;
     return new ListWatch({ ...CONFIG_MAP, only: PROBE_PLACE }, this.probes, { kube, clock, log, timing: this.timing });
   }
 

@@ -1,6 +1,5 @@
 locals {
-  # A pod of an older chart names no deployment, and must not seem silent between `terraform apply` and `helm upgrade`.
-  ours = "jsonPayload.app=\"ipledger\" (jsonPayload.deployment=\"${var.name}\" OR NOT jsonPayload.deployment:*)"
+  ours = "jsonPayload.app=\"ipledger\" jsonPayload.deployment=\"${var.name}\""
 
   # A log-based metric cannot be a gauge. The mean of a distribution is exact whatever its buckets, so it serves as one.
   counts = [for power in range(21) : pow(2, power)]

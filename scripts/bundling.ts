@@ -69,7 +69,7 @@ const namedExports: Plugin = {
 
 /** CommonJS dependencies expect these of the module that they end up in. */
 const BANNER = `import{createRequire as __createRequire}from"node:module";import{fileURLToPath as __toPath}from"node:url";
-const require=__createRequire(import.meta.url),__filename=__toPath(import.meta.url),__dirname=__toPath(new URL(".",import.meta.url));`;
+const require=__createRequire(import.meta.url),__filename=__toPath(import.meta.url),__dirname=__toPath(new globalThis.URL(".",import.meta.url));`;
 
 /** What is imported lazily stays a file of its own. */
 export const BUNDLING = {

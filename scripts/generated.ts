@@ -1,7 +1,8 @@
 /**
- * What the chart and the Terraform module know of the functions. `npm test -- deploy --update` rewrites their files.
+ * What the chart and the Terraform module know of the functions. `npm run test:slow -- deploy --update` rewrites them.
  */
 
+import type { V1PolicyRule } from "@kubernetes/client-node";
 import * as z from "zod";
 import { FUNCTIONS } from "../functions/registry.ts";
 import { parse } from "../shared/base/schema.ts";
@@ -11,24 +12,17 @@ import { REGISTRATION_PERMISSIONS, USUAL_PLACE } from "../shared/fleet/registrat
 import type { Permission } from "../shared/kube/index.ts";
 import { permissionsOf, permissionsToWatch } from "../shared/worker/permissions.ts";
 
-export interface Rule {
-  apiGroups: string[];
-  resources: string[];
-  verbs: string[];
-  resourceNames?: string[];
-}
-
 /** What the chart and the module need to work out which functions run, as the config does. */
 type Defaults = Pick<FunctionDefinition, "holds" | "isOnByDefault">;
 
 export interface Access extends Defaults {
   /** What the forwarder needs. */
-  watch: Rule[];
+  watch: V1PolicyRule[];
   /** What the function needs. */
-  act: Rule[];
+  act: V1PolicyRule[];
 }
 
-function ruleFor({ resource, subresource, verbs, name }: Permission): Rule {
+function ruleFor({ resource, subresource, verbs, name }: Permission): V1PolicyRule {
   const resources = [[resource.plural, subresource].filter(Boolean).join("/")];
   return { apiGroups: [resource.group], resources, verbs, ...(name && { resourceNames: [name] }) };
 }
@@ -42,7 +36,7 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
     act: [
       ...permissionsOf(definition, config).filter(({ name }) => name !== USUAL_PLACE.name),
       ...toRegister,
-      ...(definition.worksWithout ?? []).map(({ permission }) => permission),
+
       PROBE_PERMISSIONS.function,
     ].map(ruleFor),
   };

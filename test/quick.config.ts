@@ -4,7 +4,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/unit/*.test.ts", "test/simulation/simulation.test.ts"],
-    env: { IPLEDGER_TEST_QUICK: "1" },
+    tags: [{ name: "slow" }],
     maxWorkers: 2,
     testTimeout: 180_000,
   },

@@ -13,18 +13,15 @@ import type { Servers } from "./servers.ts";
 export class ControlPlane {
   readonly kubeconfig: string;
   readonly admin: Kube;
-  private readonly adminToken = randomUUID();
+
   private daemons: Daemon[] = [];
 
-  private constructor(
+  protected constructor(
     private readonly servers: Servers,
     readonly folder: string,
     readonly ports: { api: number; etcd: number; peer: number },
+    readonly adminToken: string,
   ) {
-    const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
-    mkdirSync(folder, { recursive: true, mode: 0o700 });
-    writeFileSync(join(folder, "tokens.csv"), `${this.adminToken},admin,admin,system:masters\n`);
-    writeFileSync(join(folder, "accounts.key"), privateKey.export({ type: "sec1", format: "pem" }));
     this.kubeconfig = this.writeKubeconfig("admin", this.adminToken);
     this.admin = new Kube(
       new HttpsTransport(kubeconfigEndpoints({ kubeconfig: this.kubeconfig }), systemClock),
@@ -33,7 +30,12 @@ export class ControlPlane {
   }
 
   static async create(servers: Servers, folder: string): Promise<ControlPlane> {
-    return new ControlPlane(servers, folder, { api: await freePort(), etcd: await freePort(), peer: await freePort() });
+    const [adminToken, { privateKey }] = [randomUUID(), generateKeyPairSync("ec", { namedCurve: "P-256" })];
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    writeFileSync(join(folder, "tokens.csv"), `${adminToken},admin,admin,system:masters\n`);
+    writeFileSync(join(folder, "accounts.key"), privateKey.export({ type: "sec1", format: "pem" }));
+    const ports = { api: await freePort(), etcd: await freePort(), peer: await freePort() };
+    return new ControlPlane(servers, folder, ports, adminToken);
   }
 
   /** Also after `stop`, on the same data and ports. */

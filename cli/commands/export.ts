@@ -1,16 +1,12 @@
 import type { Command } from "commander";
-import {
-  type Allocation,
-  allocationsOf,
-  type ClusterNames,
-  type OwnerKey,
-  wasNamed,
-} from "../../shared/ledger/index.ts";
-import { type Export, exportLedger } from "../../shared/ledger/transfer.ts";
-import { type FleetOptions, fleetCommand, noLedger, openFleetForRecords } from "../fleet.ts";
-import { csv, json, type OutputOptions, outputOption, printText, withProgress } from "../output.ts";
+import * as app from "../../app/index.ts";
+import { allocationsOf, type HistoryDocument } from "../../shared/ledger/index.ts";
+import type { Export } from "../../shared/ledger/transfer.ts";
+import { type Flags, fleetCommand, outputOption } from "../flags.ts";
+import { csv, json } from "../output.ts";
+import type { Terminal } from "../terminal.ts";
 
-export function exportCommand(root: Command): void {
+export function exportCommand(root: Command, terminal: Terminal): void {
   fleetCommand(root, "export", "print the whole ledger: as JSON that `import` loads, or as CSV for people", [
     "export > ledger.json",
     "export -o csv > addresses.csv",
@@ -18,78 +14,44 @@ export function exportCommand(root: Command): void {
   ])
     .addOption(outputOption(["json", "csv"]))
     .option("--wide", "add the CSV columns for an audit: the source, the Cluster and machine, and who ran the command")
-    .action(async (options: FleetOptions & OutputOptions & { wide?: boolean }) => {
-      const { config, ledger, only } = await openFleetForRecords(options);
-      // `run` makes a new folder where the ledger's has gone missing. An export of that would overwrite a good backup.
-      if (await ledger.records.isBlank()) throw noLedger(config);
-      const whole = await withProgress("Reading the ledger", () => exportLedger(ledger));
-      const exported = only ? partOf(whole, only) : whole;
-      printText(options.output === "csv" ? asCsv(exported, options.wide) : `${json(exported)}\n`);
+    .action(async (flags: Flags & { wide?: boolean }) => {
+      const fleet = await terminal.openForRecords(flags);
+      const exported = await terminal.withProgress("Reading the ledger", () => app.exportOf(fleet, fleet.only));
+      terminal.write(flags.output === "csv" ? asCsv(exported, flags.wide) : `${json(exported)}\n`);
     });
 }
 
-/** One cluster's part of an export. It names its cluster, so that `import` can refuse it as incomplete. */
-function partOf({ format, owners, history }: Export, cluster: ClusterNames): Export {
-  return {
-    format,
-    cluster: cluster.name,
-    meta: [],
-    spaces: [],
-    owners: owners.filter(({ key }) => key.cluster === cluster.name),
-    history: history.filter(({ owner, until }) => wasNamed(cluster, owner.cluster, until)),
-  };
-}
+/** An allocation that stands or has ended. */
+type Row = Pick<HistoryDocument, "owner" | "holding"> & Partial<HistoryDocument>;
+type Columns = Record<string, (row: Row) => string | undefined>;
 
-const COLUMNS = [
-  "space",
-  "address",
-  "state",
-  "cluster",
-  "kind",
-  "namespace",
-  "name",
-  "pool",
-  "since",
-  "until",
-  "reason",
-];
-const WIDE_COLUMNS = [...COLUMNS, "source", "usedByCluster", "usedByMachine", "recordedBy", "endedBy"];
+const COLUMNS: Columns = {
+  space: ({ holding }) => holding.space,
+  address: ({ holding }) => holding.range,
+  state: ({ holding, until }) => (until ? "ended" : holding.state),
+  cluster: ({ owner }) => owner.cluster,
+  kind: ({ owner }) => owner.kind,
+  namespace: ({ owner }) => owner.namespace,
+  name: ({ owner }) => owner.name,
+  pool: ({ holding }) => holding.pool,
+  since: ({ holding }) => holding.since,
+  until: ({ until }) => until,
+  reason: ({ holding, reason }) => reason ?? holding.note,
+};
+const FOR_AN_AUDIT: Columns = {
+  source: ({ holding }) => holding.source,
+  usedByCluster: ({ holding }) => holding.usedBy?.cluster,
+  usedByMachine: ({ holding }) => holding.usedBy?.machine,
+  recordedBy: ({ holding }) => holding.by,
+  endedBy: ({ by }) => by,
+};
 
 function asCsv({ owners, history }: Export, isWide = false): string {
-  const row = (
-    { cluster, kind, namespace, name }: OwnerKey,
-    allocation: Allocation,
-    state: string,
-    until: string,
-    reason: string,
-    endedBy = "",
-  ): string[] => [
-    allocation.space,
-    allocation.range,
-    state,
-    cluster,
-    kind,
-    namespace,
-    name,
-    allocation.pool,
-    allocation.since,
-    until,
-    reason,
-    allocation.source ?? "",
-    allocation.usedBy?.cluster ?? "",
-    allocation.usedBy?.machine ?? "",
-    allocation.by ?? "",
-    endedBy,
+  const columns = { ...COLUMNS, ...(isWide && FOR_AN_AUDIT) };
+  const rows: Row[] = [
+    ...allocationsOf(owners).map(({ owner, allocation }) => ({ owner, holding: allocation })),
+    ...history,
   ];
-  const rows = [
-    ...allocationsOf(owners).map(({ owner, allocation }) =>
-      row(owner, allocation, allocation.state, "", allocation.note ?? ""),
-    ),
-    ...history.map(({ owner, holding, until, reason, by }) => row(owner, holding, "ended", until, reason, by)),
-  ];
-  const columns = isWide ? WIDE_COLUMNS : COLUMNS;
-  return csv(
-    columns,
-    rows.map((each) => each.slice(0, columns.length)),
-  );
+  const cells = rows.map((row) => Object.values(columns).map((cell) => cell(row) ?? ""));
+  return csv(Object.keys(columns), cells);
 }

@@ -1,35 +1,13 @@
 import type { Command } from "commander";
+import * as app from "../../app/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
-import { suggestion } from "../../shared/base/schema.ts";
-import { listSome, quote } from "../../shared/base/text.ts";
-import type { PoolView } from "../../shared/controller/index.ts";
-import { formatRange } from "../../shared/ip/index.ts";
-import type { Fleet, FleetOptions } from "../fleet.ts";
-import { fleetCommand, openFleet, warnIfNotImported, withNextStep } from "../fleet.ts";
-import type { Pool } from "../fleet-findings.ts";
-import {
-  age,
-  briefCount,
-  csv,
-  type OutputOptions,
-  outputOption,
-  print,
-  printError,
-  printText,
-  printWarning,
-  table,
-} from "../output.ts";
-import { COUNTS, type Counts, countsOf, NEARLY_FULL_PERCENT, readSpaces, type SpaceState } from "../pools/counts.ts";
-import { poolsByCluster } from "../pools/listing.ts";
-import { grid, segmentsOf } from "../pools/map.ts";
-import { type Subnet, subnetsOf } from "../pools/subnets.ts";
+import { listSome } from "../../shared/base/text.ts";
+import { contains, formatAddress, formatRange, type IpSet, single, sizeOf } from "../../shared/ip/index.ts";
+import { type Flags, fleetCommand, outputOption } from "../flags.ts";
+import { briefCount, csv, table } from "../output.ts";
+import type { Terminal } from "../terminal.ts";
 
-type Options = FleetOptions & OutputOptions & { bySubnet?: boolean };
-
-/** `names` are the columns that say what is counted. */
-type Row = { names: Record<string, string | string[]>; counts: Counts; asOf: string | undefined };
-
-export function pools(root: Command): void {
+export function pools(root: Command, terminal: Terminal): void {
   fleetCommand(root, "pools", "show how full each pool or subnet is, or the map of one pool", [
     "pools",
     "pools --by-subnet -o csv",
@@ -39,89 +17,35 @@ export function pools(root: Command): void {
     .argument("[pool]", "a pool's name, or as much of KIND/NAMESPACE/NAME as tells it from the others")
     .option("--by-subnet", "one row for each subnet, in which a range that several pools offer counts once")
     .addOption(outputOption(["table", "json", "csv"]))
-    .action(async (name: string | undefined, options: Options) => {
-      if (name !== undefined && options.bySubnet) throw new InputError("give a pool's name or --by-subnet, not both");
-      const fleet = await openFleet(options);
-      const all = await allPools(fleet);
-      await warnIfNotImported(fleet);
-      const chosen = name === undefined ? all : [findPool(all, name)];
-      for (const { name: pool, cluster, problem } of chosen.filter(({ problem }) => problem)) {
-        const message = `${pool} in cluster ${cluster} is malformed: ${problem}`;
-        if (name !== undefined) throw new Error(message);
-        printWarning(message);
-      }
-      const shown = chosen.filter(({ problem }) => !problem);
-      const states = await readSpaces(fleet.ledger, shown);
-      const stateOf = ({ space }: PoolView): SpaceState => states.get(space) as SpaceState;
-      const rowOf = async (view: PoolView, members: Pool[], names: Row["names"]): Promise<Row> => ({
-        names,
-        counts: await countsOf(view, stateOf(view), fleet.ledger),
-        asOf: members.flatMap(({ asOf }) => asOf ?? []).sort()[0],
-      });
-      const rows = await Promise.all(
-        options.bySubnet
-          ? subnetsOf(shown).map((subnet) => rowOf(subnet, subnet.pools, namesOfSubnet(subnet)))
-          : shown.map((pool) => rowOf(pool, [pool], { cluster: pool.cluster, pool: pool.name, space: pool.space })),
-      );
-      const [pool] = shown;
-      if (name !== undefined && pool) return printMap(options, rows, pool, stateOf(pool));
-      const columns = options.bySubnet ? ["space", "subnet", "pools"] : ["cluster", "pool", "space"];
-      if (options.output === "csv") printText(asCsv(columns, rows));
-      else print(options, rows.map(asJson), () => (rows.length > 0 ? asTable(rows) : "There are no pools."));
+    .action(async (name: string | undefined, flags: Flags & { bySubnet?: boolean }) => {
+      if (name !== undefined && flags.bySubnet) throw new InputError("give a pool's name or --by-subnet, not both");
+      const { rows, map } = terminal.take(await app.pools(await terminal.open(flags), { ...flags, name }));
+      const columns = flags.bySubnet ? ["space", "subnet", "pools"] : ["cluster", "pool", "space"];
+      if (map) printMap(terminal, flags, rows, map);
+      else if (flags.output === "csv") terminal.write(asCsv(columns, rows));
+      else terminal.print(flags, rows.map(asJson), () => (rows.length > 0 ? asTable(rows) : "There are no pools."));
     });
 }
 
-/** A cluster that cannot be reached fails the command, and is shown with the pools that its last sweeps reported. */
-async function allPools({ served, ledger }: Fleet): Promise<Pool[]> {
-  return (await poolsByCluster(served, ledger)).flatMap(({ cluster, pools: its, error }) => {
-    if (!error) return its;
-    if (served.length === 1 && (its.length === 0 || error instanceof InputError)) throw error;
-    printError(`cluster ${cluster}: ${withNextStep(error)}`);
-    if (its[0]?.asOf) printWarning(`its pools are shown as a sweep saw them ${age(its[0].asOf)} ago`);
-    process.exitCode = 1;
-    return its;
-  });
-}
-
-function findPool(all: Pool[], text: string): Pool {
-  const wanted = text.toLowerCase();
-  const found = all.filter(
-    ({ name }) =>
-      `/${name}`.toLowerCase().endsWith(`/${wanted}`) || name.toLowerCase().replace(/\/.*\//, "/") === wanted,
-  );
-  if (found.length > 1)
-    throw new InputError(
-      `${quote(text)} could be ${found.map(({ name, cluster }) => `${name} (--cluster ${cluster})`).join(" or ")}`,
-    );
-  if (!found[0])
-    throw new Error(
-      `there is no pool ${quote(text)}${suggestion(
-        text,
-        all.map(({ name }) => (text.includes("/") ? name : name.replace(/^.*\/(?=\D)/, ""))),
-      )}`,
-    );
-  return found[0];
-}
-
-function namesOfSubnet({ space, name, pools: members }: Subnet): Row["names"] {
-  return { space, subnet: name, pools: members.map((pool) => `${pool.cluster}/${pool.name}`) };
-}
-
-function printMap(options: Options, rows: Row[], pool: Pool, state: SpaceState): void {
-  const segments = segmentsOf(pool, state);
+function printMap(
+  terminal: Terminal,
+  flags: Flags,
+  rows: app.PoolRow[],
+  { addresses, segments }: NonNullable<app.Pools["map"]>,
+): void {
   const ranges = segments.map(({ range, ...rest }) => ({ range: formatRange(range), ...rest }));
   const cells = ranges.map(Object.values);
-  const parts = [asTable(rows), grid(pool, segments), table(["RANGE", "STATE", "HOLDER"], cells)];
-  if (options.output === "csv") printText(csv(["range", "state", "holder"], cells));
-  else print(options, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
+  const parts = [asTable(rows), grid(addresses, segments), table(["RANGE", "STATE", "HOLDER"], cells)];
+  if (flags.output === "csv") terminal.write(csv(["range", "state", "holder"], cells));
+  else terminal.print(flags, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
 }
 
-function asJson({ names, counts, asOf }: Row): object {
+function asJson({ names, counts, asOf }: app.PoolRow): object {
   return { ...names, ...counts, asOf };
 }
 
-function asCsv(columns: string[], rows: Row[]): string {
-  const numbers = [...COUNTS, "waiting", "usedPercent", "frozen"] as const;
+function asCsv(columns: string[], rows: app.PoolRow[]): string {
+  const numbers = [...app.COUNTS, "waiting", "usedPercent", "frozen"] as const;
   return csv(
     [...columns, ...numbers, "asOf"],
     rows.map(({ names, counts, asOf = "" }) => [
@@ -132,8 +56,8 @@ function asCsv(columns: string[], rows: Row[]): string {
   );
 }
 
-function asTable(rows: Row[]): string {
-  const header = [...Object.keys(rows[0]?.names ?? {}), ...COUNTS, "waiting", "usage"].map((each) =>
+function asTable(rows: app.PoolRow[]): string {
+  const header = [...Object.keys(rows[0]?.names ?? {}), ...app.COUNTS, "waiting", "usage"].map((each) =>
     each.toUpperCase(),
   );
   const lines = rows.map(({ names, counts, asOf }) => {
@@ -143,13 +67,33 @@ function asTable(rows: Row[]): string {
       ...Object.entries(names).map(([column, name]) =>
         Array.isArray(name) ? listSome(name, 2) : name + (column === "space" && frozen ? " (frozen)" : ""),
       ),
-      ...COUNTS.map((column) => briefCount(counts[column])),
+      ...app.COUNTS.map((column) => briefCount(counts[column])),
       `${waiting}`,
-      `[${bar}] ${Math.floor(usedPercent)}%${asOf ? ` (pools as of ${age(asOf)} ago)` : ""}`,
+      `[${bar}] ${Math.floor(usedPercent)}%${asOf ? ` (pools as of ${app.age(asOf)} ago)` : ""}`,
     ];
   });
   return table(header, lines, (row) => {
     const { free, usedPercent = 0 } = rows[row]?.counts ?? {};
-    return free === 0n ? "red" : usedPercent >= NEARLY_FULL_PERCENT ? "yellow" : undefined;
+    return free === 0n ? "red" : usedPercent >= app.NEARLY_FULL_PERCENT ? "yellow" : undefined;
   });
+}
+
+const SYMBOLS = { held: "#", reserved: "R", quarantined: "Q", withheld: "W", cooling: "~", free: "." };
+/** Sixteen rows of the grid. */
+const MOST_CELLS = 1024n;
+
+/** One character an address, for a pool that is small enough. */
+function grid(addresses: IpSet, segments: app.Segment[]): string {
+  const [first, last] = [addresses.ranges[0]?.first, addresses.ranges.at(-1)?.last];
+  if (first === undefined || last === undefined || sizeOf({ first, last }) > MOST_CELLS) return "";
+  const rows: string[][] = [];
+  for (let start = first - (first % 64n); start <= last; start += 64n) {
+    const cells = Array.from({ length: 64 }, (_, i) => {
+      const segment = segments.findLast(({ range }) => contains(range, single(start + BigInt(i))));
+      return (i > 0 && i % 16 === 0 ? " " : "") + (segment ? SYMBOLS[segment.state] : "_");
+    });
+    rows.push([formatAddress(start), cells.join("")]);
+  }
+  const legend = Object.entries(SYMBOLS).map(([state, symbol]) => `${symbol} ${state}`);
+  return table(["FROM", `${legend.join("  ")}  _ not in the pool`], rows);
 }

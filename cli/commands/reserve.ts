@@ -1,35 +1,18 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { InputError, messageOf } from "../../shared/base/errors.ts";
-import { readText } from "../../shared/base/files.ts";
-import { groupBy } from "../../shared/base/lists.ts";
-import { quote } from "../../shared/base/text.ts";
-import { formatRange } from "../../shared/ip/index.ts";
+import * as app from "../../app/index.ts";
+import { InputError } from "../../shared/base/errors.ts";
 import { NETBOX } from "../../shared/ledger/index.ts";
-import { knownSpace, typedRange, typedReason, typedSource } from "../arguments.ts";
-import { withoutOverlaps } from "../csv/overlaps.ts";
-import type { CsvOptions, Reservation } from "../csv/reservations.ts";
-import { parseReservations } from "../csv/reservations.ts";
-import { ledgerInMemory } from "../dry-run.ts";
-import type { Fleet } from "../fleet.ts";
-import { fleetCommand, openFleet, warnIfNotImported, withRealLedger } from "../fleet.ts";
-import type { OutputOptions } from "../output.ts";
-import { outputOption, print, printWarning, table } from "../output.ts";
-import { requireOwnLedger } from "../own-ledger.ts";
-import { reserveFor } from "../reserve/kept.ts";
-import { reserveNext } from "../reserve/next.ts";
-import type { Reserved, ReserveOptions } from "../reserve/ranges.ts";
-import { reasonForFile, reserveAll } from "../reserve/ranges.ts";
-import { syncFile } from "../reserve/source.ts";
+import { type Flags, fleetCommand, outputOption } from "../flags.ts";
+import { table } from "../output.ts";
+import { printSyncs } from "../syncs.ts";
+import type { Terminal } from "../terminal.ts";
 
-interface Options extends ReserveOptions, OutputOptions, CsvOptions {
-  file?: string;
-  encoding?: string;
-  for?: string;
-  next?: number;
-  within?: string;
-}
+type ReserveFlags = Flags &
+  app.CsvOptions & { next?: number } & Partial<
+    Record<"file" | "encoding" | "for" | "within" | "space" | "reason", string>
+  >;
 
-export function reserve(root: Command): void {
+export function reserve(root: Command, terminal: Terminal): void {
   const examples = [
     'reserve 10.0.0.10 --reason "the printer"',
     'reserve 10.0.0.200-10.0.0.250 --space dc1 --reason "DHCP"',
@@ -62,28 +45,21 @@ export function reserve(root: Command): void {
     .option("--dry-run", "show what would be done, and change nothing")
     .option("-y, --yes", "with --source: do not ask before a mass release")
     .addOption(outputOption())
-    .action(async (range: string | undefined, options: Options) => {
-      const { file, source, next, within } = options;
+    .action(async (range: string | undefined, flags: ReserveFlags) => {
+      const { file, source, next, within } = flags;
       if ([range, file, next].filter((each) => each !== undefined).length !== 1)
         throw new InputError("give either a range or --file, or --next");
       if (source !== undefined && file === undefined) throw new InputError("--source needs --file");
       if ((next === undefined) !== (within === undefined)) throw new InputError("--next and --within go together");
-      if (next !== undefined) return printReserved([await reserveNext(next, within ?? "", options)], 1, options);
-      if (options.for !== undefined) {
-        const { row, isNew } = await reserveFor(range ?? "", options.for, options);
-        return printReserved([row], Number(isNew), options);
-      }
-      const name = source === undefined ? undefined : typedSource(source);
-      if (name === NETBOX)
-        throw new InputError(`--source ${NETBOX} belongs to "ipledger netbox sync": choose another name`);
-      const wanted =
-        file === undefined
-          ? [{ where: "", range: typedRange(range ?? ""), note: typedReason(options.reason) }]
-          : rowsOfFile(file, options);
-      const fleet = await openFleet(options, "or-empty");
-      const bySpace = await inSpaces(wanted, fleet, options);
-      if (name === undefined) return reserveRows(bySpace, fleet, options);
-      return syncFile(name, bySpace, fleet, options);
+      if (source !== undefined) return syncSource(app.typedSource(source), terminal, flags);
+      const { rows, added } = await terminal.carryOut(await planOf(range ?? "", terminal, flags), flags);
+      const listing = table(["SPACE", "RANGE", "REASON"], rows.map(Object.values));
+      const skipped = added < rows.length ? ` Skipped ${rows.length - added}, already reserved.` : "";
+      terminal.print(
+        flags,
+        rows,
+        () => `${listing}\n\n${flags.dryRun ? "Would reserve" : "Reserved"} ${added}.${skipped}`,
+      );
     });
 }
 
@@ -92,53 +68,41 @@ function typedLength(text: string): number {
   return Number(text.replace("/", ""));
 }
 
-function rowsOfFile(file: string, options: Options): Reservation[] {
-  const rows = parseReservations(readText(file, options), file, options, printWarning);
-  const garbled = rows.find(({ note }) => note.includes("\ufffd"));
-  if (garbled && !options.encoding)
-    throw new InputError(
-      `${garbled.where}: ${quote(garbled.note)} is not UTF-8: name the file's encoding, as in --encoding windows-1252`,
-    );
-  return rows;
-}
-
-async function inSpaces(wanted: Reservation[], fleet: Fleet, options: Options): Promise<Map<string, Reservation[]>> {
-  const bySpace = new Map<string, Reservation[]>();
-  for (const [name, rows] of groupBy(wanted, ({ space }) => space)) {
-    const space = await knownSpace(fleet, name ?? options.space).catch((error: unknown) => {
-      throw name === undefined ? error : new InputError(`${rows[0].where}: ${messageOf(error)}`);
-    });
-    bySpace.set(space, [...(bySpace.get(space) ?? []), ...rows]);
+async function planOf(text: string, terminal: Terminal, flags: ReserveFlags): Promise<app.Plan<app.Reserved>> {
+  const { space, next: length, for: object } = flags;
+  if (length !== undefined) {
+    const input = { space, length, within: app.typedRange(flags.within ?? ""), reason: app.typedReason(flags.reason) };
+    return app.planReserveNext(await terminal.open(flags), input);
   }
-  return bySpace;
-}
-
-async function reserveRows(wanted: Map<string, Reservation[]>, fleet: Fleet, options: Options): Promise<void> {
-  const bySpace = [...wanted].map(
-    ([space, rows]) =>
-      [
-        space,
-        withoutOverlaps(rows, printWarning).map((row) => ({ ...row, note: row.note || reasonForFile(options) })),
-      ] as const,
-  );
-  const epoch = await requireOwnLedger(fleet, [...wanted.keys()]);
-  // A space is one commit. The dry run is for a file with several, of which a later one would be refused.
-  const inMemory = ledgerInMemory(fleet.ledger);
-  let added = 0;
-  for (const [space, rows] of bySpace) added += await reserveAll(inMemory, space, rows, epoch);
-  if (!options.dryRun) {
-    const { ledger } = await withRealLedger(fleet, options);
-    for (const [space, rows] of bySpace) await reserveAll(ledger, space, rows, epoch);
+  if (object !== undefined) {
+    const input = {
+      space,
+      object,
+      range: app.typedRange(text),
+      reason: flags.reason === undefined ? undefined : app.typedReason(flags.reason),
+    };
+    return app.planReserveFor(await terminal.open(flags, "or-empty"), input);
   }
-  await warnIfNotImported(fleet);
-  const done = bySpace.flatMap(([space, rows]) =>
-    rows.map(({ range, note }) => ({ space, range: formatRange(range), reason: note })),
-  );
-  printReserved(done, added, options);
+  const input =
+    flags.file === undefined
+      ? { space, rows: [{ where: "", range: app.typedRange(text), note: "" }], reason: app.typedReason(flags.reason) }
+      : rowsOfFile(terminal, flags);
+  return app.planReserve(await terminal.open(flags, "or-empty"), input);
 }
 
-function printReserved(done: Reserved[], added: number, options: Options): void {
-  const listing = table(["SPACE", "RANGE", "REASON"], done.map(Object.values));
-  const skipped = added < done.length ? ` Skipped ${done.length - added}, already reserved.` : "";
-  print(options, done, () => `${listing}\n\n${options.dryRun ? "Would reserve" : "Reserved"} ${added}.${skipped}`);
+async function syncSource(source: string, terminal: Terminal, flags: ReserveFlags): Promise<void> {
+  if (source === NETBOX)
+    throw new InputError(`--source ${NETBOX} belongs to "ipledger netbox sync": choose another name`);
+  const input = {
+    ...rowsOfFile(terminal, flags),
+    source,
+    agrees: (question: string) => terminal.agrees(question, flags),
+  };
+  const plan = await app.planSourceSync(await terminal.open(flags, "or-empty"), input);
+  printSyncs(terminal, await terminal.carryOut(plan, flags), flags);
+}
+
+function rowsOfFile(terminal: Terminal, flags: ReserveFlags): app.ReserveInput {
+  const rows = terminal.take(app.readReservations(flags.file ?? "", flags));
+  return { rows, space: flags.space, reason: app.typedReason(flags.reason ?? "from a file") };
 }

@@ -1,3 +1,4 @@
+import { apisOf } from "../../app/index.ts";
 import { NET_NAMESPACE } from "../../functions/egress-ip/objects.ts";
 import { EGRESS_IP, nameFor, readEgressIp } from "../../functions/egress-ovn/objects.ts";
 import type { Kube } from "../../shared/kube/index.ts";
@@ -11,11 +12,15 @@ export async function showMigration(kube: Kube): Promise<string> {
     metadata: { name: OPERATOR_NETWORK_NAME },
     spec: { defaultNetwork: { type: networkType }, migration: { networkType } },
   });
+  const { custom } = await apisOf(kube);
   for (const resource of [HOST_SUBNET, NET_NAMESPACE])
-    for (const { metadata } of await kube.list(resource)) {
-      const path = `/apis/${resource.group}/v1/${resource.plural}/${metadata.name}`;
-      await kube.send({ method: "PATCH", path, body: { egressIPs: null } });
-    }
+    for (const { metadata } of await kube.list(resource))
+      await custom.patchClusterCustomObject({
+        ...resource,
+        version: "v1",
+        name: metadata.name,
+        body: { egressIPs: null },
+      });
   await kube.patch(OPERATOR_NETWORK, network, { spec: { migration: null } });
   const made = await waitFor("the hand-over", () => kube.get(EGRESS_IP, { name: nameFor("shop") }), 60_000);
   const { name, wanted } = readEgressIp(made);

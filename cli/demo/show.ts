@@ -1,6 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { verify } from "../../app/diagnose/verify.ts";
+import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from "../../app/index.ts";
 import { inUse } from "../../functions/in-use/index.ts";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
 import { compare } from "../../shared/base/text.ts";
@@ -14,14 +16,15 @@ import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { runInProcess } from "../commands/run.ts";
-import { describeResults, verifyFleet } from "../commands/verify.ts";
-import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from "../fleet.ts";
-import { printLine, table } from "../output.ts";
+import { describeResults } from "../commands/verify.ts";
+import { printText, table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";
 import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
 import { showFailover } from "./failover.ts";
 import { showMigration } from "./migration.ts";
 import { type Defer, progress } from "./steps.ts";
+
+const printLine = (text: string): void => printText(`${text}\n`);
 
 export interface DemoOptions {
   stayUp: boolean;
@@ -56,7 +59,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     clusters: [{ name: "demo", kubeconfig: plane.kubeconfig, topic: cloud ? TOPIC : undefined, functions }],
   };
   writeFileSync(configFile, stringify(config));
-  const selection = await select({ config: configFile });
+  const selection = select({ config: configFile }, folder);
   const ledger = await openLedger(selection.config);
   const fleet = fleetOver(selection, ledger);
   defer(() => ledger.store.close());
@@ -79,7 +82,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
   printLine(await showMigration(plane.admin));
   if (processes) {
     printLine(`\n${await showTrace(plane.admin, processes)}`);
-    const results = await verifyFleet(fleet, 30_000);
+    const { result: results } = await verify(fleet, 30_000);
     printLine(`\n$ ipledger verify\n${describeResults(results)}`);
     if (results.some(({ passed }) => !passed)) throw new Error("a probe failed");
   }

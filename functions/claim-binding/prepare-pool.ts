@@ -96,7 +96,8 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   // own.
   if (sources.has(ownSpace)) sources.add(cluster.space);
   for (const source of sources) {
-    // The annotation may name any text. And a space that the cluster has left was copied by `cluster move`.
+    // A user can write any text into the annotation, so only a space of which this function is a member is copied from.
+    // If the cluster has left the space, `cluster move` has made the copies already.
     const isOwn =
       source === ownSpace || (isObjectName(source) && presentMembers(await ledger.space(source)).includes(member));
     // An independent pool heeds the reservations and cool-downs of its gate, so it needs no copies of those.

@@ -43,7 +43,8 @@ export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progre
   const isRefused = ready?.status === "False" && !waitsOnPool;
   const isExact = address !== undefined && !isBound(claim);
   return {
-    // We write the annotation too. So only on a claim that was refused is a change of it an edit.
+    // A change of the address annotation matters only on a claim whose request was refused, where the user has edited
+    // it. On any other claim it is our own write.
     fields: [isLeftAlone, clusterNameOf(claim), isRefused && address],
     state: isDone ? "done" : isLeftAlone ? "settled" : "unsettled",
     whileTerminating: isLeftAlone ? "settled" : undefined,

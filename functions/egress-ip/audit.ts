@@ -2,15 +2,16 @@ import { CloudError } from "../../shared/base/errors.ts";
 import { type Finding, type Reader, refTo } from "../../shared/controller/index.ts";
 import { NAMESPACE } from "../../shared/kube/index.ts";
 import { allocationsOf, memberName } from "../../shared/ledger/index.ts";
+import { readState } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
-import { networkState, readLayout } from "./load.ts";
+import { readLayout } from "./load.ts";
 import { holderOf, type Layout, lists } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 
 /** Compares the ledger's placements with the HostSubnets and EC2. */
 export async function audit(context: EgressContext, read: Reader): Promise<Finding[]> {
-  const state = await networkState(read, context);
+  const state = await readState(read, context);
   if (state === "migrating")
     return [
       {

@@ -13,10 +13,9 @@ import {
 import { ensureMetadata, isTerminating, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
 import { type Allocation, memberName, type OwnerDocument } from "../../shared/ledger/index.ts";
 import { PREFIX } from "../../shared/openshift/namespace.ts";
-import { HOST_SUBNET } from "../../shared/openshift/network.ts";
+import { HOST_SUBNET, readState } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
 import { placementOf } from "./detail.ts";
-import { networkState } from "./load.ts";
 import { egressIpsOf, FINALIZERS, isAddress, isAutomatic } from "./objects.ts";
 import { stateOfNode } from "./placement.ts";
 import { REASON } from "./reasons.ts";
@@ -28,7 +27,7 @@ const NAMESPACES_AT_ONCE = 100;
 export async function reconcileHost(ref: Ref, context: EgressContext): Promise<Result> {
   const { kube, clock, config } = context;
   const [found, node] = await Promise.all([kube.getIfServed(HOST_SUBNET, ref), kube.get(NODE, ref)]);
-  const state = (await networkState(kube, context)) ?? "sdn";
+  const state = (await readState(kube, context)) ?? "sdn";
   if (state !== "sdn") {
     // Our finalizer would block the deletion of the CRD, with which a migration ends.
     if (found) await ensureMetadata(kube, HOST_SUBNET, found, { remove: [FINALIZERS.host] });

@@ -36,12 +36,7 @@ export const egressIp: FunctionDefinition<EgressConfig, EgressCloud> = {
     },
     { resource: NODE, summarize: summarizeNode },
   ],
-  worksWithout: [
-    {
-      permission: { resource: OPERATOR_NETWORK, verbs: ["get"], name: OPERATOR_NETWORK_NAME },
-      loss: "the function cannot notice a migration to OVN-Kubernetes, and would fight it",
-    },
-  ],
+  permissions: [{ resource: OPERATOR_NETWORK, verbs: ["get"], name: OPERATOR_NETWORK_NAME }],
   cloud: { connect: connectCloud, withoutWrites, probe },
   audit,
 };

@@ -1,6 +1,6 @@
 import type { ObservedAddress, OwnerKind, Reader, Subject } from "../../shared/controller/index.ts";
 import { parseRange } from "../../shared/ip/index.ts";
-import { KubeError, type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
+import { type KubeObject, NAMESPACE, NODE } from "../../shared/kube/index.ts";
 import { ADDRESSES, IN_EFFECT, PREFIX, standingOf, validAddressesIn } from "../../shared/openshift/namespace.ts";
 import { HOST_SUBNET, type NetworkState, readState } from "../../shared/openshift/network.ts";
 import type { EgressContext } from "./cloud.ts";
@@ -12,16 +12,8 @@ export const POOL = "VPC";
 export interface NamespaceSubject extends Subject {
   net: KubeObject | undefined;
   hostSubnets: KubeObject[];
-  /** Undefined when the network operator's object is absent, or may not be read. */
+  /** Undefined when the network operator's object is absent. */
   state: NetworkState | undefined;
-}
-
-/** The roles of an older chart do not allow this read. The function then goes on as if there were no migration. */
-export function networkState(read: Reader, context: EgressContext): Promise<NetworkState | undefined> {
-  return readState(read, context).catch((error: unknown) => {
-    if (error instanceof KubeError && error.code === 403) return undefined;
-    throw error;
-  });
 }
 
 /** This needs no EC2, so that an import, and with it the whole space, never waits for AWS. */
@@ -32,7 +24,7 @@ export const NAMESPACE_OWNERS: OwnerKind<NamespaceSubject, EgressContext> = {
       read.getIfServed(NET_NAMESPACE, ref),
       read.list(HOST_SUBNET),
     ]);
-    const state = await networkState(read, context);
+    const state = await readState(read, context);
     const standing = standingOf("sdn", state ?? "sdn", context);
     // This throws if the CRD is absent, which would otherwise read as a cluster that has lost all its hosts.
     if (owner && !standing.isDormant) await context.kube.apiVersion(HOST_SUBNET);

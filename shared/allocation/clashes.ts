@@ -114,7 +114,8 @@ export function factsOf({ role, isPrimary, port }: InUse): Record<string, string
 }
 
 export function useOfBlock({ owner, range, labels, mayBeHeld, kept }: Omit<Block, "withheld">): Use {
-  // A ledger from before roles were stored has none until the next sweep, and says only whether it may be held.
+  // A block that an earlier release stored has no role until the next sweep. Until then its role is inferred from
+  // whether a claim may hold the address too.
   const role = kept
     ? "kept"
     : (ROLES.find((each) => each === labels.role) ?? (mayBeHeld ? "server" : "foreign-address"));

@@ -34,7 +34,8 @@ export async function completeHandover(context: Context, owner: Owner, allocatio
     if (!theirs || theirs.state === allocation.state) continue;
     const [heir, leaver, left] = allocation.state === "held" ? [owner, other, theirs] : [other, owner, allocation];
     await heir.changeWith(leaver, allocation.space, (heirDraft, leaverDraft) => {
-      // The heir must still hold it when this lands, or the release would free the address.
+      // The new owner could release the address after we read it, and the old owner's release would then free it. The
+      // fence makes this commit fail in that case.
       heirDraft.fence();
       leaverDraft.release(left, `handed over to cluster ${heir.key.cluster}`);
     });

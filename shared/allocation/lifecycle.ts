@@ -156,7 +156,8 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   if (result.outcome === "unchanged") {
     const annotated = annotate(allocator, object, result, context);
     if (!isNews) return annotated.then(() => result);
-    // Without the annotation the object is not done. So a failure here is met again, and reported, at its reminder.
+    // A failure to write the annotation is ignored here. The object then counts as unfinished, so the forwarder sends a
+    // reminder, and that reconcile tries again and reports the error.
     const told = tell(context, object, { ...result, outcome: "bound", reason: "Bound" });
     return Promise.allSettled([annotated]).then(() => told);
   }
@@ -249,7 +250,7 @@ function summarize(
   if (progress instanceof InputError) return summarize(object, { fields: progress.message, state: "settled" }, ours);
   const { fields, state, queue, waiter, wakeSoon, whileTerminating } = progress;
   const { finalizers } = object.metadata;
-  // Its address may be the one that others in its queue are waiting for.
+  // When the object goes, its pool's waiters are woken, because its address may be the one that they are waiting for.
   const common = { wake: [refTo(object)], wakeSoon, wakeWhenGone: queue && !wakeSoon ? [queue] : undefined };
   if (!isTerminating(object)) return { ...common, fields, state, waiter: queue && waiter && { ...waiter, queue } };
   const canBeReleased = isReleasable(object, ours) && finalizers.some((finalizer) => ours.includes(finalizer));

@@ -23,8 +23,9 @@ export async function releaseAll(
   options?: ReleaseOptions,
 ): Promise<Result> {
   const own = owner.allocations.filter(({ uid }) => uid === object.metadata.uid);
-  // After a rename, an owner under the cluster's former name seems to hold nothing. A commit in a space that lists this
-  // function as a member is refused in that case, so the finalizer stays.
+  // A process that still uses a cluster's name from before a rename finds no allocation, and would remove the finalizer
+  // without releasing anything. The ledger refuses a commit under the old name, so this empty commit stops that process
+  // first.
   const [gate = context.cluster.space] = gatesOf(context.cluster, context.functionName);
   if (own.length === 0) await owner.change(gate, (draft) => draft.fence());
   await releaseTogether(owner, own, reason, options);

@@ -51,3 +51,13 @@ export class CloudError extends Error {
     return CLOUD_REASONS[this.kind];
   }
 }
+
+/** An operation cannot be done as things stand, although its input is well formed. The message says what to do. */
+export class Failure extends Error {
+  constructor(
+    readonly code: "NoLedger" | "WrongLedger" | "NotFound" | "Refused" | "Unreachable",
+    message: string,
+  ) {
+    super(message);
+  }
+}

@@ -58,8 +58,8 @@ interface Basics<Config, Cloud, C> {
     /** For `doctor`: reads something from the cloud, and says what. */
     probe(context: C, read: Reader): Promise<string>;
   };
-  /** Permissions that the roles of an older chart lack, each with what the function then cannot do. */
-  worksWithout?: { permission: Permission; loss: string }[];
+  /** What it must be allowed to do to kinds that it does not watch. */
+  permissions?: Permission[];
   /** Read-only checks of its own. With `only`, it may skip costly checks of other objects. */
   audit?(context: C, read: Snapshot, only?: Ref): Promise<Finding[]>;
 }
@@ -178,6 +178,11 @@ export interface Finding {
   reason: Reason;
   message: string;
   ref?: Ref;
+  /** A function leaves these two out, since they are its own. */
+  cluster?: string;
+  function?: string;
+  /** The commands that cure it, in order. */
+  next?: { why: string; commands: string[] }[];
   /** The sweep shows the finding on this object as an Event. */
   object?: KubeObject;
   space?: string;

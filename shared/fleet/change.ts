@@ -8,7 +8,7 @@
  * 4. Its old members are marked as having left, and the record gets its new shape.
  */
 
-import { InputError } from "../base/errors.ts";
+import { Failure, InputError } from "../base/errors.ts";
 import { suggestion } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
 import { forEachInParallel, withRestarts } from "../controller/restart.ts";
@@ -57,7 +57,8 @@ export async function begin(
     return chosen.reduce((all, record) => withRecord(all, record), { ...records, epoch: highest });
   });
   for (const record of chosen) {
-    // A function that has no entry yet gets one too, or a stalled process could still add it.
+    // A function that is not a member of the space yet is recorded as one that has left. Otherwise a stalled process
+    // could add it after the cluster was stopped.
     for (const membership of membershipsOf(record))
       await step(ledger, record, membership, "stop", (before) => before ?? { imported: false, left: true });
   }
@@ -131,7 +132,7 @@ export function requireFree(record: ClusterRecord, intent: Intent): ClusterRecor
   const isSame =
     change?.command === intent.command && (!("to" in change) || ("to" in intent && change.to === intent.to));
   const obstacle = isSame ? undefined : unfinishedChange(record);
-  if (obstacle) throw new Error(describeMismatch(obstacle));
-  if (retired) throw new Error(`cluster ${name} was retired on ${retired.since.slice(0, 10)}`);
+  if (obstacle) throw new Failure("Refused", describeMismatch(obstacle));
+  if (retired) throw new Failure("Refused", `cluster ${name} was retired on ${retired.since.slice(0, 10)}`);
   return record;
 }

@@ -96,7 +96,8 @@ function ledgerMismatch({ registered, ledgerId, records, location }: Sides): Mis
     const cause = `it belongs to ledger ${quote(registered.ledger)}, and this ledger is ${ledgerId ?? "empty"}`;
     return { kind: "other ledger", cause, advice: REBIND };
   }
-  // A copy that has not been used at its new location yet is about to get the highest generation.
+  // Generations are compared only where the ledger has recorded its location. A copy in a new location gets the highest
+  // generation when it is first used.
   if (records.location !== location || (registered?.generation ?? 0) <= (records.generation ?? 0)) return undefined;
   return { kind: "other copy", cause: "a copy of this ledger has taken it over", advice: REBIND };
 }

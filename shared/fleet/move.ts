@@ -1,6 +1,6 @@
 /** `ipledger cluster move`. change.ts describes the steps. */
 
-import { InputError } from "../base/errors.ts";
+import { Failure, InputError } from "../base/errors.ts";
 import { listSome } from "../base/text.ts";
 import type { ClusterRecord, ClusterRecords, Ledger, Member, Space } from "../ledger/index.ts";
 import { clusterOf, isOutdated, membershipsOf, presentMembers } from "../ledger/index.ts";
@@ -18,7 +18,8 @@ export function moversOf(ledger: Ledger, records: ClusterRecords, name: string, 
   if (record.change) return records.clusters.filter(({ change }) => change?.epoch === record.change?.epoch);
   if (record.space === to || (record.isSpaceGuessed && record.allowedSpaces.includes(to))) return [];
   if (record.isSpaceGuessed)
-    throw new Error(
+    throw new Failure(
+      "Refused",
       `the ledger does not know yet which space is ${name}'s own: run "ipledger import" with the old config`,
     );
   const isHeaded = (each: ClusterRecord): boolean =>
@@ -80,7 +81,10 @@ async function requireSameFreeze(ledger: Ledger, from: string, to: string, mover
     .filter((cluster) => !movers.some(({ name }) => name === cluster));
   if (source.frozen && !target.frozen && residents.length > 0) {
     const others = listSome([...new Set(residents)]);
-    throw new Error(`space ${from} is frozen, and ${to} serves ${others}: unfreeze ${from} or freeze ${to} first`);
+    throw new Failure(
+      "Refused",
+      `space ${from} is frozen, and ${to} serves ${others}: unfreeze ${from} or freeze ${to} first`,
+    );
   }
 }
 

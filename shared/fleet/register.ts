@@ -44,7 +44,8 @@ export async function inspect({ cluster, kube, ledger }: Omit<Parties, "clock" |
     readRegistration(kube),
   ]);
   if (!system) throw new Error("the cluster has no kube-system namespace yet");
-  // After the ConfigMap, which is written last: a registration under way must not look like a mismatch.
+  // A registration writes the ledger first and the ConfigMap last. We read them in the opposite order, so that a
+  // registration under way cannot look like a mismatch.
   const [ledgerId, records] = await Promise.all([ledger.meta(LEDGER_ID), ledger.clusters()]);
   const { location } = ledger.store;
   const sides = { uid: system.metadata.uid, registered: registration.data, ledgerId, records, location };
@@ -199,7 +200,8 @@ async function markCluster(
   const { cluster, kube, clock } = parties;
   const isOwn = registered?.ledger === ledgerId && registered.generation === generation;
   if (isOwn && registered.cluster === cluster.name) return { handover: registered.handover, mark: registered.mark };
-  // A release of format 1 wrote no generation. It stops by itself on this ledger, and no wait would stop it on another.
+  // A registration without a generation was written by a release of ledger format 1. That release never looks for a
+  // handover, so waiting for one would not stop it. On this ledger the newer format stops it.
   const isTaken = !isOwn && registered?.generation !== undefined;
   if (isTaken && registered.ledger === ledgerId)
     await closeSpaces(parties, gatesOf(cluster), `another copy of it has served cluster ${cluster.name}`);

@@ -57,10 +57,7 @@ function isDenial(error: unknown): boolean {
 export async function readRegistration(kube: Kube): Promise<Registration> {
   const [usual, fallback] = await Promise.all([
     kube.get(CONFIG_MAP, USUAL_PLACE),
-    // Roles from an older chart reach only kube-system, and a cluster that has them can write there.
-    kube
-      .get(CONFIG_MAP, FALLBACK_PLACE)
-      .catch((error: unknown) => (isDenial(error) ? undefined : Promise.reject(error))),
+    kube.get(CONFIG_MAP, FALLBACK_PLACE),
   ]);
   const inForce = isFallbackInForce({ usual, fallback }) ? fallback : usual;
   return { usual, fallback, data: inForce && dataOf(inForce) };

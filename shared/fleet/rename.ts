@@ -1,4 +1,5 @@
 /** `ipledger cluster rename`. change.ts describes the steps. */
+import { Failure } from "../base/errors.ts";
 import type { ClusterRecord, ClusterRecords, Ledger } from "../ledger/index.ts";
 import { membershipsOf, recordNamed, withMemberAt } from "../ledger/index.ts";
 import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, spacesOf } from "./change.ts";
@@ -12,7 +13,10 @@ export function renamedRecord(records: ClusterRecords, from: string, to: string)
     ({ name, change }) => name !== from && change?.command === "rename" && change.to === to,
   );
   if (isPromised || (namesake && !namesake.retired))
-    throw new Error(`the ledger has a cluster ${to} already: choose another name, or retire that one first`);
+    throw new Failure(
+      "Refused",
+      `the ledger has a cluster ${to} already: choose another name, or retire that one first`,
+    );
   return record;
 }
 
@@ -25,7 +29,8 @@ export async function renameCluster(ledger: Ledger, from: string, to: string): P
   for (const old of membershipsOf(record)) {
     const before = await memberAt(ledger, old);
     const next = { gate: old.gate, member: to + old.member.slice(from.length) };
-    // From the space as the commit finds it, so that a request for an import that has just come is not lost.
+    // The member is copied from the space as the commit finds it, and not from our earlier read. A request for an
+    // import may have arrived in between, and must not be lost.
     if (before && !before.left) {
       await ledger.editSpace(old.gate, (space) =>
         withMemberAt(space, next.member, record.change.epoch + STEP.arrive, () => space.members[old.member] ?? before),

@@ -1,3 +1,4 @@
+import type { V1ResourceAttributes } from "@kubernetes/client-node";
 import * as z from "zod";
 import { parseJson } from "../base/schema.ts";
 import type { Kube } from "./client.ts";
@@ -10,7 +11,7 @@ const review = z.object({ status: z.object({ allowed: z.boolean() }) });
 export async function missingPermissions(kube: Kube, permissions: readonly Permission[]): Promise<string[]> {
   const reviews = permissions.flatMap(({ resource, subresource, namespace, name, verbs }) =>
     verbs.map(async (verb) => {
-      const resourceAttributes = {
+      const resourceAttributes: V1ResourceAttributes = {
         group: resource.group,
         resource: resource.plural,
         subresource,

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import type { CoreV1Event } from "@kubernetes/client-node";
 import { type Clock, timestamp } from "../base/clock.ts";
 import { shorten } from "../base/text.ts";
 import type { Kube } from "./client.ts";
@@ -12,6 +13,9 @@ export interface Notice {
   reason: string;
   message: string;
 }
+
+/** The library has times as Dates, and the wire has them as text. */
+type Event = Omit<CoreV1Event, `${"first" | "last"}Timestamp`> & Record<`${"first" | "last"}Timestamp`, string>;
 
 /** Well inside the hour after which the API server forgets an Event, so a lasting fault is seldom without one. */
 const REPEAT_AFTER_MS = 10 * 60_000;
@@ -42,7 +46,7 @@ export class EventRecorder {
         firstTimestamp: timestamp(now),
         lastTimestamp: timestamp(now),
         count: 1,
-      });
+      } satisfies Event);
     } catch (error) {
       if (!(error instanceof Outdated)) throw error;
     }

@@ -1,3 +1,4 @@
+import type { V1OwnerReference } from "@kubernetes/client-node";
 import * as z from "zod";
 import { compare } from "../base/text.ts";
 
@@ -30,7 +31,7 @@ export interface Name {
 
 const strings = z.record(z.string(), z.string());
 
-const ownerReference = z.object({
+const ownerReference: z.ZodType<V1OwnerReference> = z.object({
   apiVersion: z.string(),
   kind: z.string(),
   name: z.string(),
@@ -38,7 +39,8 @@ const ownerReference = z.object({
   controller: z.boolean().optional(),
   blockOwnerDeletion: z.boolean().optional(),
 });
-export type OwnerReference = z.infer<typeof ownerReference>;
+
+export type { V1OwnerReference as OwnerReference };
 
 /** What the API server guarantees of every object. Each function parses the rest with a schema of its own. */
 export const kubeObject = z.looseObject({

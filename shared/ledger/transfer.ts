@@ -1,7 +1,7 @@
 /** A whole ledger as one JSON value: its backup, and the way from one kind of store to the other. */
 
 import * as z from "zod";
-import { InputError } from "../base/errors.ts";
+import { Failure, InputError } from "../base/errors.ts";
 import { parse, parseJson } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
 import { formatRange, IpSet, parseRange } from "../ip/index.ts";
@@ -161,13 +161,13 @@ export async function loadExport(
         remaining.get(`${collection}/${id}`)?.body === body && !(collection === "meta" && id === LEDGER_ID);
       // A load that was cut short has left the record of its own command.
       if (!isFromThisLoad && collection !== "commands")
-        throw new Error("the ledger is not empty: load an export into a new folder or database");
+        throw new Failure("Refused", "the ledger is not empty: load an export into a new folder or database");
       remaining.delete(`${collection}/${id}`);
     }
   }
   for (const batch of dryRun ? [] : inBatches([...remaining.values()])) {
     if ((await ledger.records.commit(batch)) === "conflict")
-      throw new Error("something else is writing to this ledger: stop it, and start again");
+      throw new Failure("Refused", "something else is writing to this ledger: stop it, and start again");
   }
   return { spaces: exported.spaces.length, owners: exported.owners.length, history: exported.history.length };
 }

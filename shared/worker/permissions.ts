@@ -31,6 +31,7 @@ export function permissionsOf(definition: FunctionDefinition, config: unknown): 
         subresource: part === "object" ? undefined : part,
       })),
     ),
+    ...(definition.permissions ?? []),
     { resource: EVENT, verbs: ["create"] },
     ...(definition.holds === "nothing" ? [] : TO_READ_THE_REGISTRATION),
   ];

@@ -134,8 +134,9 @@ export class Preflight {
     const context = this.newContext();
     const isDue =
       this.mustCompare || context.clock.now() - comparedAt > MOST_MISSED_SWEEPS * sweepMsOf(this.definition);
-    const compare = (await isImported(context)) ? isDue && recordMissing : importAddresses;
-    if (!compare) return;
+    const wasImported = await isImported(context);
+    if (wasImported && !isDue) return;
+    const compare = wasImported ? recordMissing : importAddresses;
     await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
     this.mustCompare = false;
     await this.noteComparison();

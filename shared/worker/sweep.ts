@@ -44,7 +44,8 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     findings = found.filter((each) => !MAY_BE_UNDER_WAY.includes(each.reason) || before.has(keyOf(each)));
   };
   if (await mayHaveChanged(findings, results, context, read)) await compareAgain();
-  // The first comparison may have met an object's allocation, and the second its release.
+  // A short-lived object can look wrong in both comparisons: the first may have met its allocation under way, and the
+  // second its release. So such objects are reconciled, and compared a third time.
   const doubtful = refsOf(findings.filter(({ reason }) => MAY_BE_UNDER_WAY.includes(reason)));
   if (doubtful.length > 0 && context.clock.now() < context.deadline) {
     await reconcileAll(context, doubtful, AT_ONCE);

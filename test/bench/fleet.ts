@@ -3,7 +3,7 @@
  * Nodes' is in the emulator.
  */
 
-import { openStore } from "../../cli/fleet.ts";
+import { openStore } from "../../app/context.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
 import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";

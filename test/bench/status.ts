@@ -1,4 +1,4 @@
-import { openLedger } from "../../cli/fleet.ts";
+import { openLedger } from "../../app/context.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { readConfig } from "../../shared/host/config.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { execFile } from "node:child_process";
 import { Console } from "node:console";
 import { cpSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
@@ -188,7 +189,7 @@ describeIf(toolPath("deploy"), INSTALL_TOOLS, "the deployment", () => {
   });
 
   it("names only log fields and values that the code writes", () => {
-    const source = ["cli", "forwarder", "functions", "shared"]
+    const source = ["app", "cli", "forwarder", "functions", "shared"]
       .flatMap((folder) =>
         readdirSync(packagePath(folder), { recursive: true })
           .filter((file) => file.endsWith(".ts"))

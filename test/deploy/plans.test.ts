@@ -1,4 +1,5 @@
 /** What the module refuses and what it plans, with the real provider and the rehearsal's stand-in for Google. */
+// @module-tag slow
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";

@@ -20,7 +20,9 @@ const shared = [a, b].map((cluster) => ({ cluster, space: "dc1", functions }));
 const distinct = async (...clusters) =>
   new Set((await Promise.all(clusters.map(bindings))).flatMap(Object.values)).size;
 
-it("run gives new claims free addresses after its folder is put back from a copy, with no import", async () => {
+it("run gives new claims free addresses after its folder is put back from a copy, with no import", {
+  tags: ["slow"],
+}, async () => {
   const [path, copy] = [scratch(), scratch()];
   const config = writeConfig({ ledger: { path }, clusters: [{ name: "a", kubeconfig: a.kubeconfig, functions }] });
   const serve = async (names, total) => {

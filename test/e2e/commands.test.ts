@@ -3,11 +3,13 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { program } from "../../cli/program.ts";
+import { Terminal } from "../../cli/terminal.ts";
 import { parseRange } from "../../shared/ip/index.ts";
 import { EmbeddedStore } from "../../shared/ledger/embedded-store.ts";
 import { createAll } from "../../testkit/manifests.ts";
 import { freePort } from "../../testkit/processes.ts";
 import { bindAll, bindings, claim, inCluster, inherit, ipPool, numbered, ready } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { describeIf, describeWithEmulators } from "../support/needs.ts";
 import { BIN, ipledger, newFirestore, writeConfig } from "../support/processes.ts";
@@ -19,7 +21,7 @@ const functions = { "claim-binding": {} };
 
 async function open(ledger) {
   const rig = await openRig([{ cluster, functions }], ledger);
-  const cli = (...args) => ipledger([...args, "--config", rig.configFile]);
+  const cli = (...args) => inProcess([...args, "--config", rig.configFile]);
   return Object.assign(rig, { cli, json: async (...args) => JSON.parse((await cli(...args, "-o", "json")).stdout) });
 }
 function file(name, ...content) {
@@ -149,17 +151,16 @@ it("whois and pools read no more documents when there is more history of other a
   await bindAll(cluster, rig, ["c"]);
   const documentsRead = async () => {
     let count = 0;
-    const [{ read }, { log }] = [EmbeddedStore.prototype, console];
+    const { read } = EmbeddedStore.prototype;
     Object.assign(EmbeddedStore.prototype, {
       read(...key) {
         return ++count && read.apply(this, key);
       },
     });
-    console.log = () => {};
-    for (const args of [["whois", "10.0.0.1"], ["pools"]])
-      await program().parseAsync([...args, "--config", rig.configFile], { from: "user" });
+
+    for (const args of [["whois", "10.0.0.1"], ["pools"]]) await rig.cli(...args);
     Object.assign(EmbeddedStore.prototype, { read });
-    console.log = log;
+
     return count;
   };
   const before = await documentsRead();
@@ -379,7 +380,7 @@ it("exits 2 for wrong usage, on stderr, and has examples in every command's help
     stdout: "",
     stderr: expect.stringContaining("Did you mean whois"),
   });
-  for (const command of program().commands) {
+  for (const command of program(new Terminal([])).commands) {
     let help = "";
     command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
     expect(help).toContain(`Examples:\n  ipledger ${command.name()}`);

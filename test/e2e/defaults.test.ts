@@ -301,7 +301,13 @@ describeIf(toolPath("deploy"), "run npx tsx test/support/tools.ts", "with no set
     const { kubeconfig, grant } = await accountWith(cluster, limit(the.rules));
     await cluster.create(pool(), node("n", "10.1.0.2"));
     const { cli, run, folder } = terminal(kubeconfig);
-    await cli("import", "--cluster", "a");
+    const before = run("--cluster", "a");
+    await expect
+      .poll(() => before.output)
+      .toMatch(
+        /"function":"in-use".*"reason":"(Swept|Forbidden|ApiError)"|"reason":"(Swept|Forbidden|ApiError)".*"function":"in-use"/,
+      );
+    await before.stop("SIGTERM");
     const functions = { ...WITHOUT_CONFIG, "in-use": false };
     await grant(chartRules(functions));
     expect(chartRules(functions).flatMap(({ resources }) => resources)).not.toContain("nodes");

@@ -76,7 +76,7 @@ describeWithEmulators("by push", () => {
     clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions: { ...functions, "in-use": false } }],
   });
 
-  it("binds 500 claims to 500 addresses, each delivered twice across four processes", async () => {
+  it("binds 500 claims to 500 addresses, each delivered twice across four processes", { tags: ["slow"] }, async () => {
     await createFiveHundred();
     const shared = config();
     const processes = await Promise.all([1, 2, 3, 4].map(() => startFunction("claim-binding", shared)));
@@ -139,7 +139,7 @@ describe("through ipledger run", () => {
     expect(logLines(daemon)[0].message).toContain(`serving https://127.0.0.1:${cluster.plane.ports.api}`);
   });
 
-  it("binds 500 claims to 500 addresses although it is killed in the middle", async () => {
+  it("binds 500 claims to 500 addresses although it is killed in the middle", { tags: ["slow"] }, async () => {
     await createFiveHundred();
     const { forwarder, configFile } = stopAfterTest(await startByRun(cluster, functions));
     await new Promise((resolve) =>

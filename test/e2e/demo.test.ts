@@ -29,17 +29,22 @@ it("prints what the README shows, exits 0, and leaves no process or file behind"
 });
 
 describeWithEmulators("with --cloud", () => {
-  it("binds the same addresses in the deployed shape, shows one claim's log lines, and ends with verify", async () => {
-    const folder = scratch();
-    const { code, stdout, stderr } = await ipledger(["demo", "--cloud"], { env: { TMPDIR: folder } });
-    expect(code, stderr).toBe(0);
-    const [addresses, trace, probes] = stdout.split(/One more claim|\$ ipledger verify/);
-    expect(readFileSync(packagePath("README.md"), "utf8")).toContain(addresses.trim());
-    expect(trace).toMatch(/forwarder .* announced/);
-    expect(trace).toMatch(/claim-binding .*worker-1 +bound +bound to 192.168.101.251/);
-    expect(probes.match(/passed +write/g)).toHaveLength(FUNCTIONS.length);
-    expect([processesIn(folder), readdirSync(folder)]).toEqual([[], []]);
-  }, 300_000);
+  it(
+    "binds the same addresses in the deployed shape, shows one claim's log lines, and ends with verify",
+    { tags: ["slow"] },
+    async () => {
+      const folder = scratch();
+      const { code, stdout, stderr } = await ipledger(["demo", "--cloud"], { env: { TMPDIR: folder } });
+      expect(code, stderr).toBe(0);
+      const [addresses, trace, probes] = stdout.split(/One more claim|\$ ipledger verify/);
+      expect(readFileSync(packagePath("README.md"), "utf8")).toContain(addresses.trim());
+      expect(trace).toMatch(/forwarder .* announced/);
+      expect(trace).toMatch(/claim-binding .*worker-1 +bound +bound to 192.168.101.251/);
+      expect(probes.match(/passed +write/g)).toHaveLength(FUNCTIONS.length);
+      expect([processesIn(folder), readdirSync(folder)]).toEqual([[], []]);
+    },
+    300_000,
+  );
 });
 
 it("says how to get the emulators that --cloud needs", async () => {

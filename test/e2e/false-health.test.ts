@@ -1,9 +1,11 @@
 /** Ways in which a command or a probe could say that all is well when it is not. */
+
 import { spawnSync } from "node:child_process";
 import { copyFileSync, cpSync, existsSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { bindAll, bindings, claim, inherit, ipPool, numbered } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { crdsOf } from "../support/crds.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { capiCluster, metalLb } from "../support/in-use.ts";
@@ -19,7 +21,7 @@ const entry = { name: "a", functions };
 
 async function open(ledger, its = functions) {
   const rig = await openRig([{ cluster, functions: its }], ledger);
-  const cli = (...args) => ipledger([...args, "-c", rig.configFile]);
+  const cli = (...args) => inProcess([...args, "-c", rig.configFile]);
   return Object.assign(rig, { cli, json: async (...args) => JSON.parse((await cli(...args, "-o", "json")).stdout) });
 }
 
@@ -203,7 +205,7 @@ it("says in doctor and check that a version of the CRDs is not served", async ()
   const config = writeConfig({
     clusters: [{ name: "a", kubeconfig: other.plane.kubeconfig, functions: { ...functions, "prefix-allocation": {} } }],
   });
-  const cli = (...args) => ipledger([...args, "-c", config]);
+  const cli = (...args) => inProcess([...args, "-c", config]);
   // The API server publishes a new CRD's schema a moment after it serves the kind.
   await expect
     .poll(() => cli("doctor"))

@@ -313,7 +313,9 @@ describe("the sweep", () => {
 describe("a cluster and its ledger", () => {
   const importWith = (rig, ...flags) => ipledger(["import", "--config", rig.configFile, ...flags]);
 
-  it("are rebuilt with import --rebind after the ledger is wiped, and nothing is written until then", async () => {
+  it("are rebuilt with import --rebind after the ledger is wiped, and nothing is written until then", {
+    tags: ["slow"],
+  }, async () => {
     await a.create(ipPool("10.0.0.0/24"));
     await bindAll(a, await openOne(), ["old"]);
     const wiped = await openOne();
@@ -326,7 +328,7 @@ describe("a cluster and its ledger", () => {
     expect([await bindings(a), await wiped.findings()]).toEqual([{ old: "10.0.0.1", new: "10.0.0.2" }, []]);
   });
 
-  it("are brought together again by import after the ledger is rolled back", async () => {
+  it("are brought together again by import after the ledger is rolled back", { tags: ["slow"] }, async () => {
     await a.create(ipPool("10.0.0.0/24"));
     const [path, backup] = [scratch(), scratch()];
     const rig = await openOne({ path });

@@ -183,7 +183,9 @@ it("picks up a rotated token at the first 401", async () => {
   expect(await kube.list(CLAIM)).toEqual([]);
 });
 
-it("misses nothing, and lists no second time, when its token is replaced and revoked during a watch", async () => {
+it("misses nothing, and lists no second time, when its token is replaced and revoked during a watch", {
+  tags: ["slow"],
+}, async () => {
   const secrets = "/api/v1/namespaces/default/secrets";
   await cluster.send("POST", secrets, { metadata: { name: "revocable" } });
   const { status } = await cluster.send("POST", "/api/v1/namespaces/default/serviceaccounts/ipledger/token", {

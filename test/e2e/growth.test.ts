@@ -1,4 +1,5 @@
 /** Follows docs/fleet.md with the built command, on real API servers. Each cluster has a process of its own. */
+// @module-tag slow
 import { writeFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { stringify } from "yaml";

@@ -3,6 +3,7 @@
 import { expect, it } from "vitest";
 import { formatRange } from "../../shared/ip/index.ts";
 import { asking, bindAll, bindings, claim, inherit, ipPool, numbered, ready } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
 import { addService, internal, metalLb, node } from "../support/in-use.ts";
@@ -19,7 +20,7 @@ async function open() {
     { cluster: workload, space: "a", functions: { "in-use": {} } },
   ]);
   const withheld = async () => (await rig.ledger.space("a")).withheld.ranges.map(formatRange);
-  return Object.assign(rig, { withheld, cli: (...args) => ipledger([...args, "-c", rig.configFile]) });
+  return Object.assign(rig, { withheld, cli: (...args) => inProcess([...args, "-c", rig.configFile]) });
 }
 
 it("issues none of one cluster's Nodes, Services and MetalLB pools to the other's claims, until they go", async () => {

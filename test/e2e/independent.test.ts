@@ -1,8 +1,9 @@
 /** Two tenants that use one range on purpose. */
+
 import { expect, it } from "vitest";
 import { bindAll, bindings, claim, inCluster, inherit, ipAddress, OPENSHIFT } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
-import { ipledger } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 import { describeBothStores } from "../support/stores.ts";
 
@@ -18,7 +19,7 @@ const pool = (name, last, annotations) => ({
 
 async function open(independentPools, ledger, more) {
   const rig = await openRig([{ cluster, functions: { "claim-binding": { independentPools } }, ...more }], ledger);
-  return Object.assign(rig, { cli: (...args) => ipledger([...args, "-c", rig.configFile]) });
+  return Object.assign(rig, { cli: (...args) => inProcess([...args, "-c", rig.configFile]) });
 }
 
 it.each([

@@ -1,4 +1,5 @@
 /** Each `cluster` command is cut short, run again, and compared with one run that nothing disturbed. */
+// @module-tag slow
 import { expect, it } from "vitest";
 import { moveCluster } from "../../shared/fleet/move.ts";
 import { renameCluster } from "../../shared/fleet/rename.ts";

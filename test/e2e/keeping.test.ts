@@ -132,36 +132,41 @@ it("reserves an address that is held, by the object or by another, and renumbers
   expect(await rig.cli("check")).toMatchObject({ code: 0 });
 });
 
-it("keeps the reservation through a quarantine, an export, a rename and a move", async () => {
-  await cluster.create(ipPool("10.0.0.0/24"));
-  const rig = await open();
-  await rig.cli("reserve", "10.0.0.7", "--for", "claim/default/db");
-  await rig.bind("db");
-  for (const kind of [CLAIM, "IPAddress"]) await cluster.vanish(kind, "db");
-  await rig.sweep();
-  expect((await rig.cli("release", "10.0.0.7", ...YES)).code).toBe(0);
-  expect(await rig.allocations()).toEqual(["db 10.0.0.7 reserved"]);
+it(
+  "keeps the reservation through a quarantine, an export, a rename and a move",
+  { tags: ["slow"] },
+  async () => {
+    await cluster.create(ipPool("10.0.0.0/24"));
+    const rig = await open();
+    await rig.cli("reserve", "10.0.0.7", "--for", "claim/default/db");
+    await rig.bind("db");
+    for (const kind of [CLAIM, "IPAddress"]) await cluster.vanish(kind, "db");
+    await rig.sweep();
+    expect((await rig.cli("release", "10.0.0.7", ...YES)).code).toBe(0);
+    expect(await rig.allocations()).toEqual(["db 10.0.0.7 reserved"]);
 
-  const [path, file] = [scratch(), join(scratch(), "export.json")];
-  writeFileSync(file, (await rig.cli("export")).stdout);
-  const config = (entry) =>
-    writeConfig({
-      ledger: { path },
-      clusters: [{ kubeconfig: cluster.kubeconfig, space: "a", functions: { "claim-binding": {} }, ...entry }],
-    });
-  for (const [entry, ...args] of [
-    [{ name: "a" }, "import", file],
-    [{ name: "a" }, "import"],
-    [{ name: "z" }, "cluster", "rename", "a", "z", "--yes"],
-    [{ name: "z", space: "dc" }, "cluster", "move", "z", "--to", "dc", "--yes"],
-  ]) {
-    const result = await ipledger([...args, "-c", config(entry)]);
-    expect(result.code, result.stderr).toBe(0);
-  }
-  const moved = await openRig([{ cluster, name: "z", space: "dc", functions: { "claim-binding": {} } }], { path });
-  await bindAll(cluster, moved, ["db"], undefined, "z");
-  expect([await bindings(cluster), await moved.findings()]).toEqual([{ db: "10.0.0.7" }, []]);
-}, 120_000);
+    const [path, file] = [scratch(), join(scratch(), "export.json")];
+    writeFileSync(file, (await rig.cli("export")).stdout);
+    const config = (entry) =>
+      writeConfig({
+        ledger: { path },
+        clusters: [{ kubeconfig: cluster.kubeconfig, space: "a", functions: { "claim-binding": {} }, ...entry }],
+      });
+    for (const [entry, ...args] of [
+      [{ name: "a" }, "import", file],
+      [{ name: "a" }, "import"],
+      [{ name: "z" }, "cluster", "rename", "a", "z", "--yes"],
+      [{ name: "z", space: "dc" }, "cluster", "move", "z", "--to", "dc", "--yes"],
+    ]) {
+      const result = await ipledger([...args, "-c", config(entry)]);
+      expect(result.code, result.stderr).toBe(0);
+    }
+    const moved = await openRig([{ cluster, name: "z", space: "dc", functions: { "claim-binding": {} } }], { path });
+    await bindAll(cluster, moved, ["db"], undefined, "z");
+    expect([await bindings(cluster), await moved.findings()]).toEqual([{ db: "10.0.0.7" }, []]);
+  },
+  120_000,
+);
 
 it("serves a Machine and an independent pool too, and lets an object wait whose pool lacks the address", async () => {
   await cluster.create({

@@ -1,11 +1,15 @@
 /** Gives each kubeconfig to the real kubectl and to ipledger, and compares who the API server takes them for. */
 import { execFile, execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer as createHttpsServer } from "node:https";
 import { dirname, join } from "node:path";
+import { text } from "node:stream/consumers";
 import { promisify } from "node:util";
-import { afterAll, afterEach, beforeAll, expect, it, vi } from "vitest";
-import { stringify } from "yaml";
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { parse, stringify } from "yaml";
 import { connect } from "../../shared/host/assemble.ts";
+import { kubeconfigEndpoints } from "../../shared/kube/kubeconfig/endpoint.ts";
 import { ControlPlane } from "../../testkit/control-plane.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { ipledger } from "../support/processes.ts";
@@ -380,8 +384,85 @@ it.each([
   },
 );
 
-it("shows a plugin's prompt, and waits for a sign-in that takes longer than a request may", async () => {
+it("shows a plugin's prompt, and waits for a sign-in that takes longer than a request may", {
+  tags: ["slow"],
+}, async () => {
   const script = `echo "Open the link" >&2; sleep 12; echo '${answer(ALICE)}'`;
   arrange([config(exec({ command: "sh", args: ["-c", script] }))]);
   expect(await ipledger(["doctor"], { cwd: scratch() })).toMatchObject({ code: 0, stderr: "Open the link\n" });
+});
+
+describe("an oidc token that has expired", () => {
+  const issuer = { grants: [] };
+  const jwt = (claims) =>
+    [{ alg: "RS256" }, claims, {}].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
+
+  /** Its issuer has a private CA, wants the client's secret, and takes each refresh token once. */
+  async function arrangeExpired(more) {
+    const server = createHttpsServer({
+      cert: readFileSync(at("apiserver.crt")),
+      key: readFileSync(at("apiserver.key")),
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => server.close());
+    const url = `https://127.0.0.1:${server.address().port}`;
+    const fresh = jwt({ iss: url, aud: "c", sub: "olga", iat: Math.floor(Date.now() / 1000), exp: 9999999999 });
+    issuer.grants = [];
+    server.on("request", async (request, response) => {
+      const answer = (status, body) =>
+        response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
+      if (request.url !== "/token") return answer(200, { issuer: url, token_endpoint: `${url}/token` });
+      const form = new URLSearchParams(await text(request));
+      const hasSecret =
+        form.get("client_secret") === "secret" || request.headers.authorization === `Basic ${btoa("c:secret")}`;
+      if (!hasSecret || form.get("refresh_token") !== "first-token" || issuer.grants.push(1) > 1)
+        return answer(400, { error: "invalid_grant" });
+      answer(200, { access_token: "a", token_type: "Bearer", id_token: fresh, refresh_token: "second-token" });
+    });
+    const settings = {
+      ...{
+        "idp-issuer-url": url,
+        "idp-certificate-authority": at("apiserver.crt"),
+        "client-id": "c",
+        "client-secret": "secret",
+      },
+      ...{ "id-token": jwt({ exp: 1 }), "refresh-token": "first-token", ...more },
+    };
+    arrange([`# A comment.\n${stringify(config({ "auth-provider": { name: "oidc", config: settings } }))}`]);
+    return { ...settings, "id-token": fresh, "refresh-token": "second-token" };
+  }
+  const saved = () => parse(readFileSync(at("0.yaml"), "utf8")).users[0].user["auth-provider"].config;
+
+  it("is refreshed once for all who need it, and saved as kubectl saves it", async () => {
+    const byKubectl = await arrangeExpired();
+    await promisify(execFile)(the.kubectl, ["get", "--raw", "/api"]).catch(() => {});
+    expect(saved()).toEqual(byKubectl);
+
+    const expected = await arrangeExpired();
+    const endpoints = await Promise.all([1, 2].map(() => kubeconfigEndpoints({})(false)));
+    endpoints.push(await kubeconfigEndpoints({})(false));
+    expect(endpoints.map(({ headers }) => headers.authorization)).toEqual(
+      Array(3).fill(`Bearer ${expected["id-token"]}`),
+    );
+    expect([saved(), issuer.grants.length]).toEqual([expected, 1]);
+    expect(readFileSync(at("0.yaml"), "utf8")).toMatch(/^# A comment/);
+  });
+
+  it("is refreshed by the built command", async () => {
+    const expected = await arrangeExpired();
+    await ipledger(["doctor"], { cwd: folder });
+    expect(saved()).toEqual(expected);
+  });
+
+  it.each([
+    [{ "refresh-token": "void-token" }, "the issuer says invalid_grant"],
+    [{ "refresh-token": "" }, "it has no refresh-token"],
+  ])("says why it cannot be refreshed, and leaves the file alone: %j", async (more, cause) => {
+    await arrangeExpired(more);
+    const before = readFileSync(at("0.yaml"), "utf8");
+    await expect(kubeconfigEndpoints({})(false)).rejects.toThrow(
+      `auth-provider: its id-token has expired, and cannot be refreshed: ${cause}`,
+    );
+    expect(readFileSync(at("0.yaml"), "utf8")).toBe(before);
+  });
 });

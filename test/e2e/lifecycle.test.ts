@@ -186,7 +186,7 @@ describe("a subnet's edges", () => {
   });
 });
 
-it("reports nothing in sweeps while claims come and go", async () => {
+it("reports nothing in sweeps while claims come and go", { tags: ["slow"] }, async () => {
   await cluster.create(ipPool("10.0.0.0/24"));
   const rig = await open(["10.0.1.0/29,10.0.1.6"]);
   rig.run();

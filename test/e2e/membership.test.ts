@@ -1,8 +1,10 @@
 /** An operator edits the config or a pool, or holds the wrong config. */
+
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { bindAll, bindings, claim, inCluster, inherit, ipPool, numbered, OPENSHIFT, ready } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { instance, prefix } from "../support/prefixes.ts";
 import { ipledger, writeConfig } from "../support/processes.ts";
@@ -19,7 +21,7 @@ function oneLedger() {
   const path = scratch();
   return async (...clusters) => {
     const rig = await openRig(clusters, { path });
-    const cli = (...args) => ipledger([...args, "--config", rig.configFile]);
+    const cli = (...args) => inProcess([...args, "--config", rig.configFile]);
     return Object.assign(rig, { cli, json: async (...args) => JSON.parse((await cli(...args, "-o", "json")).stdout) });
   };
 }

@@ -1,4 +1,5 @@
 /** Follows docs/migrating.md on a cluster with all that the in-cluster provider leaves. */
+// @module-tag slow
 import { expect, it } from "vitest";
 import { waitFor } from "../../testkit/processes.ts";
 import { bindings, claim, inCluster, inherit, ipPool } from "../support/claims.ts";

@@ -1,4 +1,5 @@
 /** The sync against a real NetBox, with a token that has only the permissions which docs/netbox.md asks for. */
+// @module-tag slow
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";

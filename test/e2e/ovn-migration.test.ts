@@ -228,7 +228,7 @@ it("puts the addresses back on hosts when a migration is called off halfway", as
   await expectQuiet(rig, "egress-ip", began);
 });
 
-it("goes on as before under roles that cannot read the operator's object, and doctor says so", async () => {
+it("fights no migration under roles that cannot read the operator's object, and doctor says so", async () => {
   const path = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
   const isOperators = ({ apiGroups }) => apiGroups?.includes("operator.openshift.io");
   const roles = (await cluster.send("GET", path)).items.filter(({ rules }) => rules?.some(isOperators));
@@ -236,12 +236,13 @@ it("goes on as before under roles that cannot read the operator's object, and do
     for (const { metadata, rules } of roles)
       await cluster.send("PATCH", `${path}/${metadata.name}`, { rules: rules.filter(keep) });
   };
+  const rig = await onSdn({ "egress-ip": EGRESS });
   await setRules((rule) => !isOperators(rule));
   stopAfterTest({ stop: () => setRules(() => true) });
-  const rig = await onSdn({ "egress-ip": EGRESS });
   const doctor = async () => (await ipledger(["doctor", "--config", rig.configFile])).stdout;
-  await expect.poll(doctor).toMatch(/warning.*cannot notice a migration to OVN-Kubernetes/);
+  await expect.poll(doctor).toMatch(/problem.*may not get networks.operator.openshift.io/);
   for (const step of migrationSteps(cluster, { converts: false }).slice(0, 3)) await step();
+  const before = await listings(cluster);
   await rig.sweep();
-  expect(Object.keys(await listings(cluster))).toHaveLength(3);
+  expect([await listings(cluster), await rig.allocations()]).toEqual([before, HELD]);
 });

@@ -1,4 +1,5 @@
 /** The admission policy, `ipledger validate` and the function must agree on which pools are malformed. */
+// @module-tag slow
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";

@@ -398,7 +398,9 @@ it("reads and stores no more for a /64 out of a /32 than for a /30 out of a /24"
 });
 
 describeWithEmulators("on four processes", () => {
-  it("gives 300 requests of mixed lengths no overlap, while one prefix comes and another goes", async () => {
+  it("gives 300 requests of mixed lengths no overlap, while one prefix comes and another goes", {
+    tags: ["slow"],
+  }, async () => {
     const config = { ledger: newFirestore(), clusters: [{ name: "a", kubeconfig: cluster.kubeconfig, functions }] };
     const processes = await Promise.all(
       [1, 2, 3, 4].map(async () => stopAfterTest(await startFunction("prefix-allocation", config))),

@@ -1,4 +1,5 @@
 /** What a neighbour may cost, in counts of requests and in who is served. The times are the benchmark's. */
+// @module-tag slow
 
 import { randomBytes } from "node:crypto";
 import { describe, expect, it } from "vitest";

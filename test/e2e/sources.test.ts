@@ -10,6 +10,7 @@ import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { exportLedger, loadExport } from "../../shared/ledger/transfer.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { bindAll, bindings, ipPool, numbered } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
 import { instance, prefix } from "../support/prefixes.ts";
@@ -24,7 +25,7 @@ const hosts = (count) => numbered(count, "").map((n) => `10.1.${n >> 7}.${2 * (n
 async function open(ledger, entries = [{ cluster, functions }]) {
   const rig = await openRig(entries, ledger);
   const file = join(scratch(), "reserved.csv");
-  const cli = (...args) => ipledger([...args, "-c", rig.configFile]);
+  const cli = (...args) => inProcess([...args, "-c", rig.configFile]);
   const command = (rows) => {
     writeFileSync(file, ["address,description", ...rows].join("\n"));
     return ["reserve", "--file", file, "--source", "git"];

@@ -48,6 +48,7 @@ const failed = (reached, text) => ({ passed: false, reached, text: expect.string
 describeWithEmulators("in the deployed shape", () => {
   it("names each hop that is broken, with the true cause, and passes once it is mended", {
     timeout: 400_000,
+    tags: ["slow"],
   }, async () => {
     const ledger = newFirestore();
     const project = `projects/${ledger.firestore.project}`;
@@ -261,14 +262,14 @@ it("blames no ledger when only the forwarder cannot answer, and is not held up b
     .toMatchObject({ "claim-binding": failed("write", /the function answered, and the forwarder did not/) });
 });
 
-it("stays healthy under the roles of a chart that knows no probes, and says to upgrade that", async () => {
+it("stays healthy under roles that allow no probes, and says to upgrade the chart", async () => {
   await revoke(({ resourceNames }) => resourceNames?.includes("ipledger-probe"));
   const daemon = await run();
   await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
   await expect.poll(() => bindings(cluster)).toEqual({ c: "10.0.0.1" });
   await expect.poll(daemon.health).toBe(200);
   expect((await verify(daemon.configFile, "1s"))["claim-binding"]).toMatchObject(failed("event", /upgrade the chart/));
-  expect(logLines(daemon).filter(({ severity }) => severity !== "INFO")).toEqual([]);
+  expect(daemon.output).toMatch(/"severity":"(WARNING|ERROR)".*ipledger-probe/);
   expect(await ipledger(["verify", "--config", daemon.configFile])).toMatchObject({
     code: 1,
     stdout: expect.stringMatching(/FAILED +none[\s\S]*403[\s\S]*your own access/),

@@ -1,4 +1,5 @@
 /** Addresses that the cluster shows and ipledger did not issue, and what else a cluster brings from its original. */
+
 import { expect, it } from "vitest";
 import { exportLedger, loadExport } from "../../shared/ledger/transfer.ts";
 import {
@@ -13,6 +14,7 @@ import {
   OPENSHIFT,
   ready,
 } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
 import { ipledger } from "../support/processes.ts";
@@ -34,7 +36,7 @@ async function open(...entries) {
     ...entry,
   }));
   const rig = await openRig(all);
-  return Object.assign(rig, { cli: (...args) => ipledger([...args, "-c", rig.configFile]) });
+  return Object.assign(rig, { cli: (...args) => inProcess([...args, "-c", rig.configFile]) });
 }
 
 it("withholds another provider's addresses from every cluster and function of the space, while they exist", async () => {
@@ -54,7 +56,10 @@ it("withholds another provider's addresses from every cluster and function of th
   const [counts] = JSON.parse((await rig.cli("pools", "-o", "json")).stdout);
   expect([counts, await rig.findings()]).toMatchObject([{ size: 6, used: 2, withheld: 2, free: 2 }, []]);
   expect((await cluster.get("IPAddress", "master-0")).metadata).not.toHaveProperty("annotations");
-  expect(await rig.cli("release", "10.0.0.2", "--reason", "r", "--yes")).toMatchObject({ code: 1 });
+  expect(await rig.cli("release", "10.0.0.2", "--reason", "r", "--yes")).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/is withheld, because .* shows it in use/),
+  });
 
   await cluster.delete("IPAddress", "master-0");
   await expect.poll(() => bindings(other)).toHaveProperty("exact", "10.0.0.2");

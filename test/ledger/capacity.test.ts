@@ -1,6 +1,6 @@
 /** How much one space's document holds, and what an allocation costs. These are counts and sizes, not times. */
 import { expect, it, onTestFinished } from "vitest";
-import { openStore } from "../../cli/fleet.ts";
+import { openStore } from "../../app/context.ts";
 import { entriesOfPrefix } from "../../functions/prefix-allocation/table.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { formatRange, IpSet, parseAddress, parseCidr, parseRange, single } from "../../shared/ip/index.ts";

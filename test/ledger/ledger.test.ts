@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http2";
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
-import { openStore } from "../../cli/fleet.ts";
+import { openStore } from "../../app/context.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { formatRange, IpSet, parseAddress, parseRange } from "../../shared/ip/index.ts";
 import { spaceWrite } from "../../shared/ledger/documents.ts";

@@ -1,4 +1,5 @@
 /** The deployment's whole life, by the commands of docs/deploy.md. The two stories mostly wait, so they run side by side. */
+// @module-tag slow
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -174,8 +175,10 @@ describeIf(isReady, `use Linux with the emulators, ${INSTALL_TOOLS}, and ${FETCH
     // The config of version 0.1 reaches a cluster by a context of the cluster's own name.
     await operator.sh("kubectl config set-context a --cluster one --user one");
     await operator.follow("Upgrade and rollback");
-    expect(await bind(one, "under-the-old-chart")).toBe("10.0.0.2");
+    await one.create(claim("under-the-old-chart"));
     await operator.follow(ADD, [HELM, VERIFY]);
+    await cloud.runJobs();
+    await expect.poll(() => bindings(one)).toHaveProperty("under-the-old-chart", "10.0.0.2");
     const BACKUP = await cloud.backUp();
     expect([await bind(one, "after"), (await bindings(one)).before]).toEqual(["10.0.0.3", "10.0.0.1"]);
 

@@ -1,8 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import * as z from "zod";
-import { openStore } from "../../cli/fleet.ts";
+import { openStore } from "../../app/context.ts";
 import { program } from "../../cli/program.ts";
+import { Terminal } from "../../cli/terminal.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { compare } from "../../shared/base/text.ts";
 import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
@@ -35,7 +36,7 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
   const watches = FUNCTIONS.flatMap((each) => watchesOf(each, defaultsOf(each)));
   const ref = { kind: "Kind", namespace: "namespace", name: "name" };
   const lines = [
-    ...linesOf(program(), ""),
+    ...linesOf(program(new Terminal([])), ""),
     ...keysOf(z.toJSONSchema(configSchema(FUNCTIONS), { io: "input", unrepresentable: "any" }), "").map(
       (key) => `config ${key.slice(1)}`,
     ),

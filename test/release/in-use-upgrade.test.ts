@@ -1,4 +1,5 @@
 /** The upgrade that CHANGELOG.md gives, from the real build of the release in which in-use was off by default. */
+// @module-tag slow
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";

@@ -1,9 +1,9 @@
 /** What the real build of the format 1 release has stored, and that build beside this one. */
-import { readFileSync, writeFileSync } from "node:fs";
+// @module-tag slow
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, it } from "vitest";
-import { createAll } from "../../testkit/manifests.ts";
-import { Daemon, waitFor } from "../../testkit/processes.ts";
+import { Daemon } from "../../testkit/processes.ts";
 import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { describeIf } from "../support/needs.ts";
@@ -18,37 +18,10 @@ const cluster = useCluster("cluster-api", "ippool", "nephio");
 const functions = { "claim-binding": {}, "prefix-allocation": {} };
 const old = {};
 
-/** A kubeconfig with the roles of that release's chart. */
-async function grantRolesOf(folder) {
-  const access = Object.values(JSON.parse(readFileSync(join(folder, "infra/chart/access.json"), "utf8")));
-  const [apiVersion, account] = ["rbac.authorization.k8s.io/v1", { namespace: "default", name: "old" }];
-  const subjects = [{ kind: "ServiceAccount", ...account }];
-  const grant = (kind, metadata, rules) => [
-    { apiVersion, kind, metadata, rules },
-    { apiVersion, kind: `${kind}Binding`, metadata, roleRef: { kind, name: "old" }, subjects },
-  ];
-  await createAll(cluster.plane.admin, [
-    { apiVersion: "v1", kind: "ServiceAccount", metadata: account },
-    ...grant(
-      "ClusterRole",
-      { name: "old" },
-      access.flatMap(({ watch, act }) => [...watch, ...act]),
-    ),
-    ...grant(
-      "Role",
-      { name: "old", namespace: "kube-system" },
-      access.flatMap((each) => each.actInKubeSystem),
-    ),
-  ]);
-  const canI = ["auth", "can-i", "create", "configmaps", "-n", "kube-system", "--as=system:serviceaccount:default:old"];
-  await waitFor("RBAC", () => cluster.kubectl(canI).catch(() => false));
-  return cluster.plane.writeKubeconfig("old", await cluster.token(account));
-}
-
 const configFor = (ledger, space, more) =>
   writeConfig({
     ledger,
-    clusters: [{ name: "a", kubeconfig: old.kubeconfig, space, functions: { ...functions, ...more } }],
+    clusters: [{ name: "a", kubeconfig: cluster.plane.kubeconfig, space, functions: { ...functions, ...more } }],
   });
 const run = (bin, config) =>
   stopAfterTest(new Daemon(process.execPath, [bin, "run", "-c", config], { keepBytes: 2e7 }));
@@ -99,7 +72,7 @@ async function requireOnlyFreeAddresses(count, prefixes) {
 describeIf(isInHistory(FORMAT_1_RELEASE), FETCH_HISTORY, "the format 1 release", () => {
   beforeAll(async () => {
     const folder = await buildRelease(FORMAT_1_RELEASE);
-    Object.assign(old, { bin: join(folder, "dist/cli/ipledger.js"), kubeconfig: await grantRolesOf(folder) });
+    old.bin = join(folder, "dist/cli/ipledger.js");
   }, 600_000);
 
   describeBothStores("left a ledger", (newLedger) => {

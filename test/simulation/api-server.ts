@@ -1,4 +1,4 @@
-import { mergePatch } from "../../cli/dry-run.ts";
+import { mergePatch } from "../../app/dry-run.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 
 const PATH =

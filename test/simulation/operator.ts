@@ -1,12 +1,13 @@
 /** The operator's tools. Commands run as processes that fail and crash like any other, and are then run again. */
 
-import { requireOwnLedger } from "../../cli/own-ledger.ts";
-import { reserveAll } from "../../cli/reserve/ranges.ts";
+import { planFreeze, planImport, planReserve } from "../../app/index.ts";
+import { FUNCTIONS } from "../../functions/registry.ts";
 import { logTo } from "../../shared/controller/log.ts";
-import { setFreeze } from "../../shared/fleet/freeze.ts";
-import { register } from "../../shared/fleet/register.ts";
+import { enabledIn } from "../../shared/host/assemble.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
+import { KubeError } from "../../shared/kube/index.ts";
 import { LedgerUnavailable, MembershipChanged, membershipsOf } from "../../shared/ledger/index.ts";
+import { Worker } from "../../shared/worker/worker.ts";
 import { Process } from "./scheduler.ts";
 
 /** Every cluster's IPPool offers this. */
@@ -79,25 +80,45 @@ export class Operator {
     return IpSet.unpack(space.taken).covers(parseRange(privateRange(cluster).replace(/(.*)0\/29/, "$11-$16")));
   }
 
-  /** One try. Resolves to "done", "interrupted", or the error with which the command refused. */
-  attempt(label, work, entries = this.entries, store = this.world.store) {
+  /** One try at an operation of `app/`: it is planned, and applied. Resolves to "done", "interrupted", or the error with which the command refused. */
+  attempt(label, planOf, entries = this.entries, store = this.world.store) {
     const { world, scheduler } = this;
     scheduler.note(`operator: ${label}`);
     return new Promise((resolve) => {
-      const process = new Process(scheduler, label, world.faultRate * 2, () => resolve("interrupted"));
+      const process = new Process(scheduler, label, 0, () => resolve("interrupted"));
       const config = world.configOf(entries);
       const ledger = world.ledgerFor(process, config, store);
-      work(ledger, config, process).then(
-        () => resolve("done"),
-        (error) => resolve(error instanceof LedgerUnavailable ? "interrupted" : error),
-      );
+      const carryOut = async () => {
+        const plan = await planOf(this.fleetFor(process, config, ledger));
+        // A plan only reads, so a fault there would merely start it again. It reads so much that few tries would get past it.
+        process.faultRate = world.faultRate * 2;
+        const errors = [...(plan.errors ?? []), ...((await plan.apply())?.errors ?? [])];
+        return errors.length > 0 ? "interrupted" : "done";
+      };
+      const isPassing = (error) =>
+        error instanceof LedgerUnavailable || error instanceof KubeError || error.code === "Unreachable";
+      carryOut().then(resolve, (error) => resolve(isPassing(error) ? "interrupted" : error));
     });
+  }
+
+  /** What `openFleet` gives an operation, over this process's faulty connections. */
+  fleetFor(process, config, ledger) {
+    const served = config.clusters.map((cluster) => {
+      const kube = this.world.kubeFor(process, cluster);
+      const parts = { cluster, kube, ledger, log: logTo(() => {}), clock: process.clock };
+      const workers = enabledIn(cluster, FUNCTIONS).map(
+        (definition) => new Worker({ ...parts, definition, config: cluster.functions[definition.name] }),
+      );
+      return { cluster, kube, workers, server: async () => cluster.context };
+    });
+    const fleet = { config, clusters: config.clusters, ledger, served, forWriting: async () => fleet };
+    return fleet;
   }
 
   /** Runs a command until it ends. An impatient operator also starts it a second time, and forgets about that one. */
   async run(label, work, { isImpatient = true } = {}) {
     if (isImpatient && this.scheduler.random() < 0.5)
-      void this.dawdle(100).then(() => this.attempt(`${label}, again`, (ledger) => work(this.suspended(ledger))));
+      void this.dawdle(100).then(() => this.attempt(`${label}, again`, (fleet) => work(this.suspended(fleet))));
     for (;;) {
       const result = await this.attempt(label, work);
       if (result === "done") return;
@@ -107,14 +128,15 @@ export class Operator {
   }
 
   /** The laptop's lid closes before one of the command's steps, and opens up to a minute later. */
-  suspended(ledger) {
+  suspended(fleet) {
+    const { ledger } = fleet;
     const editSpace = ledger.editSpace.bind(ledger);
     let stepsLeft = this.scheduler.upTo(20);
     ledger.editSpace = async (...args) => {
       if (stepsLeft-- === 0) await this.dawdle(60_000);
       return editSpace(...args);
     };
-    return ledger;
+    return fleet;
   }
 
   /** Runs a command for a new config, and deploys that before or after it. The old one runs on for a while. */
@@ -140,10 +162,14 @@ export class Operator {
     const { reservations } = this.judge;
     if (reservations.has(address)) return;
     reservations.set(address, false);
-    const work = async (ledger, config) => {
-      const epoch = await requireOwnLedger({ config, ledger, served: [] }, [space]);
+    const work = async (fleet) => {
+      const plan = await planReserve(fleet, {
+        rows: [{ where: "", range: parseRange(address) }],
+        space,
+        reason: "a printer",
+      });
       await this.dawdle(this.scheduler.pick([0, 5000]));
-      await reserveAll(ledger, space, [{ where: "", range: parseRange(address), note: "a printer" }], epoch);
+      return plan;
     };
     const result = await this.attempt(`reserve ${address} in ${space}`, work, entries);
     if (result === "done") reservations.set(address, true);
@@ -152,8 +178,10 @@ export class Operator {
   /** From when the command has ended until the next one begins, no commit may issue an address. */
   async whileFrozen(space, meanwhile) {
     const { world, scheduler } = this;
-    const frozen = { since: new Date(scheduler.now).toISOString(), reason: "an audit" };
-    await this.run(`freeze ${space}`, (ledger) => setFreeze(ledger, space, frozen), { isImpatient: false });
+
+    await this.run(`freeze ${space}`, (fleet) => planFreeze(fleet, { space, reason: "an audit" }), {
+      isImpatient: false,
+    });
     world.onCommit = (writes, before) => {
       for (const [i, { collection, body }] of writes.entries()) {
         const isNew = ({ tenure, origin }) =>
@@ -167,7 +195,7 @@ export class Operator {
     // An interrupted freeze may still be about to land.
     await scheduler.sleep(13_000);
     const now = this.entries[0].space;
-    await this.run(`unfreeze ${now}`, (ledger) => setFreeze(ledger, now, undefined), { isImpatient: false });
+    await this.run(`unfreeze ${now}`, (fleet) => planFreeze(fleet, { space: now }), { isImpatient: false });
   }
 
   copyLedger(location) {
@@ -191,11 +219,11 @@ export class Operator {
 
   /** Runs `import --rebind` for a cluster, on any ledger. */
   async rebind(entry, entries, store) {
-    const work = (ledger, config, process) => {
-      const cluster = config.clusters.find(({ name }) => name === entry.name);
-      const parties = { cluster, ledger, kube: this.world.kubeFor(process, entry), clock: process.clock };
-      return register({ ...parties, log: logTo(() => {}) }, true);
-    };
+    const work = (fleet) =>
+      planImport(
+        { ...fleet, served: fleet.served.filter(({ cluster }) => cluster.name === entry.name) },
+        { rebind: true },
+      );
     while ((await this.attempt(`rebind ${entry.name}`, work, entries, store)) !== "done") await this.dawdle(1000);
   }
 

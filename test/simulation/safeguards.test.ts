@@ -1,3 +1,4 @@
+// @module-tag slow
 import { expect, it } from "vitest";
 import { buildSimulation, findViolation } from "./build.ts";
 import { SAFEGUARDS } from "./safeguards.ts";

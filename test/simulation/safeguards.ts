@@ -136,7 +136,7 @@ export const SAFEGUARDS = {
   "the epoch of a reservation": safeguard(
     "move",
     /uses the reserved/,
-    "cli/reserve/ranges.ts",
+    "app/addresses/reserve.ts",
     '"", { epoch })',
     '"")',
   ),

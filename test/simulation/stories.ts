@@ -1,8 +1,6 @@
 /** What an operator does to a fleet while its users carry on. Each story ends with one config deployed. */
 
-import { moveCluster } from "../../shared/fleet/move.ts";
-import { renameCluster } from "../../shared/fleet/rename.ts";
-import { retireCluster } from "../../shared/fleet/retire.ts";
+import { planClusterMove, planClusterRename, planClusterRetire } from "../../app/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { claim, inCluster, ipAddress, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
@@ -38,9 +36,9 @@ async function moveTo(operator, space) {
   const [{ name }] = entries;
   // A colleague, whose config is still the old one.
   void operator.dawdle(600).then(() => reserveAny(operator, before));
-  await operator.reshape(entries, `move ${name} to ${space}`, (ledger) => moveCluster(ledger, name, space));
+  await operator.reshape(entries, `move ${name} to ${space}`, (fleet) => planClusterMove(fleet, name, space));
   for (const other of entries.slice(1))
-    await operator.run(`move ${other.name} to ${space}`, (ledger) => moveCluster(ledger, other.name, space), {
+    await operator.run(`move ${other.name} to ${space}`, (fleet) => planClusterMove(fleet, other.name, space), {
       isImpatient: false,
     });
 }
@@ -48,7 +46,9 @@ async function moveTo(operator, space) {
 function renameTo(operator, to) {
   const [first, ...others] = operator.entries;
   const entries = [{ ...first, name: to }, ...others];
-  return operator.reshape(entries, `rename ${first.name} to ${to}`, (ledger) => renameCluster(ledger, first.name, to));
+  return operator.reshape(entries, `rename ${first.name} to ${to}`, (fleet) =>
+    planClusterRename(fleet, first.name, to),
+  );
 }
 
 async function move(operator) {
@@ -113,9 +113,13 @@ async function retire(operator) {
   // The machines of its stripped objects are switched off too, and their quarantines end with no cool-down.
   for (const uid of judge.abandoned)
     if (uid.startsWith("b") && judge.abandoned.delete(uid)) judge.ignore({ metadata: { uid } });
-  await operator.reshape([operator.entries[0]], "retire b", async (ledger) => {
-    await retireCluster(ledger, "b", "switched off");
-    if (!leaver.get(CLAIM, "late")) leaver.create(claim("late"));
+  await operator.reshape([operator.entries[0]], "retire b", async (fleet) => {
+    const plan = await planClusterRetire(fleet, "b", "switched off");
+    const apply = async () => {
+      await plan.apply();
+      if (!leaver.get(CLAIM, "late")) leaver.create(claim("late"));
+    };
+    return { apply };
   });
 }
 

@@ -27,7 +27,15 @@ export class TestCluster {
     this.plane = await ControlPlane.create(this.servers, scratch());
     await this.plane.start();
     await this.install(crdsOf(...crdSets));
+    return this.grantAccess();
+  }
+
+  async grantAccess() {
     await createAll(this.plane.admin, accessManifests());
+    return this.signIn();
+  }
+
+  async signIn() {
     for (const [field, account] of Object.entries(ACCOUNTS))
       this[field] = this.plane.writeKubeconfig(field, await this.token(account));
     // The authorizer learns of roles by a watch.
@@ -56,6 +64,10 @@ export class TestCluster {
 
   async install(crds) {
     await createAll(this.plane.admin, crds);
+    await this.learn(crds);
+  }
+
+  async learn(crds) {
     for (const { spec } of crds) {
       const apiVersion = `${spec.group}/${spec.versions.find(({ storage }) => storage).name}`;
       const { kind, plural } = spec.names;

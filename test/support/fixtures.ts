@@ -1,13 +1,14 @@
 import { afterAll, afterEach, beforeAll, onTestFinished } from "vitest";
-import { TestCluster } from "./cluster.ts";
 import { Rig } from "./rig.ts";
+import { SharedCluster } from "./shared-cluster.ts";
 
 const undoFirst = [];
+let clusters = 0;
 
 /** An API server for a file or suite, emptied after each test. */
 export function useCluster(...crdSets) {
-  const cluster = new TestCluster();
-  beforeAll(() => cluster.start(...crdSets).then(() => {}));
+  const cluster = new SharedCluster(clusters++);
+  beforeAll(() => cluster.start(...crdSets));
   afterEach(async () => {
     for (const undo of undoFirst.splice(0).reverse()) await undo();
     await cluster.reset();

@@ -3,9 +3,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { startEmulators } from "../../testkit/emulators.ts";
 import { obtainServers } from "../../testkit/servers.ts";
+import { lendPlanes } from "./shared-planes.ts";
 
 export default async function setup({ config }) {
-  await obtainServers(console.error);
+  const lender = await lendPlanes(await obtainServers(console.error));
   const emulators = await startEmulators(config.maxWorkers);
   const scratch = mkdtempSync(join(tmpdir(), "ipledger-test-"));
   // Never an inherited host: the tests talk only to what they started.
@@ -16,11 +17,12 @@ export default async function setup({ config }) {
       PUBSUB_EMULATOR_HOST: "",
       IPLEDGER_TEST_FIRESTORES: emulators?.firestoreHosts.join() ?? "",
       IPLEDGER_TEST_SCRATCH: scratch,
+      IPLEDGER_TEST_LENDER: lender.url,
     },
     emulators?.env,
   );
   return async () => {
-    await emulators?.stop();
+    await Promise.all([emulators?.stop(), lender.stop()]);
     rmSync(scratch, { recursive: true, force: true });
   };
 }

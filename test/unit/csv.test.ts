@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
-import { withoutOverlaps, withoutRepeats } from "../../cli/csv/overlaps.ts";
-import { parseReservations } from "../../cli/csv/reservations.ts";
+import { withoutOverlaps, withoutRepeats } from "../../app/transfer/csv/overlaps.ts";
+import { parseReservations } from "../../app/transfer/csv/reservations.ts";
 import { formatRange } from "../../shared/ip/index.ts";
 
 const read = (text) => parseReservations(text, "f.csv").map(({ range, note }) => `${formatRange(range)} ${note}`);

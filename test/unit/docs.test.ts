@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { parse, stringify } from "yaml";
-import { parseReservations } from "../../cli/csv/reservations.ts";
+import { parseReservations } from "../../app/transfer/csv/reservations.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { adviceByReason } from "../../shared/controller/reasons.ts";
 import { parseConfig } from "../../shared/host/config.ts";

@@ -1,8 +1,8 @@
 /** Whatever our parsers are given, they return a value that means what it says, or an InputError. */
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { typedPeriod } from "../../cli/arguments.ts";
-import { parseReservations } from "../../cli/csv/reservations.ts";
+import { typedPeriod } from "../../app/input.ts";
+import { parseReservations } from "../../app/transfer/csv/reservations.ts";
 import { POOL_KINDS } from "../../functions/claim-binding/pool-kinds.ts";
 import { parseProviderId } from "../../functions/node-pod-cidr/provider-id.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";

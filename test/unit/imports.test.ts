@@ -20,6 +20,7 @@ const LAYERS = [
   "functions",
   "forwarder",
   "testkit",
+  "app",
   "cli",
   "scripts",
 ];
@@ -66,4 +67,35 @@ it("imports point one way, and no function imports another", () => {
     false,
     false,
   ]);
+});
+
+/** What could write to a ledger without a plan. `run` hosts the functions, and the demo sets up a ledger of its own. */
+function bypassesApp(file, text) {
+  if (/^cli\/(demo\/|commands\/run\.ts|syncs\.ts)/.test(file)) return false;
+  const values = text.matchAll(
+    /^import (?!type )\{([^}]*)\} from "[./]+(shared\/(?:ledger|fleet|allocation|netbox)\/|app\/(?!index))/gm,
+  );
+  const names = [...values].flatMap(([, list]) => list.split(",").map((name) => name.trim()));
+  const imported = names.filter(
+    (name) => name && !/^(type |describe[A-Z]|is[A-Z]|[A-Z_]+$|recordNamed$|allocationsOf$|parseExport$)/.test(name),
+  );
+  return imported.length > 0 || /\bledger\.(?!clusters\()(store\b|\w+\()/.test(text);
+}
+
+it("commands write to the ledger only through app/", () => {
+  const files = [...new Set(imports.map(([from]) => from))].filter((file) => file.startsWith("cli/"));
+  expect(files.length).toBeGreaterThan(20);
+  expect(files.filter((file) => bypassesApp(file, readFileSync(packagePath(file), "utf8")))).toEqual([]);
+  for (const text of [
+    'import { setFreeze } from "../../shared/fleet/freeze.ts";',
+    "fleet.ledger.editSpace(name, edit)",
+  ])
+    expect(bypassesApp("cli/commands/freeze.ts", text)).toBe(true);
+});
+
+it("operations know nothing of a terminal", () => {
+  const files = [...new Set(imports.map(([from]) => from))].filter((file) => file.startsWith("app/"));
+  const usesTerminal = (file) =>
+    /(?<![/\w])(console|process)\.\w|"commander"/.test(readFileSync(packagePath(file), "utf8"));
+  expect([files.filter(usesTerminal), usesTerminal("cli/terminal.ts")]).toEqual([[], true]);
 });

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { subnetsOf } from "../../cli/pools/subnets.ts";
+import { subnetsOf } from "../../app/addresses/subnets.ts";
 import { countIn, overlappingGroups } from "../../shared/allocation/usage.ts";
 import { IpSet, parseRange } from "../../shared/ip/index.ts";
 

@@ -1,5 +1,4 @@
-{{- /* `helm upgrade --reuse-values` from an older chart brings none of these defaults. */}}
-{{- $monitoring := merge (deepCopy (.Values.monitoring | default dict)) (dict "labels" dict "poolFullPercent" 90 "longWaitSeconds" 600 "runbookUrl" "docs/runbook.md") }}
+{{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service

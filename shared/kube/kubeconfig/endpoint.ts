@@ -9,7 +9,7 @@ import { parseJson } from "../../base/schema.ts";
 import type { Endpoint, EndpointSource } from "../https-transport.ts";
 import { agentFor } from "../proxy.ts";
 import { type Credential, runPlugin } from "./exec.ts";
-import { type Kubeconfig, type KubeconfigChoice, loadKubeconfig } from "./load.ts";
+import { type Kubeconfig, type KubeconfigChoice, loadKubeconfig, pemOf } from "./load.ts";
 import type { Exec, User } from "./schema.ts";
 
 export function kubeconfigEndpoints(choice: KubeconfigChoice): EndpointSource {
@@ -35,8 +35,9 @@ export function endpointsFrom(load: () => Kubeconfig | Promise<Kubeconfig>): End
     let credential: Credential = {};
     // kubectl sends no credentials over plain HTTP, and runs no plugin for a user that has others.
     if (server.protocol === "https:") {
+      const token = tokenOf(user);
       credential = {
-        token: tokenOf(user) ?? oidcToken(user),
+        ...(token ? { token } : await oidcToken(user)),
         cert: pemOf(user, "client-certificate"),
         key: pemOf(user, "client-key"),
       };
@@ -66,13 +67,6 @@ export function endpointsFrom(load: () => Kubeconfig | Promise<Kubeconfig>): End
   };
 }
 
-/** The contents of a field that names a file, or of its `-data` twin. */
-export function pemOf(entry: Record<string, unknown>, field: string): string | undefined {
-  const [path, data] = [entry[field], entry[`${field}-data`]];
-  if (typeof data === "string") return Buffer.from(data, "base64").toString();
-  return typeof path === "string" ? within(field, () => readText(path)) : undefined;
-}
-
 /** The file comes first, since it may have been rotated. `token` serves while that cannot be read. */
 function tokenOf({ token, tokenFile }: User): string | undefined {
   if (!tokenFile) return token;
@@ -84,18 +78,18 @@ function tokenOf({ token, tokenFile }: User): string | undefined {
   return token ? (ifValid(read) ?? token) : within("tokenFile", read);
 }
 
-/**
- * kubectl refreshes this token and writes it back. Were we to refresh it too, kubectl's refresh token might become
- * void.
- */
-function oidcToken({ "auth-provider": provider }: User): string | undefined {
-  if (!provider) return undefined;
-  const token = provider.config?.["id-token"] ?? "";
-  const claims = Buffer.from(token.split(".")[1] ?? "", "base64url").toString();
-  if ((ifValid(() => parseJson(z.object({ exp: z.number() }), claims).exp) ?? 0) * 1000 > Date.now()) return token;
-  throw new InputError(
-    "auth-provider: its id-token has expired: run any kubectl command to refresh it, or use an exec plugin",
-  );
+/** kubectl, too, takes a token for expired ten seconds early, so that it does not expire on its way. */
+const EARLY_MS = 10_000;
+
+async function oidcToken({ "auth-provider": provider }: User): Promise<{ token?: string; expiresAt?: number }> {
+  if (!provider) return {};
+  const expiryOf = (token: string): number => {
+    const claims = Buffer.from(token.split(".")[1] ?? "", "base64url").toString();
+    return (ifValid(() => parseJson(z.object({ exp: z.number() }), claims).exp) ?? 0) * 1000 - EARLY_MS;
+  };
+  const stored = provider.config?.["id-token"] ?? "";
+  const token = expiryOf(stored) > Date.now() ? stored : await (await import("./oidc.ts")).refreshedToken(provider);
+  return { token, expiresAt: expiryOf(token) };
 }
 
 function clusterInfo({ cluster }: Kubeconfig, ca: string | undefined): object {

@@ -82,6 +82,7 @@ function readFile(path: string): KubeconfigFile {
     cluster["certificate-authority"] &&= beside(cluster["certificate-authority"]);
   for (const { user } of file.users) {
     for (const field of ["client-certificate", "client-key", "tokenFile"] as const) user[field] &&= beside(user[field]);
+    if (user["auth-provider"]) user["auth-provider"].file = path;
     // A command without a folder is looked up in PATH.
     if (user.exec?.command?.includes(sep)) user.exec.command = beside(user.exec.command);
   }
@@ -177,4 +178,11 @@ function rulesFor(cluster: Cluster, user: User, server: URL): [isBroken: unknown
     // kubectl would ask for a name and a password here.
     [server.protocol === "https:" && !canSignIn, "its user has no token, tokenFile, client-certificate or exec"],
   ];
+}
+
+/** The contents of a field that names a file, or of its `-data` twin. */
+export function pemOf(entry: Record<string, unknown>, field: string): string | undefined {
+  const [path, data] = [entry[field], entry[`${field}-data`]];
+  if (typeof data === "string") return Buffer.from(data, "base64").toString();
+  return typeof path === "string" ? within(field, () => readText(path)) : undefined;
 }

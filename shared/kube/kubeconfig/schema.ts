@@ -31,6 +31,10 @@ const exec = z.object({
 });
 export type Exec = z.infer<typeof exec>;
 
+/** `file` is ours: it is where a refreshed token is saved. */
+const authProvider = z.object({ name: z.string(), config: optional(z.record(z.string(), z.string())), file: text });
+export type AuthProvider = z.infer<typeof authProvider>;
+
 const user = map({
   "client-certificate": text,
   "client-certificate-data": text,
@@ -44,7 +48,7 @@ const user = map({
   "as-uid": text,
   "as-groups": list(z.string()),
   "as-user-extra": optional(z.record(z.string(), z.array(z.string()))),
-  "auth-provider": optional(z.object({ name: z.string(), config: optional(z.record(z.string(), z.string())) })),
+  "auth-provider": optional(authProvider),
   exec: optional(exec),
 });
 export type User = z.infer<typeof user>;
