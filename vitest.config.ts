@@ -11,6 +11,8 @@ export default defineConfig({
     tags: [{ name: "slow", description: "Left out of `npm test`, and run by `npm run test:slow`." }],
     // Each worker has API servers and a Firestore emulator of its own.
     maxWorkers: 2,
+    // A worker then loads and compiles the source once, and not for each file.
+    isolate: false,
     sequence: { sequencer: LongestFirst },
     // Bounds on a hang, not on speed.
     testTimeout: 180_000,

@@ -16,12 +16,12 @@ export type Verified = Pick<Probe, "cluster" | "function" | "trace" | "durationM
   ProbeVerdict & { query: string; link?: string };
 
 /** Each may need a sign-in by an exec plugin. */
-const CLUSTERS_AT_ONCE = 50;
+const PROBED_AT_ONCE = 50;
 
 export async function verify(fleet: Fleet, timeoutMs: number): Promise<Outcome<Verified[]>> {
   const notes = noNotes();
   const ledger = await readableLedger(fleet, notes);
-  const probes = await pLimit(CLUSTERS_AT_ONCE).map(fleet.served, (served) => sendProbes(served, ledger, timeoutMs));
+  const probes = await pLimit(PROBED_AT_ONCE).map(fleet.served, (served) => sendProbes(served, ledger, timeoutMs));
   // Only now, because the probes themselves make the functions import their clusters.
   const all = ledger ? findingsIn((await diagnose(inquiryInto(fleet), "verify")).result) : [];
   const result = probes.flat().map((probe) => {

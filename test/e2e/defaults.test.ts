@@ -1,7 +1,9 @@
 /** What a user gets who sets nothing: the built command with no config, under the roles that the chart then grants. */
+
 import { beforeAll, expect, it } from "vitest";
 import { accountWith, chartRules } from "../support/access.ts";
 import { asking, bindings, claim, inCluster, ipAddress, ready } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { crdsOf } from "../support/crds.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { addMachine, addService, capiCluster, internal, metalLb, node } from "../support/in-use.ts";
@@ -36,7 +38,8 @@ async function bind(name, metadata, spec) {
 function terminal(kubeconfig = the.kubeconfig, env = {}) {
   const options = { cwd: scratch(), env: { ...process.env, KUBECONFIG: kubeconfig, ...env } };
   const cli = (...args) => ipledger(args, options);
-  const json = async (...args) => JSON.parse((await cli(...args, "-o", "json")).stdout || "null");
+  const here = { cwd: options.cwd, kubeconfig, config: env.IPLEDGER_CONFIG_FILE };
+  const json = async (...args) => JSON.parse((await inProcess([...args, "-o", "json"], here)).stdout || "null");
   const withheld = async (address) =>
     ((await json("whois", address))?.tenures ?? []).flatMap(({ state, kind, name }) =>
       state === "withheld" ? [`${kind}/${name}`] : [],

@@ -6,6 +6,7 @@ import { expect, it } from "vitest";
 import { freePort } from "../../testkit/processes.ts";
 import { findProgram } from "../../testkit/servers.ts";
 import { bindAll, bindings, claim, inCluster, ipPool, numbered } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { machine } from "../support/machines.ts";
 import { describeIf } from "../support/needs.ts";
@@ -23,7 +24,7 @@ const configOf = (ledger, entry) => ({
 const run = async (...args) => stopAfterTest(await startService("run", configOf(...args)));
 
 async function status(configFile, ...args) {
-  const { code, stdout } = await ipledger(["status", "--config", configFile, "-o", "json", ...args]);
+  const { code, stdout } = await inProcess(["status", "--config", configFile, "-o", "json", ...args]);
   return { code, ...JSON.parse(stdout) };
 }
 
@@ -43,7 +44,7 @@ describeBothStores("status", (newLedger) => {
       (await cluster.get("IPAddressClaim", "first")).metadata.creationTimestamp,
     ).toISOString();
     const version = (await ipledger(["--version"])).stdout.trim();
-    await ipledger(["freeze", "--config", rig.configFile, "--reason", "audit"]);
+    await inProcess(["freeze", "--config", rig.configFile, "--reason", "audit"]);
     expect(await status(nowhere)).toMatchObject({
       code: 1,
       functions: [
@@ -57,7 +58,7 @@ describeBothStores("status", (newLedger) => {
 
     rig.failOnce(({ path }) => path.includes("ipaddressclaims?"), "before", { status: 401, body: "" });
     await rig.sweep();
-    expect(await ipledger(["status", "--config", nowhere])).toMatchObject({
+    expect(await inProcess(["status", "--config", nowhere])).toMatchObject({
       code: 1,
       stdout: expect.stringMatching(
         /claim-binding +failing .* 3 .* 1 Quarantined[\s\S]*frozen for \d+s: audit[\s\S]*ApiError: .*401[\s\S]*cannot know of node-pod-cidr/,
@@ -69,7 +70,7 @@ describeBothStores("status", (newLedger) => {
     await rig.sweep();
     expect(await status(nowhere)).toMatchObject({ code: 1, functions: [{ state: "overdue" }, {}] });
     for (const command of ["doctor", "check"])
-      expect((await ipledger([command, "--config", rig.configFile])).stdout).toContain(
+      expect((await inProcess([command, "--config", rig.configFile])).stdout).toContain(
         "has not finished a sweep for 16m",
       );
   });
@@ -112,14 +113,14 @@ it("fits a large fleet on one screen, with what needs attention first", async ()
     ledger,
     clusters: ["a", ...names].map((name) => ({ name, space: "s", functions: CLAIMS })),
   });
-  const { code, stdout } = await ipledger(["status", "--config", config]);
+  const { code, stdout } = await inProcess(["status", "--config", config]);
   expect([code, stdout]).toEqual([
     1,
     expect.stringMatching(
       /^CLUSTER.*\nc59 +claim-binding +never run.*\n1 of 61 functions need attention[\s\S]*waits for the import of c0\//,
     ),
   ]);
-  expect((await ipledger(["status", "--config", config, "--all"])).stdout.match(/ ok /g)).toHaveLength(60);
+  expect((await inProcess(["status", "--config", config, "--all"])).stdout.match(/ ok /g)).toHaveLength(60);
   // Its own function is well, but its space issues nothing.
   expect(await status(config, "--cluster", "a")).toMatchObject({ code: 1, functions: [{ cluster: "a", state: "ok" }] });
 });
@@ -136,7 +137,9 @@ it("shows that a function runs with other settings, and not that the same ones a
   expect(await status(respelt)).toMatchObject({ functions: [{ config: "same", waiters: 1 }] });
   const widened = writeConfig(configOf(ledger, withNetwork("10.0.0.0/24,10.0.0.1")));
   expect(await status(widened)).toMatchObject({ functions: [{ config: "differs" }] });
-  expect((await ipledger(["explain", "machine/m1", "--config", widened])).stdout).toContain("runs with other settings");
+  expect((await inProcess(["explain", "machine/m1", "--config", widened])).stdout).toContain(
+    "runs with other settings",
+  );
 });
 
 it("counts a range that several pools offer once, prints CSV, and does without a cluster that is down", async () => {
@@ -155,7 +158,7 @@ it("counts a range that several pools offer once, prints CSV, and does without a
   await bindAll(cluster, rig, ["c"], inCluster(undefined, "y"));
   await rig.sweep();
   const bySubnet = async (config) => {
-    const { stdout, ...rest } = await ipledger(["pools", "--by-subnet", "-o", "csv", "--config", config]);
+    const { stdout, ...rest } = await inProcess(["pools", "--by-subnet", "-o", "csv", "--config", config]);
     return { ...rest, rows: parse(stdout, { columns: true }) };
   };
   const rows = (asOf) => [
@@ -178,7 +181,7 @@ it("counts a range that several pools offer once, prints CSV, and does without a
     stderr: expect.stringMatching(/cluster a: .*ECONNREFUSED[\s\S]*as a sweep saw them/),
     rows: rows(expect.stringMatching(/^20.*Z$/)),
   });
-  expect((await ipledger(["pools", "y", "-o", "csv", "--config", rig.configFile])).stdout).toBe(
+  expect((await inProcess(["pools", "y", "-o", "csv", "--config", rig.configFile])).stdout).toBe(
     "range,state,holder\n10.0.0.15,held,IPAddressClaim default/c in cluster a\n10.0.0.16-10.0.0.29,free,\n",
   );
 });
@@ -206,7 +209,7 @@ it("is unhealthy while it refuses a cluster, and says why on the claim unless an
   expect((await ipledger(["verify", "--config", moved.configFile])).stdout).toMatch(
     /FAILED[\s\S]*cluster move a --to other/,
   );
-  await ipledger(["cluster", "move", "a", "--to", "other", "--yes", "--config", moved.configFile]);
+  await inProcess(["cluster", "move", "a", "--to", "other", "--yes", "--config", moved.configFile]);
   await expect.poll(moved.health).toBe(200);
 });
 
@@ -277,9 +280,9 @@ it("leaves reports out of an export, and loads one into a ledger that has only r
   const source = await openRig([{ cluster, functions: CLAIMS }]);
   await source.sweep();
   const file = join(scratch(), "export.json");
-  writeFileSync(file, (await ipledger(["export", "--config", source.configFile])).stdout);
+  writeFileSync(file, (await inProcess(["export", "--config", source.configFile])).stdout);
   const target = await openRig([{ cluster, functions: CLAIMS }]);
   await target.sweep();
-  expect(await ipledger(["import", file, "--config", target.configFile])).toMatchObject({ code: 0, stderr: "" });
+  expect(await inProcess(["import", file, "--config", target.configFile])).toMatchObject({ code: 0, stderr: "" });
   expect(await target.ledger.reports.sweeps()).toMatchObject([{ failure: { reason: "LedgerMismatch" } }]);
 });

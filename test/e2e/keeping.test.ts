@@ -5,6 +5,7 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { bindAll, bindings, claim, inCluster, ipPool, OPENSHIFT, ready } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
@@ -19,7 +20,7 @@ const YES = ["--reason", "r", "--yes"];
 
 async function open(functions = { "claim-binding": {} }, ledger = undefined) {
   const rig = await openRig([{ cluster, functions }], ledger);
-  const cli = (...args) => ipledger([...args, "-c", rig.configFile], { env: { IPLEDGER_OPERATOR: "ops" } });
+  const cli = (...args) => inProcess([...args, "-c", rig.configFile], { by: "ops" });
   const bind = (...names) => bindAll(cluster, rig, names);
   const remove = async (name, kind = CLAIM) => {
     await cluster.delete(kind, name);
@@ -158,7 +159,7 @@ it(
       [{ name: "z" }, "cluster", "rename", "a", "z", "--yes"],
       [{ name: "z", space: "dc" }, "cluster", "move", "z", "--to", "dc", "--yes"],
     ]) {
-      const result = await ipledger([...args, "-c", config(entry)]);
+      const result = await inProcess([...args, "-c", config(entry)]);
       expect(result.code, result.stderr).toBe(0);
     }
     const moved = await openRig([{ cluster, name: "z", space: "dc", functions: { "claim-binding": {} } }], { path });
@@ -240,6 +241,7 @@ describeBothStores("an audit", (newLedger) => {
     await ipledger(["release", "10.0.0.128/25", ...YES, "-c", rig.configFile], {
       env: { USER: "root", IPLEDGER_OPERATOR: "" },
     });
+    await ipledger(["unfreeze", "-c", rig.configFile], { env: { IPLEDGER_OPERATOR: "pipeline" } });
 
     const found = async (...args) => (await rig.json("whois", ...args)).tenures;
     const db = { range: "10.0.0.1", name: "db", state: "ended", usedBy: { cluster: "shop", machine: "vm-1" } };
@@ -259,6 +261,7 @@ describeBothStores("an audit", (newLedger) => {
       `ops: reserve 10.0.0.128/25 --reason 'it'\\''s DHCP'`,
       "ops: freeze --reason r",
       `root@${hostname()}: release 10.0.0.128/25 --reason r --yes`,
+      "pipeline: unfreeze",
     ]);
   });
 });

@@ -1,11 +1,11 @@
 import { beforeAll, expect, it } from "vitest";
 import { allocationsOf } from "../../shared/ledger/index.ts";
 import { useClouds } from "../support/clouds.ts";
+import { inProcess } from "../support/commands.ts";
 import { crdsOf } from "../support/crds.ts";
 import { addHost, addNamespace, EGRESS, listings, PREFIX } from "../support/egress.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { migrationSteps, nodeAnnotations, Ovn, rollbackSteps, setNetwork } from "../support/ovn.ts";
-import { ipledger } from "../support/processes.ts";
 
 const clouds = useClouds();
 const cluster = useCluster("sdn", "ovn", "network-operator");
@@ -239,7 +239,7 @@ it("fights no migration under roles that cannot read the operator's object, and 
   const rig = await onSdn({ "egress-ip": EGRESS });
   await setRules((rule) => !isOperators(rule));
   stopAfterTest({ stop: () => setRules(() => true) });
-  const doctor = async () => (await ipledger(["doctor", "--config", rig.configFile])).stdout;
+  const doctor = async () => (await inProcess(["doctor", "--config", rig.configFile])).stdout;
   await expect.poll(doctor).toMatch(/problem.*may not get networks.operator.openshift.io/);
   for (const step of migrationSteps(cluster, { converts: false }).slice(0, 3)) await step();
   const before = await listings(cluster);

@@ -3,6 +3,7 @@ import { ovnConfig } from "../../functions/egress-ovn/config.ts";
 import { readCloudConfig } from "../../functions/egress-ovn/objects.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { claim, inCluster } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { PREFIX } from "../support/egress.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { ASSIGNABLE, egressIp, MARK, Ovn, ovnNode, POLICY } from "../support/ovn.ts";
@@ -69,7 +70,7 @@ describeBothWays((start) => {
       { "ipledger.io/namespace": "shop" },
       { [MARK]: "50000" },
     ]);
-    expect((await ipledger(["whois", A, "--config", configFile])).stdout).toMatch(/EgressIP.*printers/);
+    expect((await inProcess(["whois", A, "--config", configFile])).stdout).toMatch(/EgressIP.*printers/);
 
     await cluster.delete("EgressIP", "egressip-shop");
     await expect.poll(() => placed("egressip-shop")).toEqual(["10.0.1.241", B]);
@@ -123,9 +124,9 @@ describeBothWays((start) => {
     for (const name of ["n2", "near"]) await label(name);
     for (const name of ["pair", "elsewhere"]) await told(name, /AlarmCleared/);
     expect(await placed("upper")).toEqual(["::feff:c0a8:8d32"]);
-    expect((await ipledger(["whois", "::feff:c0a8:8d32", "--config", configFile])).stdout).toMatch(/upper/);
+    expect((await inProcess(["whois", "::feff:c0a8:8d32", "--config", configFile])).stdout).toMatch(/upper/);
     expect((await cluster.events("upper")).join()).not.toMatch(/NotPlaced/);
-    expect((await ipledger(["check", "--config", configFile])).stdout).toMatch(/Contested.*192.168.126.77/);
+    expect((await inProcess(["check", "--config", configFile])).stdout).toMatch(/Contested.*192.168.126.77/);
   });
 });
 
@@ -355,7 +356,7 @@ it("is covered by explain, check, doctor and detach", async () => {
   await settle(rig);
   await cluster.create(namespace("late"));
   await settle(rig);
-  const run = (...args) => ipledger([...args, "--config", rig.configFile]);
+  const run = (...args) => inProcess([...args, "--config", rig.configFile]);
   const FULL = /10.0.1.241 .*each labelled node of its subnet is full \(n1\)/;
   expect((await run("explain", "namespace/late")).stdout).toMatch(FULL);
   expect(await run("check")).toMatchObject({ code: 1, stdout: expect.stringMatching(FULL) });

@@ -3,6 +3,7 @@ import { callPubSub } from "../../testkit/emulators.ts";
 import { freePort } from "../../testkit/processes.ts";
 import { ACCOUNTS } from "../support/access.ts";
 import { bindings, claim, ipPool, numbered } from "../support/claims.ts";
+import { inProcess } from "../support/commands.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { describeWithEmulators } from "../support/needs.ts";
 import {
@@ -104,7 +105,7 @@ describeWithEmulators("in the deployed shape", () => {
     isSweeping = false;
     await sweeping;
     const userObjects = () => Promise.all(["IPAddressClaim", "IPAddress", "IPPool"].map((kind) => cluster.list(kind)));
-    const exported = async () => JSON.parse((await ipledger(["export", "--config", configFile])).stdout).owners;
+    const exported = async () => JSON.parse((await inProcess(["export", "--config", configFile])).stdout).owners;
     const before = [await userObjects(), await exported()];
     await forward();
     await expectMended();
@@ -213,7 +214,7 @@ it("fails when the function commits to another ledger than the config's, and say
     code: 0,
     stderr: expect.stringContaining("taken on their word"),
   });
-  await ipledger(["freeze", ...args, "--force", "--reason", "only to make a ledger"]);
+  await inProcess(["freeze", ...args, "--force", "--reason", "only to make a ledger"]);
   expect((await verify(other, "30s"))["claim-binding"]).toMatchObject(
     failed("function", /commits to .* and this config names/),
   );
@@ -239,7 +240,7 @@ it("fails while the space waits for another cluster, and remarks on a freeze and
     code: 1,
     stdout: expect.stringContaining("nothing is issued until b/claim-binding, b/in-use is imported"),
   });
-  await ipledger(["freeze", "--config", daemon.configFile, "--reason", "audit"]);
+  await inProcess(["freeze", "--config", daemon.configFile, "--reason", "audit"]);
   expect(await verify(daemon.configFile, "30s")).toMatchObject({
     code: 0,
     "claim-binding": { text: expect.stringContaining("frozen") },

@@ -13,7 +13,10 @@ export function useCluster(...crdSets) {
     for (const undo of undoFirst.splice(0).reverse()) await undo();
     await cluster.reset();
   });
-  afterAll(() => cluster.stop());
+  afterAll(() => {
+    clusters = 0;
+    return cluster.stop();
+  });
   return cluster;
 }
 

@@ -5,7 +5,15 @@ import { startEmulators } from "../../testkit/emulators.ts";
 import { obtainServers } from "../../testkit/servers.ts";
 import { lendPlanes } from "./shared-planes.ts";
 
+/** The servers hold little and live for minutes, so they need no optimizing compiler, eager collector or safe disk. */
+const THRIFT = {
+  GOGC: "400",
+  ETCD_UNSAFE_NO_FSYNC: "true",
+  JAVA_TOOL_OPTIONS: "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+};
+
 export default async function setup({ config }) {
+  Object.assign(process.env, THRIFT);
   const lender = await lendPlanes(await obtainServers(console.error));
   const emulators = await startEmulators(config.maxWorkers);
   const scratch = mkdtempSync(join(tmpdir(), "ipledger-test-"));

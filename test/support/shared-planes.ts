@@ -1,6 +1,6 @@
 /**
- * The test files of one worker share their API servers, since one takes seconds to start. Each file is a process of its
- * own, so the servers belong to Vitest's main process, which lends them out over loopback.
+ * The test files of one worker share their API servers, since one takes seconds to start. The servers belong to Vitest's
+ * main process, which lends them out over loopback, and stops them when the last file has ended.
  */
 
 import { once } from "node:events";
