@@ -90,7 +90,7 @@ export async function openFleet(selection: Selection, caller: Caller, ifAbsent?:
   const open = async (): Promise<Fleet> => {
     const [by, command, store] = [shorten(caller.by, 200), shorten(caller.command, 2000), await openStore(config)];
     caller.defer(() => store.close());
-    const record = { format: FORMAT, id: systemClock.uniqueId(), at: new Date().toISOString(), by, command } as const;
+    const record = { format: FORMAT, id: systemClock.uniqueId(), by, command } as const;
     return over(ledgerOver(recordingCommand(store, record, config.ledger.historyDays), config, systemClock, by));
   };
   if (ledgerExists(config)) return open();
@@ -151,7 +151,8 @@ export async function importWarnings({ config, served }: Fleet): Promise<string[
 }
 
 /** A context without a deadline, since an operation has no request that would time out. */
-export function patientContext(worker: Worker): Context {
+export async function patientContext(worker: Worker): Promise<Context> {
+  await worker.preflight.readPools();
   return { ...worker.context(), deadline: Number.POSITIVE_INFINITY };
 }
 

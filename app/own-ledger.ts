@@ -4,8 +4,14 @@
  */
 
 import { Failure } from "../shared/base/errors.ts";
-import { contradictionOf, describeMismatch, isServedElsewhere, type Mismatch } from "../shared/fleet/mismatch.ts";
-import { inspect, isCopy } from "../shared/fleet/register.ts";
+import {
+  contradictionOf,
+  describeMismatch,
+  isCopy,
+  isServedElsewhere,
+  type Mismatch,
+} from "../shared/fleet/mismatch.ts";
+import { inspect } from "../shared/fleet/register.ts";
 import type { ClusterConfig } from "../shared/host/config.ts";
 import { outerSpaceOf } from "../shared/ledger/index.ts";
 import { describeLedger, type Fleet } from "./context.ts";

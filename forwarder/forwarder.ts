@@ -65,7 +65,7 @@ export class Forwarder {
   health(): ForwarderHealth {
     const watches = this.lanes.flatMap(({ route, loops }) =>
       loops.map(({ health: { confirmedAt, ...rest } }) => {
-        const age = confirmedAt === undefined ? undefined : this.parts.clock.now() - confirmedAt;
+        const age = confirmedAt === undefined ? undefined : this.parts.clock.monotonic() - confirmedAt;
         // Half as long again as the idle limit leaves time to notice a dead connection and replace it.
         const fresh = age !== undefined && age < this.timing.idleMs * 1.5 && rest.state !== "failing";
         const secondsSinceConfirmed = age === undefined ? null : Math.round(age / 1000);

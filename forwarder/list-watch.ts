@@ -57,7 +57,7 @@ export class ListWatch {
       let watchedFrom: number | undefined;
       try {
         this.position ??= await this.list();
-        watchedFrom = clock.now();
+        watchedFrom = clock.monotonic();
         await this.watch(this.position, signal);
         if (!signal.aborted) await this.checkPosition();
       } catch (error) {
@@ -67,7 +67,7 @@ export class ListWatch {
         if (!signal.aborted) this.noteFailure(error);
       }
       // Only a watch that lasted resets the back-off: not a list that fails slowly, nor a watch that is closed at once.
-      briefRounds = watchedFrom !== undefined && clock.now() - watchedFrom >= 5000 ? 0 : briefRounds + 1;
+      briefRounds = watchedFrom !== undefined && clock.monotonic() - watchedFrom >= 5000 ? 0 : briefRounds + 1;
       await pause(clock, backoff(clock, briefRounds, 100, 10_000), signal);
     }
   }
@@ -120,14 +120,14 @@ export class ListWatch {
 
   private confirm(): void {
     if (this.health.state !== "watching") this.parts.log.write("info", `watching ${this.health.resource}`);
-    Object.assign(this.health, { state: "watching", confirmedAt: this.parts.clock.now(), error: undefined });
+    Object.assign(this.health, { state: "watching", confirmedAt: this.parts.clock.monotonic(), error: undefined });
   }
 
   private noteFailure(error: unknown): void {
     const { log, clock } = this.parts;
     if (error instanceof NotServed) {
       if (this.health.state !== "not-installed") log.write("info", `waiting for a CRD: ${error.message}`);
-      Object.assign(this.health, { state: "not-installed", confirmedAt: clock.now(), error: undefined });
+      Object.assign(this.health, { state: "not-installed", confirmedAt: clock.monotonic(), error: undefined });
     } else {
       log.write(
         "warning",

@@ -4,6 +4,7 @@
  */
 
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { systemClock } from "../shared/base/clock.ts";
 import { VERSION } from "../shared/base/version.ts";
 import type { LogFields } from "../shared/controller/log.ts";
 import { refKey, SWEEP } from "../shared/controller/message.ts";
@@ -71,13 +72,13 @@ export class Metrics {
     this.gauge("watches_fresh", "1 while every watch of the cluster is fresh.", ["cluster"], () =>
       forwarders.map((each) => [{ cluster: each.parts.cluster }, Number(each.health().fresh)]),
     );
-    const startedAt = Date.now();
+    const startedAt = systemClock.monotonic();
     this.gauge("watch_age_seconds", "How long ago a watch was last known to be current.", [...MEMBER, "resource"], () =>
       lanes.flatMap(({ member, loops }) =>
         loops.map(
           ({ health: { resource, confirmedAt = startedAt } }): Sample => [
             { ...member, resource },
-            secondsSince(confirmedAt),
+            (systemClock.monotonic() - confirmedAt) / 1000,
           ],
         ),
       ),
@@ -164,6 +165,6 @@ export class Metrics {
   }
 }
 
-function secondsSince(time: number): number {
+function _secondsSince(time: number): number {
   return (Date.now() - time) / 1000;
 }

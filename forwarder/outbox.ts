@@ -37,7 +37,7 @@ export class Outbox {
   /** For how long the oldest message has been due. */
   get backlogMs(): number {
     const [oldest] = this.dueSince.values();
-    return oldest === undefined ? 0 : this.clock.now() - oldest;
+    return oldest === undefined ? 0 : this.clock.monotonic() - oldest;
   }
 
   has(ref: Ref): boolean {
@@ -49,7 +49,7 @@ export class Outbox {
     const key = refKey(ref);
     if (this.queued.has(key)) return;
     this.queued.add(key);
-    if (!this.dueSince.has(key)) this.dueSince.set(key, this.clock.now());
+    if (!this.dueSince.has(key)) this.dueSince.set(key, this.clock.monotonic());
     if (!this.inFlight.has(key)) this.sendInTurn(key, ref);
   }
 
@@ -66,7 +66,7 @@ export class Outbox {
 
   /** Adds a reference once the calls for it pause, or once they have gone on for too long without a pause. */
   addAfterLull(ref: Ref): void {
-    const [key, now] = [refKey(ref), this.clock.now()];
+    const [key, now] = [refKey(ref), this.clock.monotonic()];
     const since = this.awaitingLullSince.get(key) ?? now;
     this.awaitingLullSince.set(key, since);
     if (now - since >= LONGEST_WAIT_FOR_LULL_MS) return;
@@ -100,7 +100,7 @@ export class Outbox {
       await this.publish(ref, trace);
       this.failures.delete(key);
       this.dueSince.delete(key);
-      if (this.queued.has(key)) this.dueSince.set(key, this.clock.now());
+      if (this.queued.has(key)) this.dueSince.set(key, this.clock.monotonic());
     } catch (error) {
       const failures = this.failures.get(key) ?? 0;
       this.failures.set(key, failures + 1);

@@ -30,7 +30,7 @@ export class Reminders {
   ask(ref: Ref): void {
     const reminder = this.reminders.get(refKey(ref)) ?? { askers: 0, cancel: () => {} };
     this.reminders.set(refKey(ref), reminder);
-    if (reminder.askers++ === 0) this.schedule(ref, reminder, FIRST_MS, this.clock.now());
+    if (reminder.askers++ === 0) this.schedule(ref, reminder, FIRST_MS, this.clock.monotonic());
   }
 
   withdraw(ref: Ref): void {
@@ -38,7 +38,7 @@ export class Reminders {
     if (!reminder || --reminder.askers > 0) return;
     reminder.cancel();
     this.reminders.delete(refKey(ref));
-    this.lastProgress = this.clock.now();
+    this.lastProgress = this.clock.monotonic();
   }
 
   stop(): void {
@@ -48,7 +48,7 @@ export class Reminders {
 
   private schedule(ref: Ref, reminder: Reminder, delay: number, announcedAt: number): void {
     reminder.cancel = this.clock.after(delay, () => {
-      const now = this.clock.now();
+      const now = this.clock.monotonic();
       // While others are settling, or a crowd waits, this one is most likely in a backlog, which a repeat would
       // lengthen.
       const isInBacklog = now - this.lastProgress < FIRST_MS || now - announcedAt < this.reminders.size * MS_A_REPEAT;

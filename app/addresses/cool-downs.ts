@@ -1,16 +1,7 @@
 /** The cool-downs that are running, which `whois` shows and `release` ends. */
 
-import { inChunks } from "../../shared/base/lists.ts";
-import type { Range } from "../../shared/ip/index.ts";
-import { formatRange, IpSet, overlaps, parseRange } from "../../shared/ip/index.ts";
-import {
-  clusterOf,
-  gateOf,
-  type Ledger,
-  OWNERS_AT_ONCE,
-  presentMembers,
-  reservationKey,
-} from "../../shared/ledger/index.ts";
+import { formatRange, IpSet, type Range } from "../../shared/ip/index.ts";
+import type { Ledger } from "../../shared/ledger/index.ts";
 
 export interface RunningCoolDown {
   space: string;
@@ -23,7 +14,7 @@ export async function coolDownsIn(ledger: Ledger, ranges: readonly Range[], only
   const wanted = IpSet.of(ranges);
   return spaces.flatMap(({ name: space, coolDowns }) =>
     coolDowns
-      .runningAt(ledger.clock.now())
+      .filter(({ until }) => until > ledger.now())
       .flatMap(({ addresses, until }) =>
         addresses
           .intersect(wanted)
@@ -32,17 +23,8 @@ export async function coolDownsIn(ledger: Ledger, ranges: readonly Range[], only
   );
 }
 
-/** The former holders lose their right to return, or they could take the address in a later holder's cool-down. */
-export async function endCoolDown(ledger: Ledger, space: string, range: Range, epoch: number): Promise<void> {
-  const clusters = new Set(presentMembers(await ledger.space(gateOf(space))).map(clusterOf));
-  const cooling = (await Promise.all([...clusters].map((cluster) => ledger.coolingOwnersOf(cluster)))).flat();
-  const former = cooling.filter(({ coolDown }) => coolDown && overlaps(parseRange(coolDown.range), range));
-  // An egress address has no former holder who could return, and a commit needs an owner.
-  const documents = [...former, { key: reservationKey(space, ""), function: "" }];
-  for (const some of inChunks(documents, OWNERS_AT_ONCE)) {
-    const owners = await Promise.all(some.map((each) => ledger.owner(each.key, each.function, { epoch })));
-    await ledger.changeAll(owners, space, (drafts) => {
-      for (const draft of drafts) draft.endCoolDown(range);
-    });
-  }
+export function endCoolDowns(ledger: Ledger, name: string, ranges: readonly Range[]): Promise<void> {
+  return ledger.editSpace(name, (before, { now }) =>
+    ranges.reduce((space, range) => space.withoutCoolDown(range).withHeadStart(range, now), before),
+  );
 }

@@ -1,6 +1,6 @@
 /** How many addresses of a pool or a subnet are in each state. */
 
-import { usageOf } from "../../shared/allocation/index.ts";
+import { excludedFrom, usageOf } from "../../shared/allocation/index.ts";
 import { countIn } from "../../shared/allocation/usage.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
 import { contains, IpSet, parseRange } from "../../shared/ip/index.ts";
@@ -11,13 +11,14 @@ export interface SpaceState {
   space: Space;
   allocations: OwnedAllocation[];
   withheld: IpSet;
+  cooling: IpSet;
 }
 
 export async function readSpaces(ledger: Ledger, shown: PoolView[]): Promise<Map<string, SpaceState>> {
   const names = [...new Set(shown.map(({ space }) => space))];
   const read = async (name: string): Promise<[string, SpaceState]> => {
     const space = await ledger.space(name);
-    return [name, { space, allocations: await ledger.allocationsIn(name), withheld: await ledger.withheldFrom(space) }];
+    return [name, { space, allocations: await ledger.allocationsIn(name), ...(await excludedFrom(space, ledger)) }];
   };
   return new Map(await Promise.all(names.map(read)));
 }

@@ -32,7 +32,7 @@ export function reportedPools(reports: readonly SweepReport[]): Pool[] {
 export async function poolsOf({ cluster, workers }: ServedCluster, { warnings }: Notes): Promise<Pool[]> {
   const views = await Promise.all(
     workers.map(async (worker) => {
-      const [{ definition }, context] = [worker.parts, patientContext(worker)];
+      const [{ definition }, context] = [worker.parts, await patientContext(worker)];
       const read = snapshotFor(definition, context);
       const pools = (await definition.pools?.(context, read)) ?? [];
       for (const [{ plural }, { message }] of read.unreadable)
@@ -55,7 +55,7 @@ export function poolsByCluster(
       return { cluster, pools: await poolsOf(each, notes) };
     } catch (error) {
       const reports = await Promise.all(
-        each.workers.map(({ parts }) => ledger.reports.sweepOf(cluster, parts.definition.name)),
+        each.workers.map(({ parts }) => ledger.reports.sweep(cluster, parts.definition.name).read()),
       );
       return { cluster, pools: reportedPools(reports.flatMap((report) => report ?? [])), error };
     }

@@ -101,14 +101,14 @@ function namesOfSubnet({ space, name, pools: members }: Subnet): PoolRow["names"
   return { space, subnet: name, pools: members.map((pool) => `${pool.cluster}/${pool.name}`) };
 }
 
-function segmentsOf(pool: Pool, { space, allocations, withheld }: SpaceState): Segment[] {
+function segmentsOf(pool: Pool, { allocations, withheld, cooling }: SpaceState): Segment[] {
   const held = allocationsWithin(pool, allocations).map(({ owner, allocation: { range, state, note } }) => ({
     range: parseRange(range),
     state,
     holder: state === "reserved" ? (note ?? "") : describeOwner(owner),
   }));
   const unheld = pool.addresses.subtract(IpSet.of(held.map(({ range }) => range)));
-  const [unused, cooling] = [unheld.subtract(withheld), space.cooling(Date.now())];
+  const unused = unheld.subtract(withheld);
   const of = (set: IpSet, state: Segment["state"]): Segment[] =>
     set.ranges.map((range) => ({ range, state, holder: "" }));
   return [

@@ -12,11 +12,11 @@ import { Failure } from "../../shared/base/errors.ts";
 import { groupBy } from "../../shared/base/lists.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { forEachInParallel } from "../../shared/controller/index.ts";
-import { withRestarts } from "../../shared/controller/restart.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import { contains, formatRange, overlaps, parseRange, type Range } from "../../shared/ip/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import {
+  addressesOf,
   describeOwner,
   isKept,
   isWithheld,
@@ -29,7 +29,7 @@ import { dryRunOf } from "../dry-run.ts";
 import { knownSpace, onlySpace } from "../input.ts";
 import type { Plan } from "../operation.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
-import { coolDownsIn, endCoolDown, type RunningCoolDown } from "./cool-downs.ts";
+import { coolDownsIn, endCoolDowns, type RunningCoolDown } from "./cool-downs.ts";
 
 export interface ReleaseInput {
   range: Range;
@@ -80,12 +80,14 @@ export async function planRelease(fleet: Fleet, input: ReleaseInput): Promise<Pl
 async function planEndOfCoolDowns(fleet: Fleet, coolDowns: RunningCoolDown[]): Promise<Plan<Released>> {
   const { ledger } = fleet;
   const space = onlySpace(coolDowns.map((each) => each.space)) ?? "";
-  const epoch = await requireOwnLedger(fleet, [space]);
+  await requireOwnLedger(fleet, [space]);
   const what = `the cool-down of ${listSome(coolDowns.map(({ range }) => range))} in space ${space}`;
-  const apply = async (): Promise<void> => {
-    for (const { range } of coolDowns)
-      await withRestarts(ledger.clock, () => endCoolDown(ledger, space, parseRange(range), epoch));
-  };
+  const apply = (): Promise<void> =>
+    endCoolDowns(
+      ledger,
+      space,
+      coolDowns.map(({ range }) => parseRange(range)),
+    );
   return { result: { what, coolDowns }, question: `End ${what}? Any object may then get it.`, apply };
 }
 
@@ -145,9 +147,8 @@ async function allocationsInside(
   only: string | undefined,
 ): Promise<OwnedAllocation[]> {
   const spaces = (only ? [await ledger.space(only)] : await ledger.spaces()).filter(
-    ({ taken, fromSources, blocks }) =>
-      taken.overlaps(range) ||
-      fromSources.overlaps(range) ||
+    ({ exclusions, blocks }) =>
+      addressesOf(exclusions, "held", "source").overlaps(range) ||
       blocks.some((block) => overlaps(parseRange(block.range), range)),
   );
   const allocations = (await Promise.all(spaces.map(({ name }) => ledger.allocationsIn(name)))).flat();

@@ -75,8 +75,7 @@ function keepIn(draft: Draft, key: OwnerKey, range: Range, note: string): boolea
       `${rival.range} is reserved for ${describeOwner(rival.owner)} already: release that first`,
     );
   if (!before) requireNoClash(usesIn(draft.space), { owner: key, range, role: "kept" });
-  if (!before)
-    draft.adopt({ uid: "", pool: "", state: "reserved", note, mayBeHeld: true, nest: {} }, range, "assigned");
+  if (!before) draft.exclude({ state: "reserved", note, mayBeHeld: true }, range);
   else if (before.note !== note) draft.amend(before, { note });
   return before?.note !== note;
 }

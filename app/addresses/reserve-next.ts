@@ -7,7 +7,15 @@ import { withRestarts } from "../../shared/controller/restart.ts";
 import type { Range } from "../../shared/ip/index.ts";
 import { bitsOf, blockCovering, contains, edgesOf, formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import type { ClusterShape } from "../../shared/ledger/index.ts";
-import { Fenced, type Ledger, outerSpaceOf, reservationKey, type Space } from "../../shared/ledger/index.ts";
+import {
+  addressesOf,
+  Fenced,
+  type Ledger,
+  obstaclesTo,
+  outerSpaceOf,
+  reservationKey,
+  type Space,
+} from "../../shared/ledger/index.ts";
 import { NetBox } from "../../shared/netbox/client.ts";
 import { readSubnets } from "../../shared/netbox/rows.ts";
 import { type Fleet, fleetOver } from "../context.ts";
@@ -46,7 +54,7 @@ export async function planReserveNext(fleet: Fleet, input: ReserveNextInput): Pr
 
   const take = async (ledger: Ledger): Promise<Outcome<Reserved>> => {
     const spaces = [await ledger.space(space), ...(await ledger.records.spacesUnder(space))];
-    const used = spaces.reduce((all, each) => all.union(usedIn(each, outer, ledger.clock.now())), unusable);
+    const used = spaces.reduce((all, each) => all.union(usedIn(each, outer, ledger.now())), unusable);
     const range = IpSet.of([outer]).lowestBlock(length, used);
     if (!range) {
       const hint = isOneAddress ? howToClaim(pools.filter(({ addresses }) => addresses.overlaps(outer))) : "";
@@ -57,7 +65,11 @@ export async function planReserveNext(fleet: Fleet, input: ReserveNextInput): Pr
     }
     const owner = await ledger.owner(reservationKey(space, formatRange(range)), "", { epoch });
     await owner.change(space, (draft) => {
-      if (usedIn(draft.space, outer, ledger.clock.now()).overlaps(range))
+      if (
+        usedIn(draft.space, outer, ledger.now())
+          .union(addressesOf(draft.obstacles("reservation")))
+          .overlaps(range)
+      )
         throw new Fenced(`${formatRange(range)} has just been taken`);
       draft.assign({ uid: "", pool: "", state: "reserved", note }, range);
     });
@@ -77,7 +89,7 @@ function howToClaim(pools: readonly Pool[]): string {
 /** A prefix in which others nest, and that is around the whole search, only describes the network. */
 function usedIn(space: Space, outer: Range, now: number): IpSet {
   const blocks = space.blocks.map(({ range }) => parseRange(range)).filter((block) => !contains(block, outer));
-  return space.unavailable(now).union(space.withheld).union(IpSet.of(blocks));
+  return addressesOf(obstaclesTo({ kind: "any", space: space.name, now }, space.exclusions)).union(IpSet.of(blocks));
 }
 
 /** It covers every cluster of the space, whichever `--cluster` names, and also those that only the ledger knows. */

@@ -10,7 +10,6 @@ import {
   describeOwner,
   isWithheld,
   type Ledger,
-  poolSpacesOf,
   presentMembers,
   Refusal,
   reservationKey,
@@ -92,8 +91,6 @@ async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], ep
   const owners = await Promise.all(
     rows.map(({ range }) => ledger.owner(reservationKey(space, formatRange(range)), "", { epoch })),
   );
-  // Independent pools keep clear of a reservation in their cluster's space, so it must not lie on an address of theirs.
-  const poolSpaces = await ledger.records.spacesUnder(poolSpacesOf(space));
   const refused = new Map<Reservation, Refusal>();
   const reserve = (drafts: Draft[]): number => {
     refused.clear();
@@ -112,11 +109,6 @@ async function reserveAll(ledger: Ledger, space: string, rows: Reservation[], ep
         continue;
       }
       try {
-        const rival = poolSpaces.find(({ taken }) => taken.overlaps(row.range));
-        if (rival) throw new Refusal("AddressHeld", `${formatRange(row.range)} is already held in space ${rival.name}`);
-        // The object would wait for ever.
-        const kept = draft.space.blocks.find((block) => block.kept && overlaps(parseRange(block.range), row.range));
-        if (kept) throw new Refusal("AddressHeld", `${kept.range} is reserved for ${describeOwner(kept.owner)}`);
         requireNoClash(withheld, {
           owner: reservationKey(space, formatRange(row.range)),
           range: row.range,

@@ -6,9 +6,8 @@ import { conflictOf, ownerKindOf } from "../../shared/allocation/index.ts";
 import { memoized } from "../../shared/base/memoized.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { refKey, snapshotFor, snapshotOf } from "../../shared/controller/index.ts";
-import { comparisonsOf } from "../../shared/fleet/behind.ts";
-import { describeMismatch } from "../../shared/fleet/mismatch.ts";
-import { type Inspection, inspect, isCopy } from "../../shared/fleet/register.ts";
+import { describeMismatch, isCopy, standingIn } from "../../shared/fleet/mismatch.ts";
+import { type Inspection, inspect } from "../../shared/fleet/register.ts";
 import { type Kube, KubeError, pluralWithGroup, servedVersions, specFields } from "../../shared/kube/index.ts";
 import { missingToAct, missingToWatch } from "../../shared/worker/permissions.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
@@ -42,13 +41,12 @@ export async function registration(served: ServedCluster, inquiry: Inquiry): Pro
 export async function ledgerBehind(served: ServedCluster, inquiry: Inquiry): Promise<Verdict> {
   // If a side cannot be read, or the two do not belong together, the check of the registration has said so.
   const sides = await inspection(served, inquiry)?.catch(() => undefined);
-  if (!sides || sides.mismatches.length > 0) return [];
-  const isNewer = (sides.registered?.mark ?? 0) > (await comparisonsOf(inquiry, sides.uid)).mark;
+  if (!sides || sides.mismatches.length > 0 || standingIn(sides) !== "behind") return [];
   const sign = isCopy(sides)
     ? `this ledger is a copy of the one at ${sides.records.location}`
-    : isNewer && "the cluster's mark is newer than this ledger";
+    : "the cluster has been served by a later state or another copy of this ledger";
   const message = `${sign}, so it may lack addresses that are in use. "ipledger import" or the functions bring it up to date`;
-  return sign ? found("problem", "LedgerBehind", message) : [];
+  return found("problem", "LedgerBehind", message);
 }
 
 export async function apis(worker: Worker): Promise<Verdict> {
@@ -125,12 +123,12 @@ export async function original(
 }
 
 export async function cloud(worker: Worker): Promise<Verdict> {
-  return worker.parts.definition.cloud?.probe(patientContext(worker), snapshotOf(worker.parts.kube)) ?? [];
+  return worker.parts.definition.cloud?.probe(await patientContext(worker), snapshotOf(worker.parts.kube)) ?? [];
 }
 
 /** Compares what the cluster shows with the ledger. For one object, it reads no more than that takes. */
 export async function addresses(worker: Worker, { ref, pools }: Inquiry): Promise<Verdict> {
-  const [{ definition, config }, context] = [worker.parts, patientContext(worker)];
+  const [{ definition, config }, context] = [worker.parts, await patientContext(worker)];
   if (!ref) {
     const listedPools = new Map((await pools()).map((each) => [each.cluster, each.pools]));
     const message = `${definition.name} has not been imported: run "ipledger import"`;

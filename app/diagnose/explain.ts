@@ -82,7 +82,7 @@ async function explainObject(
   resource: Resource,
   object: KubeObject,
 ): Promise<Explanation> {
-  const [{ definition, config, cluster }, context] = [worker.parts, patientContext(worker)];
+  const [{ definition, config, cluster }, context] = [worker.parts, await patientContext(worker)];
   const summary = worker.watches.find((watch) => watch.resource === resource)?.summarize(object);
   const [ref = refTo(object)] = summary?.wake ?? [];
   const allocations = ownerKindOf(definition, config, ref.kind) ? (await context.owner(ref)).allocations : [];
@@ -106,7 +106,7 @@ async function explainObject(
 }
 
 async function pendingAdvice({ parts: { cluster, definition, config, ledger } }: Worker): Promise<string> {
-  const report = await ledger.reports.sweepOf(cluster.name, definition.name);
+  const report = await ledger.reports.sweep(cluster.name, definition.name).read();
   return report && report.config !== configDigest(cluster, config) ? OTHER_CONFIG_ADVICE : PENDING_ADVICE;
 }
 

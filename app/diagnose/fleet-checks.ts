@@ -1,8 +1,9 @@
 /** The checks of the fleet as a whole, from the ledger alone. */
 
 import type { Finding, Reason } from "../../shared/controller/index.ts";
-import { isCopy } from "../../shared/fleet/register.ts";
+import { isCopy } from "../../shared/fleet/mismatch.ts";
 import { clusterOf, commandFor, gatesOf, LEDGER_ID, presentMembers } from "../../shared/ledger/index.ts";
+import { reportedAt } from "../../shared/worker/report.ts";
 import { describeLedger, type Fleet, ledgerExists } from "../context.ts";
 import { age } from "../text.ts";
 import type { Health } from "./health.ts";
@@ -57,7 +58,10 @@ export async function overdueSweeps(inquiry: Inquiry): Promise<Verdict> {
   return (await healthIn(inquiry)).flatMap(({ cluster, function: name, state, report }) => {
     if (!report || (state !== "overdue" && !report.failure)) return [];
     const last = report.sweep ? `for ${age(report.sweep.at)}` : "yet";
-    const message = `${name} has not finished a sweep ${last}: run "ipledger status" and "ipledger verify"`;
+    const isAhead = state === "overdue" && reportedAt(report) > inquiry.ledger.clock.now();
+    const message = isAhead
+      ? `${name} has dated its last sweep in the future, so it may not be running: check its clock, and this machine's`
+      : `${name} has not finished a sweep ${last}: run "ipledger status" and "ipledger verify"`;
     return found("problem", "SweepOverdue", message, { cluster, function: name });
   });
 }

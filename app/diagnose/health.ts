@@ -1,6 +1,7 @@
 /** How each function fares in each cluster, from the reports of its sweeps. It asks no cluster. */
 
 import { FUNCTIONS } from "../../functions/registry.ts";
+import { isRecent } from "../../shared/base/clock.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { FunctionDefinition } from "../../shared/controller/index.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
@@ -53,7 +54,7 @@ function compareConfig(cluster: ClusterConfig, name: string, report: SweepReport
 function stateOf(definition: FunctionDefinition, report: SweepReport | undefined, now: number): Health["state"] {
   if (definition.holds === "nothing") return "unknown";
   if (!report) return "never run";
-  if (now - reportedAt(report) > MOST_MISSED_SWEEPS * sweepMsOf(definition)) return "overdue";
+  if (!isRecent(reportedAt(report), now, MOST_MISSED_SWEEPS * sweepMsOf(definition))) return "overdue";
   const findings = report.sweep?.findings ?? {};
   if (report.failure || findings.ReconcilesFail) return "failing";
   return Object.keys(findings).length > 0 ? "problems" : "ok";

@@ -1,6 +1,7 @@
 /** How each space's syncs with NetBox fare. */
 
 import * as z from "zod";
+import { isRecent } from "../../shared/base/clock.ts";
 import { listSome, shorten } from "../../shared/base/text.ts";
 import type { Finding, Reason } from "../../shared/controller/index.ts";
 import { formatRange, IpSet } from "../../shared/ip/index.ts";
@@ -30,7 +31,7 @@ export async function netBoxHealthOf({ config, ledger }: Fleet, spaces: readonly
   );
   return Promise.all(
     synced.map(async (space): Promise<NetBoxHealth> => {
-      const report = (await ledger.reports.syncOf(space.name)) ?? {};
+      const report = (await ledger.reports.sync(space.name).read()) ?? {};
       const state = stateOf(report, ledger.clock.now());
       return { space: space.name, state, ...report };
     }),
@@ -40,7 +41,7 @@ export async function netBoxHealthOf({ config, ledger }: Fleet, spaces: readonly
 function stateOf({ sync, failure }: SyncReport, now: number): NetBoxHealth["state"] {
   const last = failure ?? sync;
   if (!last) return "never run";
-  if (now - Date.parse(last.at) > SYNC_OVERDUE_MS) return "overdue";
+  if (!isRecent(Date.parse(last.at), now, SYNC_OVERDUE_MS)) return "overdue";
   const isHeldBack = sync?.findings.some(({ reason }) => reason === "NetBoxEmpty" || reason === "MassRelease");
   if (failure || isHeldBack) return "failing";
   return sync?.findings.length ? "problems" : "ok";

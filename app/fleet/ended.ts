@@ -1,6 +1,5 @@
 /** After a return from `detach`: frees the addresses whose owners the original controller saw out meanwhile. */
 
-import { ENDED_WHILE_DETACHED } from "../../shared/allocation/import.ts";
 import { inventory, releaseTogether } from "../../shared/allocation/index.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { refKey, snapshotFor } from "../../shared/controller/index.ts";
@@ -26,8 +25,8 @@ export async function planReleaseOfEnded(served: ServedCluster): Promise<Plan<st
 
 /** The owners are read before the cluster, so a release fails if an object comes back after that. */
 async function endedOf(worker: Worker): Promise<{ owner: Owner; allocation: Allocation }[]> {
-  const [{ definition }, context] = [worker.parts, patientContext(worker)];
-  const hasEnded = ({ state, note }: Allocation): boolean => state === "quarantined" && note === ENDED_WHILE_DETACHED;
+  const [{ definition }, context] = [worker.parts, await patientContext(worker)];
+  const hasEnded = ({ endedWhileDetached }: Allocation): boolean => endedWhileDetached === true;
   const documents = await context.ledger.ownersOf(memberName(context.cluster.name, definition.name));
   const owners = await Promise.all(
     documents

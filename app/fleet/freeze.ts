@@ -18,7 +18,7 @@ export async function planFreeze(
   { reason, ...input }: FreezeInput,
 ): Promise<Plan<{ space: string; frozen: boolean }>> {
   const space = await knownSpace(fleet, input.space);
-  const frozen = reason === undefined ? undefined : { since: new Date(fleet.ledger.clock.now()).toISOString(), reason };
+  const frozen = reason === undefined ? undefined : { since: new Date(fleet.ledger.now()).toISOString(), reason };
   if (!input.force) {
     await requireOwnLedger(fleet, [space]).catch((error: unknown) => {
       const canForce = frozen && error instanceof Failure;

@@ -7,7 +7,7 @@ import { listSome } from "../../shared/base/text.ts";
 import { type Finding, snapshotFor } from "../../shared/controller/index.ts";
 import { refKey } from "../../shared/controller/message.ts";
 import { withRestarts } from "../../shared/controller/restart.ts";
-import { isCuredByRebind, refusalOf } from "../../shared/fleet/mismatch.ts";
+import { isCuredByRebind, LedgerMismatch } from "../../shared/fleet/mismatch.ts";
 import { inspect, register, wasDetached } from "../../shared/fleet/register.ts";
 import { MembershipChanged } from "../../shared/ledger/index.ts";
 import type { Worker } from "../../shared/worker/worker.ts";
@@ -30,7 +30,7 @@ export async function planImport(fleet: Fleet, { rebind = false }: { rebind?: bo
     if (wasDetached(served.cluster, found))
       notes.warnings.push(`cluster ${name} was detached from this ledger. What has changed since is compared now`);
     const obstacle = found.mismatches.find((each) => !rebind || !isCuredByRebind(each));
-    if (obstacle) throw refusalOf(name, obstacle);
+    if (obstacle) throw new LedgerMismatch(name, obstacle);
     if (found.mismatches[0]) causes.push(`Cluster ${name}: ${found.mismatches[0].cause}.`);
     return importedBy(served, (await Promise.all(allocatingWorkers(served).map(unrecordedOf))).flat());
   };
@@ -54,10 +54,12 @@ async function importClusters(fleet: Fleet, names: string[], rebind: boolean): P
     forEachCluster(fleet, notes, (served) => step(allocatingWorkers(served)).then(() => served), some);
   const registered = await inTurn(
     fleet.served.filter(({ cluster }) => names.includes(cluster.name)),
-    async ([worker]) => worker && withRestarts(fleet.ledger.clock, () => register(worker.parts, rebind)),
+    async ([worker]) => worker && withRestarts(fleet.ledger.clock, () => register(worker.parts, { rebind })),
   );
+  // The handovers are waited for side by side. A cluster that fails here fails again below, where that is reported.
+  await Promise.allSettled(registered.map((served) => allocatingWorkers(served)[0]?.preflight.register()));
   const ready = await inTurn(registered, async (workers) => {
-    for (const { preflight } of workers) await preflight.lookBack();
+    for (const { preflight } of workers) await preflight.register();
   });
   return { result: together(await forEachCluster(fleet, notes, importCluster, ready)), ...notes };
 }
@@ -65,19 +67,19 @@ async function importClusters(fleet: Fleet, names: string[], rebind: boolean): P
 async function importCluster(served: ServedCluster): Promise<Imported> {
   const work = [];
   for (const worker of allocatingWorkers(served)) {
-    const [context, unrecorded] = [patientContext(worker), await unrecordedOf(worker)];
+    const [context, unrecorded] = [await patientContext(worker), await unrecordedOf(worker)];
     if (unrecorded.length === 0 && (await isImported(context))) continue;
     await requestImport(context);
-    work.push({ worker, context, unrecorded });
+    work.push({ worker, unrecorded });
   }
   // The imports begin only once all have been requested, because one function's addresses may lie in another's pool.
-  for (const { worker, context } of work) {
+  for (const { worker } of work) {
     const importOnce = async (): Promise<void> => {
-      await worker.preflight.lookBack();
-      await importAddresses(worker.parts.definition, context);
+      await worker.preflight.register();
+      await importAddresses(worker.parts.definition, await patientContext(worker));
+      await worker.preflight.noteComparison();
     };
-    await withRestarts(context.clock, importOnce, [MembershipChanged]);
-    await worker.preflight.noteComparison();
+    await withRestarts(worker.parts.clock, importOnce, [MembershipChanged]);
   }
   const recorded: Finding[] = [];
   for (const { worker, unrecorded } of work) {
@@ -93,7 +95,7 @@ export function allocatingWorkers({ workers }: ServedCluster): Worker[] {
 }
 
 async function unrecordedOf(worker: Worker): Promise<Finding[]> {
-  const [{ definition }, context] = [worker.parts, patientContext(worker)];
+  const [{ definition }, context] = [worker.parts, await patientContext(worker)];
   const read = snapshotFor(definition, context);
   const unrecorded = await findUnrecorded(definition, context, read);
   requireAllRead(definition, context, read);

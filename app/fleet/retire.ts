@@ -1,4 +1,5 @@
 import { inventory } from "../../shared/allocation/index.ts";
+import { isRecent } from "../../shared/base/clock.ts";
 import { Failure, InputError, messageOf } from "../../shared/base/errors.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { refKey, snapshotOf } from "../../shared/controller/index.ts";
@@ -41,17 +42,16 @@ export async function planClusterRetire(
 /** A cluster that the config still names must show that it has no address left. Any other gets a warning at most. */
 async function requireUnused({ config, served, ledger }: Fleet, { name, uid }: ClusterRecord): Promise<string[]> {
   if (!config.clusters.some((cluster) => cluster.name === name)) {
-    const ago = ledger.clock.now() - (await comparisonsOf({ ledger }, uid)).mark;
-    return ago < RECENTLY_MS
-      ? [`cluster ${name} still answered ${counted(Math.ceil(ago / 60_000), "minute")} ago`]
-      : [];
+    const last = Math.max(0, ...Object.values((await comparisonsOf({ ledger }, uid)).byFunction));
+    const ago = counted(Math.ceil((ledger.now() - last) / 60_000), "minute");
+    return isRecent(last, ledger.now(), RECENTLY_MS) ? [`cluster ${name} still answered ${ago} ago`] : [];
   }
   const advice = "If it is gone for good, take it out of the config first";
   const leaver = served.find(({ cluster }) => cluster.name === name);
   if (!leaver) throw new InputError(`--cluster names another cluster than ${name}`);
   const read = snapshotOf(leaver.kube);
   const entries = await Promise.all(
-    leaver.workers.map((worker) => inventory(worker.parts.definition, patientContext(worker), read)),
+    leaver.workers.map(async (worker) => inventory(worker.parts.definition, await patientContext(worker), read)),
   ).catch((error: unknown) => {
     throw new Failure(
       "Unreachable",

@@ -10,6 +10,7 @@ import type { Log } from "../../shared/controller/log.ts";
 import { connect, enabledIn, netBoxesOf } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
 import { keepSyncing } from "../../shared/netbox/report.ts";
+import { keepTokensAhead } from "../../shared/worker/witness.ts";
 import { Worker } from "../../shared/worker/worker.ts";
 import { type Flags, fleetCommand } from "../flags.ts";
 import { announceClusters, healthOption, openService, type ServiceOptions } from "../service.ts";
@@ -36,6 +37,7 @@ export function run(root: Command, terminal: Terminal): void {
       Worker.startTogether(workers);
       for (const each of served) void warnOfOriginals(each, log);
       const stop = new AbortController();
+      if (config.ledger.path) void keepTokensAhead(workers, ledger, stop.signal);
       for (const entry of netBoxesOf(config, clusters).filter(({ scheduled }) => !scheduled))
         void keepSyncing(entry, ledger, log, stop.signal);
       await serve(

@@ -4,6 +4,7 @@ import { groupBy } from "../../shared/base/lists.ts";
 import { listSome } from "../../shared/base/text.ts";
 import type { Snapshot } from "../../shared/controller/index.ts";
 import { type Finding, type PoolView, type Reader, type Reason, refKey, refTo } from "../../shared/controller/index.ts";
+import { membersAskingFor } from "../../shared/fleet/independent-pools.ts";
 import { IpSet, parseHost } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
@@ -71,7 +72,15 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
       found(address, "InvalidObject", `spec.prefix: /${address.spec.prefix} cannot be confirmed, because ${why}`);
     }
   }
-  return [...findings, ...(await clusterRangeWarnings(context, read, claims))];
+  return [...findings, ...(await disagreements(context)), ...(await clusterRangeWarnings(context, read, claims))];
+}
+
+async function disagreements({ ledger, cluster, config, independentPools }: ClaimContext): Promise<Finding[]> {
+  const space = await ledger.space(cluster.space);
+  const others = listSome(membersAskingFor(space, !config.independentPools));
+  const state = independentPools ? "independent" : "not independent";
+  const message = `this config has independentPools: ${config.independentPools}, but ${others} last ran with ${!config.independentPools}, so the pools of space ${space.name} are ${state}`;
+  return others ? [{ severity: "problem", reason: REASON.IndependentPoolsDiffer, message, space: space.name }] : [];
 }
 
 /** Compares each Cluster's pod and service ranges with the pools that its claims draw from. */

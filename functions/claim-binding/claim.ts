@@ -26,8 +26,9 @@ import {
   isMovedAway,
   isPaused,
 } from "./objects.ts";
+import { graceSecondsOf } from "./pool-kinds.ts";
 import { coolDownOf, type Pool, poolRefOf, readPool } from "./pools.ts";
-import { leftInOwnSpace, preparePool } from "./prepare-pool.ts";
+import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { checkAnnotations } from "./typos.ts";
 import { progressOfClaim } from "./watches.ts";
@@ -121,12 +122,9 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   const wanted = attempt(() => requestedRange(claim, pool));
   if (wanted instanceof InputError) throw new Blocked("InvalidRequest", wanted.message);
   await preparePool(kind, pool, context);
-  const left = await leftInOwnSpace(pool, context);
-  if (wanted && left.overlaps(wanted))
-    throw new Blocked("AddressHeld", `${formatRange(wanted)} is already held in the pool's own space`);
   // A Cluster and its claims are often applied together, and in-use may not have recorded the endpoint yet.
   const endpoint = target.cluster && endpointOf(target.cluster);
-  const choose = (taken: IpSet): Range | undefined => addresses.lowestBlock(blockLength, taken.union(left));
+  const choose = (taken: IpSet): Range | undefined => addresses.lowestBlock(blockLength, taken);
   const allocation = await (wanted
     ? issuer.exactly(space, name, wanted)
     : issuer.any(space, [{ name, choose, onlyOnRequest: endpoint }]));
@@ -193,9 +191,15 @@ function conditionReason(reason: Reason): string {
   return isAboutPool(reason) ? "PoolNotReady" : "AllocationFailed";
 }
 
-async function cleanUp({ kind, object: claim, pool, address }: ClaimTarget, context: ClaimContext): Promise<void> {
+async function cleanUp(
+  { kind, object: claim, pool, address, isHeld }: ClaimTarget,
+  context: ClaimContext,
+): Promise<void> {
+  // To release it with no cool-down would give the address to a stranger, which cannot be undone.
+  const coolDown = pool && isHeld && attempt(() => coolDownOf(pool));
+  if (coolDown instanceof InputError) throw releasePending(`its pool is corrected: ${coolDown.message}`);
   if (!address) return;
-  const graceSeconds = (pool && !isTerminating(pool) && ifValid(() => kind.offer(pool).graceSeconds)) || 0;
+  const graceSeconds = pool && !isTerminating(pool) ? graceSecondsOf(pool) : 0;
   const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
   if (graceSeconds > 0 && context.clock.now() < graceEnds) throw releasePending(timestamp(graceEnds));
   await deleteAddress(kind, address, context);

@@ -24,7 +24,7 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
   name: "claim-binding",
   config: claimConfig,
   holds: "in-cluster-space",
-  sameInSpace: ["independentPools"],
+  independentPools: ({ independentPools }) => independentPools,
   sweepMinutes: 5,
   replaces: {
     pattern: {

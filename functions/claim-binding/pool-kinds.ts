@@ -27,8 +27,6 @@ export interface Offer {
   /** Copied to the IPAddress, like the gateway. */
   prefix: number;
   gateway: string | undefined;
-  /** How long a deleted claim and its IPAddress stay. */
-  graceSeconds: number;
 }
 
 export interface PoolKind {
@@ -91,7 +89,7 @@ const openShiftPool: PoolKind = {
     const { "address-cidr": block, prefix, gateway } = parse(openShiftSpec, pool).spec;
     const withheld = [...edgesOf(block), ...checkCopiedFields(block.first, prefix, gateway).map(single)];
     const addresses = IpSet.of([block]).subtract(IpSet.of(withheld));
-    return { addresses, blockLength: bitsOf(block.first), prefix, gateway: gateway || undefined, graceSeconds: 0 };
+    return { addresses, blockLength: bitsOf(block.first), prefix, gateway: gateway || undefined };
   },
 };
 
@@ -105,6 +103,13 @@ const addressPoolSpec = z.object({
     addressReuseGracePeriodSeconds: z.int().min(0).default(0),
   }),
 });
+
+const graceField = z.object({ spec: addressPoolSpec.shape.spec.pick({ addressReuseGracePeriodSeconds: true }) });
+
+/** How long a deleted claim and its IPAddress stay. It holds whatever else is wrong with the pool. */
+export function graceSecondsOf(pool: KubeObject): number {
+  return graceField.safeParse(pool).data?.spec.addressReuseGracePeriodSeconds ?? 0;
+}
 
 function addressPoolOffer(pool: KubeObject): Offer {
   const { spec } = parse(addressPoolSpec, pool);
@@ -131,7 +136,6 @@ function addressPoolOffer(pool: KubeObject): Offer {
     blockLength: bitsOf(lowest),
     prefix: spec.prefix,
     gateway: spec.gateway || undefined,
-    graceSeconds: spec.addressReuseGracePeriodSeconds,
   };
 }
 
@@ -155,7 +159,7 @@ function prefixPoolOffer(pool: KubeObject): Offer {
   }
   checkCopiedFields(prefixes[0].first, length, gateway);
   const addresses = IpSet.of(prefixes).subtract(IpSet.of(excludedPrefixes));
-  return { addresses, blockLength: length, prefix: length, gateway: gateway || undefined, graceSeconds: 0 };
+  return { addresses, blockLength: length, prefix: length, gateway: gateway || undefined };
 }
 
 /** The in-cluster provider's kinds, under its own finalizers: what it left is ours to remove, and it can come back. */

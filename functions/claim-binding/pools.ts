@@ -18,15 +18,13 @@ const DRAIN_ANNOTATION = "ipledger.io/drain";
 /** Written by us: the space in which all of this pool's existing addresses have been recorded. */
 export const RECORDED_ANNOTATION = "ipledger.io/recorded-in";
 
-/** Written by us while the pool's addresses move to another space: that space. */
-export const MOVING_ANNOTATION = "ipledger.io/moving-to";
-
 /** Written by us while some of the pool's IPAddresses lack the label by which they are counted. */
 export const UNLABELLED_ANNOTATION = "ipledger.io/has-unlabelled";
 
-export const POOL_MARKS = [RECORDED_ANNOTATION, MOVING_ANNOTATION, UNLABELLED_ANNOTATION];
+/** An earlier release may have left `moving-to` on a pool, where it now means nothing. */
+export const POOL_MARKS = [RECORDED_ANNOTATION, "ipledger.io/moving-to", UNLABELLED_ANNOTATION];
 
-type Setting = Pick<ClaimContext, "cluster" | "config">;
+type Setting = Pick<ClaimContext, "cluster" | "config" | "independentPools">;
 
 export interface Pool extends Offer {
   object: KubeObject;
@@ -78,7 +76,7 @@ export function ownSpaceOf(pool: Ref, { cluster }: Setting): string {
 
 /** The space of a pool that names none. */
 export function defaultSpaceOf(pool: Ref, context: Setting): string {
-  return context.config.independentPools ? ownSpaceOf(pool, context) : context.cluster.space;
+  return context.independentPools ? ownSpaceOf(pool, context) : context.cluster.space;
 }
 
 /** Answers for a malformed pool too, whose existing addresses must be recorded all the same. */
@@ -95,13 +93,15 @@ export function namesItsSpace(pool: KubeObject, context: Setting): boolean {
   return !isMisspelt && [undefined, ...spacesOf(context)].includes(pool.metadata.annotations[SPACE_ANNOTATION]);
 }
 
-/** Whether all of the pool's addresses are recorded in this space, and no process has begun to move them elsewhere. */
+/** Whether all of the pool's addresses are recorded in this space. */
 export function isRecordedIn({ metadata: { annotations } }: KubeObject, space: string): boolean {
-  return annotations[RECORDED_ANNOTATION] === space && !(MOVING_ANNOTATION in annotations);
+  return annotations[RECORDED_ANNOTATION] === space;
 }
 
-export function coolDownOf({ metadata }: KubeObject): number {
-  return within(COOL_DOWN_ANNOTATION, () => parseDuration(metadata.annotations[COOL_DOWN_ANNOTATION] ?? "0s"));
+/** Throws an InputError if the annotation's name or its value is mistyped. */
+export function coolDownOf(pool: KubeObject): number {
+  checkAnnotations(pool, [COOL_DOWN_ANNOTATION]);
+  return within(COOL_DOWN_ANNOTATION, () => parseDuration(pool.metadata.annotations[COOL_DOWN_ANNOTATION] ?? "0s"));
 }
 
 export function poolRefOf({ resource }: PoolKind, { metadata, spec }: Claim | IpAddress): Ref {

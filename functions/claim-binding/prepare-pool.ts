@@ -2,23 +2,15 @@ import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/i
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
-import { IpSet, parseRange } from "../../shared/ip/index.ts";
+import { type IpSet, parseRange } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
-import { clusterOf, gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
+import { gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
 import { CLAIM, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import {
-  isRecordedIn,
-  MOVING_ANNOTATION,
-  namesItsSpace,
-  ownSpaceOf,
-  type Pool,
-  RECORDED_ANNOTATION,
-  spaceOf,
-} from "./pools.ts";
+import { isRecordedIn, namesItsSpace, ownSpaceOf, type Pool, RECORDED_ANNOTATION, spaceOf } from "./pools.ts";
 import { addressesOf, claimsOf } from "./users.ts";
 
 /**
@@ -32,21 +24,17 @@ export async function preparePool(
 ): Promise<void> {
   if (isRecordedIn(object, space) && object.metadata.finalizers.includes(kind.finalizers.pool)) return;
   await context.shared(`${name} ${space}`, async () => {
-    let fresh = await context.kube.get(kind.resource, object.metadata);
+    const fresh = await context.kube.get(kind.resource, object.metadata);
     if (!fresh || spaceOf(fresh, context) !== space) throw new Outdated(`${name} has changed its space, or gone`);
     // A malformed pool issues nothing. It moves only once it says which space and which addresses it means.
     const offer = attempt(kind.offer.bind(kind, fresh));
     const addresses = namesItsSpace(fresh, context) && !(offer instanceof InputError) ? offer.addresses : undefined;
     const isRecorded = isRecordedIn(fresh, space);
-    // A process whose config has the other value of `independentPools` goes on issuing in the old space until it sees
-    // this.
-    if (addresses && !isRecorded && RECORDED_ANNOTATION in fresh.metadata.annotations)
-      fresh = await ensureMetadata(context.kube, kind.resource, fresh, { annotations: { [MOVING_ANNOTATION]: space } });
     const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
     if (!isRecorded) await forEachRef(context, (await addressesOf(refTo(fresh), context)).map(ownerRefOf), repair);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
-      annotations: addresses && { [RECORDED_ANNOTATION]: space, [MOVING_ANNOTATION]: null },
+      annotations: addresses && { [RECORDED_ANNOTATION]: space },
     });
     // Now that the pool is recorded in its new space, each of these gives up its address in the old one.
     await forEachRef(context, moved, repair);
@@ -104,16 +92,4 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
     if (isOwn && source !== gateOf(space)) await copyReservationsAndCoolDowns(ledger, source, space, addresses);
   }
   return [...moved.values()];
-}
-
-/**
- * When `independentPools` is switched off, each cluster moves its own addresses out of a pool's own space. Until all
- * have done so, the pool must keep clear of what is left there.
- */
-export async function leftInOwnSpace({ object, space }: Pool, context: ClaimContext): Promise<IpSet> {
-  const { cluster, ledger } = context;
-  const hasNeighbours = ledger.expectedMembers(space).some(({ member }) => clusterOf(member) !== cluster.name);
-  return space === cluster.space && hasNeighbours
-    ? (await ledger.space(ownSpaceOf(refTo(object), context))).taken
-    : IpSet.empty;
 }

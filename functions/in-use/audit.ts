@@ -22,6 +22,7 @@ import { type Context, type Finding, type Reader, refKey, refTo } from "../../sh
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import { nameOf } from "../../shared/kube/index.ts";
 import {
+  addressesOf,
   gateOf,
   gatesOf,
   type Ledger,
@@ -74,7 +75,8 @@ async function alsoInPools(own: readonly Use[], space: Space, ledger: Ledger): P
   if (offered.isEmpty) return [];
   const gatewaysOfIndependentPools = (await ledger.records.spacesUnder(poolSpacesOf(space.name))).flatMap(usesIn);
   const reservations: Use[] = [];
-  for (const range of offered.ranges.filter((each) => space.taken.overlaps(each) || space.fromSources.overlaps(each))) {
+  const mayBeReserved = addressesOf(space.exclusions, "held", "source");
+  for (const range of offered.ranges.filter((each) => mayBeReserved.overlaps(each))) {
     const there = await ledger.allocationsTouching(range, space.name);
     reservations.push(...there.map(useOfAllocation).filter(({ role }) => role === "reservation"));
   }

@@ -21,7 +21,7 @@ export async function audit(context: NodeContext, read: Reader, only?: Ref): Pro
   const unchecked: CloudError[] = [];
   const check = async (node: KubeObject): Promise<void> => {
     try {
-      if (context.clock.now() < context.deadline) findings.push(...(await drift(node, context)));
+      if (context.clock.monotonic() < context.deadline) findings.push(...(await drift(node, context)));
     } catch (error) {
       if (!(error instanceof CloudError)) throw error;
       unchecked.push(error);

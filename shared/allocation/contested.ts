@@ -2,7 +2,7 @@
 
 import { listSome } from "../base/text.ts";
 import type { Context, Reason } from "../controller/index.ts";
-import { type IpSet, parseRange, type Range } from "../ip/index.ts";
+import { IpSet, parseRange, type Range } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
 import type { OwnedAllocation, OwnerKey } from "../ledger/index.ts";
 import {
@@ -56,8 +56,14 @@ export interface SpaceReading {
 
 export async function readSpace({ ledger }: Context, name: string): Promise<SpaceReading> {
   const stored = await ledger.space(name);
-  const conflicting = (space: Space): IpSet => space.withheldWhere(({ mayBeHeld }) => !mayBeHeld);
-  return { stored, usedElsewhere: await ledger.withheldFrom(stored, conflicting) };
+  const gate = isPoolSpace(name) ? await ledger.space(gateOf(name)) : undefined;
+  const blocks = [...stored.blocks, ...(gate?.blocks ?? [])].filter(
+    ({ withheld, mayBeHeld }) => withheld && !mayBeHeld,
+  );
+  return {
+    stored,
+    usedElsewhere: IpSet.of(blocks.map(({ range }) => parseRange(range))).union(gate?.taken ?? IpSet.empty),
+  };
 }
 
 /** Says who else has or uses an allocation's address, if anybody does. A caller that has read its space passes that. */

@@ -69,6 +69,7 @@ export async function assignOrInherit(
   }
   const result = await orRefusal(owner.change(space, (draft) => assign(draft, "assigned")));
   if (!(result instanceof Refusal)) return result;
-  if (result.reason === "AddressHeld") await context.ledger.noteAskedFor(space, range);
+  if (result.reason === "AddressHeld")
+    await context.ledger.editSpace(space, (each, { now }) => each.withAskedFor(range, now));
   throw result;
 }

@@ -22,10 +22,6 @@ import { compareWithLedger, findUnrecorded, refsOf } from "./audit.ts";
 import { noteOverflows } from "./overflow.ts";
 import { repairRef } from "./owners.ts";
 
-/** The note on a quarantine whose address the original controller has most likely freed. */
-export const ENDED_WHILE_DETACHED =
-  'its owner was deleted while the cluster was detached; "ipledger import --release-ended" frees all such addresses';
-
 function readGates({ cluster, functionName, ledger }: Context): Promise<Space[]> {
   return Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
 }
@@ -73,13 +69,13 @@ export async function recordMissing(
  * Throws MembershipChanged if another import was asked for meanwhile: this one listed the cluster too early for that.
  */
 export async function importAddresses(definition: FunctionDefinition, context: Context): Promise<void> {
-  const { ledger, clock, log } = context;
+  const { ledger, log } = context;
   const member = memberOf(context);
   const gates = await readGates(context);
   if (gates.some(({ members }) => members[member]?.wasDetached)) {
     const findings = await compareWithLedger(definition, context, snapshotFor(definition, context));
     const refs = refsOf(findings.filter(({ reason }) => reason === "Leaked"));
-    await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each, ENDED_WHILE_DETACHED));
+    await forEachRef(context, refs, (ref, each) => repairRef(definition, ref, each, "was detached"));
   }
   const read = snapshotFor(definition, context);
   const found = await recordMissing(definition, context, read);
@@ -90,7 +86,7 @@ export async function importAddresses(definition: FunctionDefinition, context: C
       const [asked, now] = [members[member], space.members[member]];
       if (!now || now.left || now.importRequest !== asked?.importRequest || now.epoch !== asked?.epoch)
         throw new MembershipChanged(`${member} changed in space ${name} while it was being imported`);
-      const completeSince = (found === 0 && now.completeSince) || new Date(clock.now()).toISOString();
+      const completeSince = (found === 0 && now.completeSince) || new Date(ledger.now()).toISOString();
       return space.withMember(member, {
         ...now,
         imported: true,
@@ -127,7 +123,7 @@ export function forEachRef<C extends Context>(
   let begun = 0;
   return forEachInParallel(refs, OWNERS_AT_ONCE, async (ref) => {
     // The first batch goes ahead however long the lists took, so that every try makes progress.
-    if (++begun > OWNERS_AT_ONCE && context.clock.now() > context.deadline)
+    if (++begun > OWNERS_AT_ONCE && context.clock.monotonic() > context.deadline)
       throw new Refusal("ImportPending", "existing addresses are still being imported");
     const log = context.log.with({ object: refKey(ref) });
     await withRestarts(context.clock, () => work(ref, { ...context, log }));

@@ -7,6 +7,6 @@ export type { Issuer } from "./issuer.ts";
 export * from "./lifecycle.ts";
 export * from "./owners.ts";
 export * from "./release.ts";
-export { knownPools, overlappingGroups, subnetOf, unpackedPool, usageOf, withUsage } from "./usage.ts";
+export { excludedFrom, knownPools, overlappingGroups, subnetOf, unpackedPool, usageOf, withUsage } from "./usage.ts";
 export * from "./waiters.ts";
 export { inEverySpace } from "./withheld.ts";

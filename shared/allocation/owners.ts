@@ -33,7 +33,7 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
   kind: OwnerKind<S, C>,
   ref: Ref,
   context: C,
-  whyGone?: string,
+  cluster?: "was detached",
 ): Promise<Loaded<S>> {
   const owner = await context.owner(ref);
   const subject = await kind.load(ref, context.kube, context, owner);
@@ -44,7 +44,8 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
     addresses: kind.addresses(subject, context),
     single: !hasMany,
     usedBy: subject.object && kind.usedBy?.(subject.object),
-    whyGone: subject.whyGone ?? whyGone,
+    whyGone: subject.whyGone,
+    wasDetached: cluster !== undefined,
     homeOf: homeOf && ((allocation) => homeOf(allocation, context)),
   });
   return { subject, owner, adopted: repairs.some(({ action }) => action === "adopt") };
@@ -58,18 +59,16 @@ export function ownerKindOf(definition: FunctionDefinition, config: unknown, kin
   return watchesOf(definition, config).find(({ resource }) => resource.kind === kind)?.owners;
 }
 
-/**
- * Brings the ledger in line with one object of a function. If that is gone, `whyGone` is the note on its quarantine.
- */
+/** Brings the ledger in line with one object of a function. */
 export async function repairRef(
   definition: FunctionDefinition,
   ref: Ref,
   context: Context,
-  whyGone?: string,
+  cluster?: "was detached",
 ): Promise<void> {
   await withhold(definition, ref, context);
   const kind = ownerKindOf(definition, context.config, ref.kind);
-  if (kind) await loadAndRepair(kind, ref, context, whyGone);
+  if (kind) await loadAndRepair(kind, ref, context, cluster);
 }
 
 export interface InventoryEntry extends ObservedAddress {

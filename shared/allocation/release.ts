@@ -37,19 +37,14 @@ export async function releaseAll(
 /**
  * Uses one commit for each space, so that nobody sees half of what an owner held, such as a gateway without its prefix.
  */
-export async function releaseTogether(
+export function releaseTogether(
   owner: Owner,
   allocations: readonly Allocation[],
   reason: string,
   { coolDownMs = 0, mayReturn, usedBy }: ReleaseOptions = {},
 ): Promise<void> {
-  for (const space of new Set(allocations.map((allocation) => allocation.space))) {
-    await owner.change(space, (draft) => {
-      for (const allocation of allocations.filter((each) => each.space === space)) {
-        const described = usedBy ? { ...allocation, usedBy: { ...allocation.usedBy, ...usedBy } } : allocation;
-        draft.release(described, reason, coolDownMs);
-        if (mayReturn && coolDownMs > 0 && allocation.state === "held") draft.allowReturn(allocation, coolDownMs);
-      }
-    });
-  }
+  return owner.changeEach(allocations, (draft, allocation) => {
+    const described = usedBy ? { ...allocation, usedBy: { ...allocation.usedBy, ...usedBy } } : allocation;
+    draft.release(described, reason, coolDownMs, mayReturn && allocation.state === "held");
+  });
 }

@@ -36,6 +36,8 @@ export interface Observed {
   single?: boolean;
   usedBy?: Allocation["usedBy"];
   whyGone?: string;
+  /** Another controller has served the cluster since the ledger last saw it. */
+  wasDetached?: boolean;
   homeOf?(allocation: Allocation): Promise<string | undefined>;
 }
 
@@ -44,10 +46,14 @@ export type Repair =
   | { action: "copy"; space: string; observed: ObservedAddress; allocation: Allocation }
   | { action: "absorb"; space: string; allocation: Allocation }
   | { action: "hand-over"; space: string; observed: ObservedAddress; allocation: Allocation }
-  | { action: "quarantine"; space: string; allocation: Allocation; note: string }
+  | { action: "quarantine"; space: string; allocation: Allocation; note: string; endedWhileDetached?: true }
   | { action: "revive"; space: string; allocation: Allocation };
 
 const VANISHED = "its owner vanished without releasing it";
+const ENDED_WHILE_DETACHED = {
+  note: 'its owner was deleted while the cluster was detached; "ipledger import --release-ended" frees all such addresses',
+  endedWhileDetached: true,
+} as const;
 
 export function matches(allocation: Allocation, observed: ObservedAddress): boolean {
   return (
@@ -75,7 +81,8 @@ export function areCopies(a: Allocation, b: Allocation): boolean {
   );
 }
 
-function planRepairs(allocations: readonly Allocation[], { uid, single, whyGone, addresses }: Observed): Repair[] {
+function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair[] {
+  const { uid, single, whyGone, wasDetached, addresses } = seen;
   const shown = addresses.map((observed) => confirmedBy(allocations, observed));
   const repairs: Repair[] = [];
   for (const observed of shown.filter((each) => !allocations.some((allocation) => matches(allocation, each)))) {
@@ -98,8 +105,9 @@ function planRepairs(allocations: readonly Allocation[], { uid, single, whyGone,
     } else if (uid !== undefined && allocation.uid !== uid && observed) {
       repairs.push({ action: "hand-over", space, observed, allocation });
     } else if (allocation.uid !== uid || superseded) {
-      const note = allocation.uid === uid ? "its owner now carries another address" : (whyGone ?? VANISHED);
-      if (state === "held") repairs.push({ action: "quarantine", space, allocation, note });
+      const note = allocation.uid === uid ? "its owner now carries another address" : whyGone;
+      const cause = note === undefined && wasDetached ? ENDED_WHILE_DETACHED : { note: note ?? VANISHED };
+      if (state === "held") repairs.push({ action: "quarantine", space, allocation, ...cause });
     } else if (state === "quarantined" && (observed || !single || !hasOne)) {
       repairs.push({ action: "revive", space, allocation });
       hasOne = true;
@@ -113,8 +121,13 @@ function apply(draft: Draft, repair: Repair, { uid, usedBy }: Observed): Allocat
     return void draft.release(repair.allocation, "its owner has the whole block around it");
   if (repair.action === "copy") return draft.copy(repair.allocation, repair.observed.nest);
   if (repair.action === "quarantine")
-    return draft.amend(repair.allocation, { state: "quarantined", note: repair.note });
-  if (repair.action === "revive") return draft.amend(repair.allocation, { state: "held", note: undefined });
+    return draft.amend(repair.allocation, {
+      state: "quarantined",
+      note: repair.note,
+      endedWhileDetached: repair.endedWhileDetached,
+    });
+  if (repair.action === "revive")
+    return draft.amend(repair.allocation, { state: "held", note: undefined, endedWhileDetached: undefined });
   const { pool, nest, range } = repair.observed;
   if (repair.action === "adopt") {
     return draft.adopt(

@@ -5,7 +5,7 @@ import { compare, listSome } from "../base/text.ts";
 import type { Context, Finding, PoolView } from "../controller/index.ts";
 import { blockCovering, familyOf, formatRange, IpSet, type Range } from "../ip/index.ts";
 import type { Ledger, Space } from "../ledger/index.ts";
-import { clusterOf, type PoolReport } from "../ledger/index.ts";
+import { addressesOf, clusterOf, type PoolReport } from "../ledger/index.ts";
 
 export interface OverlappingPools<Pool> {
   pools: Pool[];
@@ -69,12 +69,22 @@ export function countIn(pool: Pick<PoolView, "blockLength">, addresses: IpSet): 
   return pool.blockLength === undefined ? addresses.size : addresses.countBlocks(pool.blockLength);
 }
 
+/** What pools cannot issue although nobody holds it in this space: for a time, or because something else uses it. */
+export async function excludedFrom(space: Space, ledger: Ledger): Promise<Record<"cooling" | "withheld", IpSet>> {
+  const obstacles = await ledger.obstaclesIn(space);
+  const others = obstacles.filter(
+    ({ reason, space: its }) => reason !== "cooling" && (reason !== "held" || its !== space.name),
+  );
+  return { cooling: addressesOf(obstacles, "cooling"), withheld: addressesOf(others) };
+}
+
 export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger, known?: Space): Promise<Usage> {
   const space = known ?? (await ledger.space(pool.space));
   const size = countIn(pool, pool.addresses);
   const unheld = pool.addresses.subtract(space.taken).subtract(pool.nested ?? IpSet.empty);
-  const unused = unheld.subtract(await ledger.withheldFrom(space));
-  const free = countIn(pool, unused.subtract(space.cooling(ledger.clock.now())));
+  const excluded = await excludedFrom(space, ledger);
+  const unused = unheld.subtract(excluded.withheld);
+  const free = countIn(pool, unused.subtract(excluded.cooling));
   const usedPercent = size === 0n ? 100 : Number(((size - free) * 1000n) / size) / 10;
   const [cooling, withheld] = [countIn(pool, unused) - free, countIn(pool, unheld) - countIn(pool, unused)];
   return { size, free, cooling, withheld, usedPercent };
@@ -109,7 +119,7 @@ export async function knownPools({ ledger, listedPools }: Context, members: read
     const listed = listedPools?.get(cluster);
     if (listed) return listed;
     const reports = await Promise.all(
-      own.map((each) => ledger.reports.sweepOf(cluster, each.slice(cluster.length + 1))),
+      own.map((each) => ledger.reports.sweep(cluster, each.slice(cluster.length + 1)).read()),
     );
     return reports.flatMap((report) => report?.sweep?.pools.map(unpackedPool) ?? []);
   });

@@ -52,7 +52,7 @@ export async function serveWaiters(
   const refusals = new Map<string, string>();
   let waiters = waitersIn(watch, queue, objects);
   let keptFor: Set<string> | undefined;
-  for (let size = 1; waiters.length > 0 && context.clock.now() < context.deadline; size *= 4) {
+  for (let size = 1; waiters.length > 0 && context.clock.monotonic() < context.deadline; size *= 4) {
     let turnOfPrevious: Promise<unknown> = Promise.resolve();
     const wave = waiters.splice(0, Math.min(size, LARGEST_WAVE)).map(async (waiter) => {
       const { turn, over, end } = turnAfter(turnOfPrevious, context.clock);

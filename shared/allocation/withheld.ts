@@ -1,17 +1,19 @@
 /**
  * Withholds the addresses that a cluster shows to be in use, but that ipledger did not issue: another provider's, a
- * Node's, or a gateway. No pool of the space offers one. It is free again, with no quarantine, once a fresh read no
- * longer shows it.
+ * Node's, or a gateway. No pool of the space offers one. That ends, with no quarantine, once a fresh read no longer
+ * shows it.
  */
 
 import { isDeepStrictEqual } from "node:util";
 import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
 import { ROLES_OF_USERS, refKey, refTo, watchesOf } from "../controller/index.ts";
-import { formatRange } from "../ip/index.ts";
+import { formatRange, parseRange } from "../ip/index.ts";
 import type { Allocation, ClusterShape } from "../ledger/index.ts";
-import { type Draft, isWithheld } from "../ledger/index.ts";
+import { addressesOf, type Draft, isWithheld } from "../ledger/index.ts";
 import { factsOf } from "./clashes.ts";
-import { releaseTogether } from "./release.ts";
+
+/** A kubelet whose Node was deleted registers again when it restarts, and a machine reboots well within this time. */
+const MACHINE_COOL_DOWN_MS = 10 * 60_000;
 
 /** Stands for a function's config, as the owner of the addresses that the config names. */
 export function configRefOf({ name }: FunctionDefinition): Ref {
@@ -63,8 +65,18 @@ function record(draft: Draft, inUse: InUse): void {
   const [{ range, note, role }, facts] = [inUse, factsOf(inUse)];
   const known = draft.allocations.find((each) => isRecordOf(each, inUse));
   const mayBeHeld = ROLES_OF_USERS.some((each) => each === role) || undefined;
+  const wasHeld = draft.space.taken.overlaps(range) || undefined;
   if (known) draft.relabel(draft.amend(known, { note, detail: facts }), facts);
-  else draft.adopt({ uid: "", pool: "", state: "withheld", note, mayBeHeld, detail: facts, nest: facts }, range);
+  else draft.exclude({ state: "withheld", note, mayBeHeld, wasHeld, detail: facts }, range);
+}
+
+/**
+ * A machine may outlive its Node or Machine. If ipledger had issued the address, the release of its claim tells when the
+ * machine is gone, so a rolling upgrade need not wait.
+ */
+function coolDownOf({ detail, wasHeld, range }: Allocation, { space }: Draft): number {
+  if (wasHeld || (detail?.role !== "node" && detail?.role !== "machine")) return 0;
+  return addressesOf(space.exclusions, "held", "kept").overlaps(parseRange(range)) ? 0 : MACHINE_COOL_DOWN_MS;
 }
 
 /**
@@ -87,6 +99,9 @@ export async function withhold(definition: FunctionDefinition, ref: Ref, context
         for (const inUse of added.filter((each) => each.space === space)) record(draft, inUse);
       });
     }
-    await releaseTogether(owner, gone, "it is no longer in use");
+    // An object that shows other addresses now says that its machine has given these up.
+    await owner.changeEach(gone, (draft, each) =>
+      draft.release(each, "it is no longer in use", shown.length > 0 ? 0 : coolDownOf(each, draft)),
+    );
   }
 }

@@ -2,7 +2,10 @@ import { randomUUID } from "node:crypto";
 
 /** Time and chance: the two effects that a simulation must own to replay a run. */
 export interface Clock {
+  /** The time of day. It may be wrong, and may jump. */
   now(): number;
+  /** Milliseconds since some moment of this process. It never jumps, so it measures the process's own waits. */
+  monotonic(): number;
   /** Calls `action` after `ms`. Returns a function that cancels it. */
   after(ms: number, action: () => void): () => void;
   random(): number;
@@ -11,6 +14,7 @@ export interface Clock {
 
 export const systemClock: Clock = {
   now: () => Date.now(),
+  monotonic: () => Math.round(performance.now()),
   after(ms, action) {
     const timer = setTimeout(action, ms);
     return () => clearTimeout(timer);
@@ -18,6 +22,14 @@ export const systemClock: Clock = {
   random: () => Math.random(),
   uniqueId: () => randomUUID(),
 };
+
+/** Machines that keep their time by NTP differ by far less. */
+const MOST_SKEW_MS = 60_000;
+
+/** Whether a time that some machine has stored lies within the last `ms`. A time in the future proves nothing. */
+export function isRecent(time: number, now: number, ms: number): boolean {
+  return now - time < ms && time - now < MOST_SKEW_MS;
+}
 
 /** RFC 3339 in whole seconds, as Kubernetes stores times. */
 export function timestamp(ms: number): string {

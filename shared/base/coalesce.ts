@@ -1,3 +1,5 @@
+import pLimit from "p-limit";
+
 /**
  * Runs one job a key at a time. Callers that arrive during a run share the next one, never the current one, so what
  * they get was begun after they asked.
@@ -35,21 +37,24 @@ export function lazily<T>(load: () => Promise<T>): () => Promise<T> {
 }
 
 /**
- * Asks about many keys in one call, with one call under way at a time. Each caller gets the whole answer of a call that
- * was begun after it asked.
+ * Asks about many keys in one call, with `atOnce` calls under way at most. Each caller gets the whole answer of a call
+ * that was begun after it asked.
  */
-export function batched<Key, T>(mostKeys: number, load: (keys: Key[]) => Promise<T>): (key: Key) => Promise<T> {
-  let previous: Promise<unknown> = Promise.resolve();
+export function batched<Key, T>(
+  mostKeys: number,
+  load: (keys: Key[]) => Promise<T>,
+  atOnce = 1,
+): (key: Key) => Promise<T> {
+  const limit = pLimit(atOnce);
   let open: { keys: Key[]; answer: Promise<T> } | undefined;
   return (key) => {
     if (!open || open.keys.length === mostKeys) {
       const keys: Key[] = [];
-      const answer = previous.then(() => {
+      const answer = limit(() => {
         if (open?.keys === keys) open = undefined;
         return load(keys);
       });
       open = { keys, answer };
-      previous = answer.catch(() => {});
     }
     open.keys.push(key);
     return open.answer;

@@ -37,7 +37,7 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
   log: Log;
   /** Set in a sweep. */
   sweep?: SweepState;
-  /** Past this time a reconcile starts no further ones, and leaves the rest to a later message. */
+  /** Past this time of the monotonic clock, a reconcile starts no further ones, and leaves the rest to a later message. */
   deadline: number;
   /** Set for a waiter that is served together with others. */
   turn?: Turn;
@@ -51,6 +51,8 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
 
 export interface Context<Config = unknown, Cloud = unknown> extends ClusterContext<Config, Cloud> {
   ledger: Ledger;
+  /** Whether each pool of the cluster is a space of its own. The ledger decides that, whatever this config says. */
+  independentPools: boolean;
   /** By cluster: the pools that a command has just listed. Without them, those that the sweeps reported are used. */
   listedPools?: ReadonlyMap<string, readonly PoolView[]>;
   /** Reads an object's document in the ledger. Use `loadAndRepair`, which does so before it reads the object. */

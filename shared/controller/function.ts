@@ -40,8 +40,8 @@ interface Basics<Config, Cloud, C> {
   config: z.ZodType<Config>;
   /** It runs, unless the config sets it to `false`, in each cluster where a function holds addresses in the same scope. */
   isOnByDefault?: boolean;
-  /** Keys of its config that must have one value in all the clusters of a space. */
-  sameInSpace?: readonly string[];
+  /** For a function whose pools can each be a space of their own: whether its config asks for that. */
+  independentPools?(config: Config): boolean;
   sweepMinutes: number;
   /** Matches the name or image of the controller that it replaces. With a `caveat`, finding it is only a warning. */
   replaces?: {

@@ -52,6 +52,6 @@ export function reconcileAll(context: ClusterContext, refs: readonly Ref[], atOn
   return forEachInParallel(
     refs,
     atOnce,
-    async (ref) => context.clock.now() < context.deadline && context.reconcile(ref),
+    async (ref) => context.clock.monotonic() < context.deadline && context.reconcile(ref),
   );
 }

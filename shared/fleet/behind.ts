@@ -1,10 +1,7 @@
 /**
- * A ledger that was put back from a copy lacks the newest addresses, and would issue them again. Three signs give it
- * away, and each closes the spaces concerned until all their members have been imported again:
- *
- * - It is opened at another location than the one that it has recorded (see register.ts).
- * - A cluster's mark, which is the time of its last comparison with the ledger, is newer than the ledger's.
- * - An object names an allocation that the ledger has never seen.
+ * A ledger that was put back from a copy lacks the newest addresses, and would issue them again. A cluster's token gives
+ * it away, and so does an object that names an allocation which the ledger has never seen. Either closes the spaces
+ * concerned until all their members have been imported again.
  */
 import * as z from "zod";
 import { parseJson } from "../base/schema.ts";
@@ -22,8 +19,9 @@ import {
   presentMembers,
 } from "../ledger/index.ts";
 import { readRegistration, writeRegistration } from "./registration.ts";
+import { standingOf, type Token } from "./token.ts";
 
-type Parties = Pick<Context, "cluster" | "ledger" | "clock" | "log">;
+export type Parties = Pick<Context, "cluster" | "kube" | "ledger" | "clock" | "log">;
 
 /**
  * Makes spaces wait for a new import. A joining cluster is waited for too, since it may have been imported after the
@@ -38,46 +36,41 @@ export async function closeSpaces({ ledger, clock, log }: Parties, gates: string
   log.write("warning", message, { outcome: "finding", reason: "LedgerBehind", object: undefined });
 }
 
-/** Times in milliseconds: the latest comparison of a cluster with the ledger, and the latest by each function. */
+/** The counter of a cluster's token, and the time at which each function last compared the cluster with the ledger. */
 const comparisons = z.object({ mark: z.number().default(0), byFunction: z.record(z.string(), z.number()).default({}) });
 export type Comparisons = z.infer<typeof comparisons>;
 
 /** Comparisons are stored under the cluster's UID, so that they outlast a rename. */
-function nameFor(uid: string): string {
-  return `compared/${uid}`;
-}
-
 export async function comparisonsOf({ ledger }: Pick<Parties, "ledger">, uid: string): Promise<Comparisons> {
-  return parseJson(comparisons, (await ledger.meta(nameFor(uid))) ?? "{}");
+  return parseJson(comparisons, (await ledger.meta(`compared/${uid}`)) ?? "{}");
 }
 
-function advance({ ledger }: Parties, uid: string, mark: number, byFunction = {}): Promise<string> {
-  return ledger.editMeta(nameFor(uid), (stored = "{}") => {
-    const before = parseJson(comparisons, stored);
-    return JSON.stringify({ mark: Math.max(before.mark, mark), byFunction: { ...before.byFunction, ...byFunction } });
-  });
+export async function editComparisons(
+  { ledger }: Parties,
+  uid: string,
+  edit: (before: Comparisons) => Comparisons,
+): Promise<Comparisons> {
+  const stored = await ledger.editMeta(`compared/${uid}`, (text = "{}") =>
+    JSON.stringify(edit(parseJson(comparisons, text))),
+  );
+  return parseJson(comparisons, stored);
 }
 
 /**
- * Read the cluster's `mark` before `stored`. In the other order, a sweep in between would look like a restored ledger.
+ * Raises the counter in the ledger and then in the cluster, so that any earlier copy of the ledger is behind from now on.
+ * With `byFunction`, it also notes a comparison.
  */
-export async function checkMark(parties: Parties, uid: string, mark: number, stored: Comparisons): Promise<void> {
-  if (mark <= stored.mark) return;
-  const { cluster } = parties;
-  await closeSpaces(parties, gatesOf(cluster), `cluster ${cluster.name} carries a newer mark`);
-  await advance(parties, uid, mark);
-}
-
-/** Writes the ledger before the cluster, so the cluster's mark is the newer one only if the ledger has lost writes. */
-export async function noteComparison(context: Context, uid: string, generation: number | undefined): Promise<void> {
-  const { kube, clock, functionName } = context;
-  const mark = clock.now();
-  await advance(context, uid, mark, { [functionName]: mark });
-  await withRestarts(clock, async () => {
-    const registration = await readRegistration(kube);
+export function advanceToken(context: Context, uid: string, token: Token, byFunction = {}): Promise<void> {
+  return withRestarts(context.clock, async () => {
+    const registration = await readRegistration(context.kube);
     const { data } = registration;
-    if (data && data.generation === generation && (data.mark ?? 0) < mark)
-      await writeRegistration(kube, registration, { ...data, mark });
+    const { mark: counter } = await editComparisons(context, uid, (before) => {
+      // To count on from a token that is ahead would hide that it is.
+      if (!data || standingOf({ ...token, counter: before.mark }, data) !== "current")
+        throw new MembershipChanged("the cluster's registration has changed");
+      return { mark: before.mark + 1, byFunction: { ...before.byFunction, ...byFunction } };
+    });
+    if (data) await writeRegistration(context.kube, registration, { ...data, counter });
   });
 }
 

@@ -47,12 +47,12 @@ export function requireRecord(records: ClusterRecords, name: string): ClusterRec
 export async function begin(
   ledger: Ledger,
   intent: Intent,
-  choose: (records: ClusterRecords) => ClusterRecord[],
+  choose: (records: ClusterRecords) => (ClusterRecord | undefined)[],
 ): Promise<Changing[]> {
   let chosen: Changing[] = [];
   await ledger.editClusters((records) => {
     const epoch = records.epoch + 1;
-    chosen = choose(records).map((record) => ({ ...record, change: record.change ?? { ...intent, epoch } }));
+    chosen = choose(records).flatMap((each) => (each ? { ...each, change: each.change ?? { ...intent, epoch } } : []));
     const highest = Math.max(records.epoch, ...chosen.map(({ change }) => change.epoch + STEP.done));
     return chosen.reduce((all, record) => withRecord(all, record), { ...records, epoch: highest });
   });
@@ -119,11 +119,6 @@ export async function forEachOwner(
       await work(await ledger.owner(document.key, document.function, seen), document.function);
     }),
   );
-}
-
-/** An owner with only alarms is changed in its cluster's space. */
-export function spacesOf({ allocations }: Owner, record: ClusterRecord): string[] {
-  return allocations.length > 0 ? [...new Set(allocations.map(({ space }) => space))] : [record.space];
 }
 
 /** Throws if the cluster is in the middle of another change. */

@@ -74,8 +74,8 @@ export async function copyReservationsAndCoolDowns(
   const origin = await ledger.space(from);
   for (const name of origin.sources.keys()) await copySource(ledger, name, from, to, within);
   const coolDowns = origin.coolDowns
-    .runningAt(clock.now())
-    .map(({ until, addresses }) => ({ until, addresses: within ? addresses.intersect(within) : addresses }))
+    .map((each) => ({ ...each, addresses: within ? each.addresses.intersect(within) : each.addresses }))
     .filter(({ addresses }) => !addresses.isEmpty);
-  if (coolDowns.length > 0) await ledger.editSpace(to, (space) => space.withCoolDowns(coolDowns));
+  if (coolDowns.length > 0)
+    await ledger.editSpace(to, (space) => space.with({ coolDowns: [...space.coolDowns, ...coolDowns] }));
 }

@@ -10,19 +10,20 @@ import {
   recordNamed,
 } from "../ledger/index.ts";
 import type { RegistrationData } from "./registration.ts";
+import { type Standing, standingOf, type Token } from "./token.ts";
 
 export class LedgerMismatch extends Error {
   /** If another ledger serves the cluster, nothing at all may be written to it, not even an Event. */
-  constructor(
-    message: string,
-    readonly isServedElsewhere = false,
-  ) {
-    super(message);
+  readonly isServedElsewhere: boolean;
+
+  constructor(cluster: string, mismatch: Mismatch) {
+    super(`cluster ${cluster} is left alone: ${describeMismatch(mismatch)}`);
+    this.isServedElsewhere = isServedElsewhere(mismatch);
   }
 }
 
 export interface Mismatch {
-  kind: "other ledger" | "other copy" | "other cluster" | "retired" | "other name" | "other space" | "unfinished";
+  kind: "other ledger" | "other cluster" | "retired" | "other name" | "other space" | "unfinished";
   cause: string;
   advice: string;
 }
@@ -33,22 +34,15 @@ const REBIND =
 
 /** The other kinds need a `cluster` command, which takes the cluster's addresses along. */
 export function isCuredByRebind({ kind }: Mismatch): boolean {
-  return ["other ledger", "other copy", "other cluster", "retired"].includes(kind);
+  return ["other ledger", "other cluster", "retired"].includes(kind);
 }
 
 export function isServedElsewhere({ kind }: Mismatch): boolean {
-  return kind === "other ledger" || kind === "other copy";
+  return kind === "other ledger";
 }
 
 export function describeMismatch({ cause, advice }: Mismatch): string {
   return `${cause}. ${advice}`;
-}
-
-export function refusalOf(cluster: string, mismatch: Mismatch): LedgerMismatch {
-  return new LedgerMismatch(
-    `cluster ${cluster} is left alone: ${describeMismatch(mismatch)}`,
-    isServedElsewhere(mismatch),
-  );
 }
 
 export function unfinishedChange({ name, change }: ClusterRecord): Mismatch | undefined {
@@ -82,8 +76,22 @@ export interface Sides {
   registered: RegistrationData | undefined;
   ledgerId: string | undefined;
   records: ClusterRecords;
+  /** The ledger's counter for this cluster. */
+  counter: number;
   /** Where this process has opened the ledger. */
   location: string;
+}
+
+export function isCopy({ records, location }: Pick<Sides, "records" | "location">): boolean {
+  return records.location !== undefined && records.location !== location;
+}
+
+export function tokenIn({ ledgerId, records: { location, generation }, counter }: Sides): Token {
+  return { ledger: ledgerId, incarnation: location === undefined ? undefined : generation, counter };
+}
+
+export function standingIn(sides: Sides): Standing {
+  return standingOf(tokenIn(sides), sides.registered, isCopy(sides));
 }
 
 export function mismatchesOf(cluster: ClusterShape, sides: Sides): Mismatch[] {
@@ -91,15 +99,12 @@ export function mismatchesOf(cluster: ClusterShape, sides: Sides): Mismatch[] {
   return found.filter((each) => each !== undefined);
 }
 
-function ledgerMismatch({ registered, ledgerId, records, location }: Sides): Mismatch | undefined {
-  if (registered && registered.ledger !== ledgerId) {
-    const cause = `it belongs to ledger ${quote(registered.ledger)}, and this ledger is ${ledgerId ?? "empty"}`;
-    return { kind: "other ledger", cause, advice: REBIND };
-  }
-  // Generations are compared only where the ledger has recorded its location. A copy in a new location gets the highest
-  // generation when it is first used.
-  if (records.location !== location || (registered?.generation ?? 0) <= (records.generation ?? 0)) return undefined;
-  return { kind: "other copy", cause: "a copy of this ledger has taken it over", advice: REBIND };
+function ledgerMismatch(sides: Sides): Mismatch | undefined {
+  const { registered, ledgerId } = sides;
+  if (!registered || standingIn(sides) !== "foreign") return undefined;
+  const other = `it belongs to ledger ${quote(registered.ledger)}, and this ledger is ${ledgerId ?? "empty"}`;
+  const cause = registered.ledger === ledgerId ? "a copy of this ledger has taken it over" : other;
+  return { kind: "other ledger", cause, advice: REBIND };
 }
 
 function identityMismatch(name: string, { uid, registered, records }: Sides): Mismatch | undefined {

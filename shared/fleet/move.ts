@@ -2,7 +2,7 @@
 
 import { Failure, InputError } from "../base/errors.ts";
 import { listSome } from "../base/text.ts";
-import type { ClusterRecord, ClusterRecords, Ledger, Member, Space } from "../ledger/index.ts";
+import type { Allocation, ClusterRecord, ClusterRecords, Draft, Ledger, Member, Space } from "../ledger/index.ts";
 import { clusterOf, isOutdated, membershipsOf, presentMembers } from "../ledger/index.ts";
 import type { Changing } from "./change.ts";
 import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, step } from "./change.ts";
@@ -116,17 +116,11 @@ async function moveAddresses(ledger: Ledger, movers: Changing[], from: string, t
     if (frozen)
       await ledger.editSpace(target, (space) => (space.frozen || hasEnded(space) ? space : space.with({ frozen })));
   }
-  for (const record of movers) {
-    await forEachOwner(ledger, record, async (owner) => {
-      for (const [source, target] of spaces) {
-        const allocations = owner.allocations.filter(({ space }) => space === source.name);
-        if (allocations.length === 0) continue;
-        await owner.change(source.name, (draft) => {
-          for (const allocation of allocations) draft.release(allocation, movedTo(target));
-        });
-      }
-    });
-  }
+  const isLeaving = ({ space }: Allocation): boolean => spaces.some(([{ name }]) => name === space);
+  const release = (draft: Draft, each: Allocation): void =>
+    draft.release(each, movedTo(to + each.space.slice(from.length)));
+  for (const record of movers)
+    await forEachOwner(ledger, record, (owner) => owner.changeEach(owner.allocations.filter(isLeaving), release));
 }
 
 /**

@@ -4,7 +4,6 @@
  */
 
 import { isDeepStrictEqual } from "node:util";
-import type { Context } from "../controller/index.ts";
 import { NAMESPACE } from "../kube/index.ts";
 import {
   awaiting,
@@ -20,20 +19,25 @@ import {
   type Space,
   withRecord,
 } from "../ledger/index.ts";
-import { closeSpaces } from "./behind.ts";
-import { isCuredByRebind, isServedElsewhere, type Mismatch, mismatchesOf, refusalOf, type Sides } from "./mismatch.ts";
+import { type Comparisons, closeSpaces, comparisonsOf, editComparisons, type Parties } from "./behind.ts";
+import {
+  isCopy,
+  isCuredByRebind,
+  isServedElsewhere,
+  LedgerMismatch,
+  type Mismatch,
+  mismatchesOf,
+  type Sides,
+  standingIn,
+  tokenIn,
+} from "./mismatch.ts";
 import { type Registration, readRegistration, USUAL_PLACE, writeRegistration } from "./registration.ts";
 import { switchOff } from "./switch-off.ts";
-
-/** A function writes to a cluster only if it has read there, within this time, that the cluster is its ledger's. */
-export const REGISTRATION_TRUSTED_MS = 10_000;
-/** A ledger that takes a cluster from another waits for those 10 s, and 20 s more for a write that was already sent. */
-export const HANDOVER_MS = 30_000;
-
-export type Parties = Pick<Context, "cluster" | "kube" | "ledger" | "clock" | "log">;
+import type { Token } from "./token.ts";
 
 export interface Inspection extends Sides {
   registration: Registration;
+  comparisons: Comparisons;
   mismatches: Mismatch[];
 }
 
@@ -46,14 +50,15 @@ export async function inspect({ cluster, kube, ledger }: Omit<Parties, "clock" |
   if (!system) throw new Error("the cluster has no kube-system namespace yet");
   // A registration writes the ledger first and the ConfigMap last. We read them in the opposite order, so that a
   // registration under way cannot look like a mismatch.
-  const [ledgerId, records] = await Promise.all([ledger.meta(LEDGER_ID), ledger.clusters()]);
+  const { uid } = system.metadata;
+  const [ledgerId, records, comparisons] = await Promise.all([
+    ledger.meta(LEDGER_ID),
+    ledger.clusters(),
+    comparisonsOf({ ledger }, uid),
+  ]);
   const { location } = ledger.store;
-  const sides = { uid: system.metadata.uid, registered: registration.data, ledgerId, records, location };
-  return { ...sides, registration, mismatches: mismatchesOf(cluster, sides) };
-}
-
-export function isCopy({ records, location }: Pick<Sides, "records" | "location">): boolean {
-  return records.location !== undefined && records.location !== location;
+  const sides = { uid, registered: registration.data, ledgerId, records, counter: comparisons.mark, location };
+  return { ...sides, registration, comparisons, mismatches: mismatchesOf(cluster, sides) };
 }
 
 /**
@@ -63,31 +68,26 @@ export function wasDetached({ name }: ClusterShape, { registered, records, uid }
   return !registered && recordNamed(records, name)?.uid === uid;
 }
 
-export interface Registered {
-  uid: string;
-  ledgerId: string;
-  generation: number | undefined;
+export interface Registered extends Pick<Inspection, "uid" | "comparisons"> {
+  token: Token;
   epoch: number;
-  mark: number | undefined;
-  /** No later than when the cluster's ConfigMap was read. */
-  readAt: number;
-  /** Until then another ledger's functions may still write to the cluster, so an import could miss an address. */
-  handoverEnds: number;
+  /** Until this handover has been waited for, another ledger may still write to the cluster, and an import could miss that. */
+  handover: string | undefined;
 }
 
-/** Throws LedgerMismatch. With `rebind`, it also takes a cluster that belongs elsewhere. */
-export async function register(parties: Parties, rebind = false): Promise<Registered> {
+/** Throws LedgerMismatch. With `rebind`, it also takes a cluster that belongs elsewhere. It ends the handover `waitedFor`. */
+export async function register(parties: Parties, { rebind = false, waitedFor = "" } = {}): Promise<Registered> {
   const { cluster, ledger, clock } = parties;
   const gates = await Promise.all(gatesOf(cluster).map((gate) => ledger.space(gate)));
-  const readAt = clock.now();
   const found = await inspect(parties);
   const requireAgreement = (mismatches: Mismatch[]): void => {
     const obstacle = mismatches.find((each) => !rebind || !isCuredByRebind(each));
-    if (obstacle) throw refusalOf(cluster.name, obstacle);
+    if (obstacle) throw new LedgerMismatch(cluster.name, obstacle);
   };
   if (!rebind && found.mismatches.some(isServedElsewhere)) await awaitItsReturn(parties, found, gates);
   requireAgreement(found.mismatches);
 
+  await ledger.upgrade();
   const ledgerId = found.ledgerId ?? (await ledger.editMeta(LEDGER_ID, (id) => id ?? clock.uniqueId()));
   if (isCopy(found)) {
     const everyGate = (await ledger.spaces()).flatMap(({ name }) => (gateOf(name) === name ? [name] : []));
@@ -95,24 +95,18 @@ export async function register(parties: Parties, rebind = false): Promise<Regist
   }
   const admit = (records: ClusterRecords): ClusterRecords => {
     requireAgreement(mismatchesOf(cluster, { ...found, records }));
-    return withCluster(located({ ...found, records }, clock.now()), cluster, found.uid);
+    return withCluster(located({ ...found, records }, clock.random()), cluster, found.uid);
   };
   const records = isDeepStrictEqual(admit(found.records), found.records)
     ? found.records
     : await ledger.editClusters(admit);
   const record = recordNamed(records, cluster.name) as ClusterRecord;
 
-  await enterMembers(
-    parties,
-    gates,
-    record.epoch,
-    !found.registered || found.mismatches.length > 0,
-    wasDetached(cluster, found),
-  );
+  await enterMembers(parties, gates, record.epoch, found);
   for (const name of cluster.switchedOff ?? []) if (name in record.scopes) await switchOff(ledger, record, name);
-  const { handover, mark } = await markCluster(parties, found, ledgerId, records.generation);
-  const handoverEnds = handover === undefined ? 0 : await endOfHandover(parties, record, handover);
-  return { uid: found.uid, ledgerId, generation: records.generation, epoch: record.epoch, mark, readAt, handoverEnds };
+  const sides = { ...found, ledgerId, records };
+  const handover = await leaveToken(parties, sides, waitedFor);
+  return { uid: found.uid, comparisons: found.comparisons, token: tokenIn(sides), epoch: record.epoch, handover };
 }
 
 /** Another ledger now gives this cluster its addresses, so this one no longer knows which are free in its spaces. */
@@ -125,12 +119,12 @@ async function awaitItsReturn({ cluster, ledger, clock }: Parties, found: Sides,
   }
 }
 
-/** The generation is the time, so that of two copies that know nothing of each other the later one wins. */
-function located({ records, location, registered, ledgerId }: Sides, now: number): ClusterRecords {
-  const followed = (registered?.ledger === ledgerId && registered?.generation) || 0;
+/** The incarnation rises by a random step, so that two copies which know nothing of each other do not take the same one. */
+function located({ records, location, registered, ledgerId }: Sides, random: number): ClusterRecords {
+  const followed = (registered?.ledger === ledgerId && registered?.incarnation) || 0;
   const { generation = 0 } = records;
   if (records.location === location && followed <= generation) return records;
-  return { ...records, location, generation: Math.max(now, generation + 1, followed + 1) };
+  return { ...records, location, generation: Math.max(generation, followed) + 1 + Math.floor(random * 2 ** 32) };
 }
 
 /**
@@ -158,14 +152,9 @@ function withCluster(records: ClusterRecords, cluster: ClusterShape, uid: string
  * `gates` were read before the ConfigMap. A cluster that `returns` from a detach, a restore or another ledger may have
  * addresses that this ledger never saw, so it is imported again, unless another process has asked for that meanwhile.
  */
-async function enterMembers(
-  parties: Parties,
-  gates: Space[],
-  epoch: number,
-  returns: boolean,
-  isBackFromDetach: boolean,
-): Promise<void> {
+async function enterMembers(parties: Parties, gates: Space[], epoch: number, found: Inspection): Promise<void> {
   const { cluster, ledger, clock } = parties;
+  const returns = !found.registered || found.mismatches.length > 0;
   for (const seen of gates) {
     const isDue = (name: string, member: Member | undefined): boolean => {
       if (!member) return true;
@@ -177,12 +166,13 @@ async function enterMembers(
       membershipsOf(cluster)
         .filter(({ gate: name, member }) => name === gate.name && isDue(member, gate.members[member]))
         .reduce((space, { member }) => {
-          const { left, completeSince, imported } = space.members[member] ?? {};
+          const { left, completeSince, imported, independentPools } = space.members[member] ?? {};
           return space.withMember(member, {
             imported: false,
             completeSince: left ? undefined : completeSince,
-            wasDetached: (isBackFromDetach && imported && !left) || undefined,
+            wasDetached: (wasDetached(cluster, found) && imported && !left) || undefined,
             importRequest: clock.uniqueId(),
+            independentPools: left ? undefined : independentPools,
             joining: cluster.joining || undefined,
             epoch,
           });
@@ -191,32 +181,25 @@ async function enterMembers(
   }
 }
 
-async function markCluster(
+/** Makes the ledger current for the cluster, and returns the handover that is still to be waited for, if any. */
+async function leaveToken(
   parties: Parties,
-  { registration, registered }: Inspection,
-  ledgerId: string,
-  generation: number | undefined,
-): Promise<Pick<Registered, "mark"> & { handover?: string }> {
-  const { cluster, kube, clock } = parties;
-  const isOwn = registered?.ledger === ledgerId && registered.generation === generation;
-  if (isOwn && registered.cluster === cluster.name) return { handover: registered.handover, mark: registered.mark };
-  // A registration without a generation was written by a release of ledger format 1. That release never looks for a
-  // handover, so waiting for one would not stop it. On this ledger the newer format stops it.
-  const isTaken = !isOwn && registered?.generation !== undefined;
-  if (isTaken && registered.ledger === ledgerId)
-    await closeSpaces(parties, gatesOf(cluster), `another copy of it has served cluster ${cluster.name}`);
-  const { handover, mark } = isOwn ? registered : { handover: isTaken ? clock.uniqueId() : undefined, mark: undefined };
-  await writeRegistration(kube, registration, { ledger: ledgerId, cluster: cluster.name, generation, handover, mark });
-  return { handover, mark };
-}
-
-/** The time is taken only once the ConfigMap is known to have been written, however long that write was under way. */
-async function endOfHandover({ ledger, clock }: Parties, record: ClusterRecord, id: string): Promise<number> {
-  if (record.handover?.id === id) return Date.parse(record.handover.until);
-  const handover = { id, until: new Date(clock.now() + HANDOVER_MS).toISOString() };
-  await ledger.editClusters((records) => {
-    const current = recordNamed(records, record.name);
-    return current && current.handover?.id !== id ? withRecord(records, { ...current, handover }) : records;
-  });
-  return Date.parse(handover.until);
+  sides: Inspection & { ledgerId: string },
+  waitedFor: string,
+): Promise<string | undefined> {
+  const [{ cluster, kube, clock }, { registration, registered, ledgerId, uid }] = [parties, sides];
+  const [standing, { incarnation }] = [standingIn(sides), tokenIn(sides)];
+  const counter = standing === "foreign" ? 0 : (registered?.counter ?? 0);
+  if (standing === "behind") {
+    await closeSpaces(parties, gatesOf(cluster), `a later state or another copy has served cluster ${cluster.name}`);
+    await editComparisons(parties, uid, (before) => ({ ...before, mark: Math.max(before.mark, counter) }));
+  }
+  // A release of format 1 leaves no incarnation, and never looks for a handover. On this ledger the format stops it.
+  const isTaken =
+    registered?.incarnation !== undefined && (standing === "foreign" || registered.incarnation !== incarnation);
+  const handover = isTaken ? clock.uniqueId() : registered?.handover === waitedFor ? undefined : registered?.handover;
+  const wanted = { ledger: ledgerId, cluster: cluster.name, incarnation, counter, handover };
+  if (!isDeepStrictEqual({ handover: undefined, ...registered }, { ...registered, ...wanted }))
+    await writeRegistration(kube, registration, wanted);
+  return handover;
 }

@@ -17,18 +17,19 @@ export const REGISTRATION_PERMISSIONS: Permission[][] = [USUAL_PLACE, FALLBACK_P
 
 const number = z.string().regex(/^\d+$/).transform(Number).optional().catch(undefined);
 
-const registrationData = z.object({
-  ledger: z.string().default(""),
-  cluster: z.string().default(""),
-  /** Which copy of that ledger. Format 1 had none. */
-  generation: number,
-  /** Set anew whenever the cluster is taken from a ledger or a copy that may still be at work. */
-  handover: z.string().optional(),
-  /** When the cluster was last compared with the ledger, in milliseconds. The ledger has stored this before. */
-  mark: number,
-  /** In the fallback: the UID of the ConfigMap in kube-system that could no longer be changed. */
-  replaces: z.string().optional(),
-});
+const registrationData = z
+  .object({
+    ledger: z.string().default(""),
+    cluster: z.string().default(""),
+    generation: number,
+    mark: number,
+    /** Set while the functions of another ledger or copy, from which the cluster was taken, may still write to it. */
+    handover: z.string().optional(),
+    /** In the fallback: the UID of the ConfigMap in kube-system that could no longer be changed. */
+    replaces: z.string().optional(),
+  })
+  .transform(({ generation, mark = 0, ...rest }) => ({ ...rest, incarnation: generation, counter: mark }));
+/** The cluster's token, and its name. */
 export type RegistrationData = z.infer<typeof registrationData>;
 
 export interface Registration {
@@ -65,13 +66,11 @@ export async function readRegistration(kube: Kube): Promise<Registration> {
 
 /** Throws Outdated unless the registration is still as it was read. */
 export async function writeRegistration(kube: Kube, before: Registration, wanted: RegistrationData): Promise<void> {
+  const { ledger, cluster, handover, incarnation, counter } = wanted;
   const write = (place: typeof USUAL_PLACE, object: KubeObject | undefined, replaces?: string): Promise<unknown> => {
-    const entries = Object.entries({ ...wanted, replaces }).flatMap(([key, value]) =>
-      value === undefined ? [] : [[key, `${value}`]],
-    );
-    const data: Record<string, string> = Object.fromEntries(entries);
+    const data = { ledger, cluster, generation: incarnation?.toString(), mark: `${counter}`, handover, replaces };
     return object
-      ? kube.patch(CONFIG_MAP, object, { data: { handover: null, mark: null, replaces: null, ...data } })
+      ? kube.patch(CONFIG_MAP, object, { data: { ...data, handover: handover ?? null, replaces: replaces ?? null } })
       : kube.createByName(CONFIG_MAP, { metadata: place, data });
   };
   if (!isFallbackInForce(before)) {

@@ -2,7 +2,7 @@
 import { Failure } from "../base/errors.ts";
 import type { ClusterRecord, ClusterRecords, Ledger } from "../ledger/index.ts";
 import { membershipsOf, recordNamed, withMemberAt } from "../ledger/index.ts";
-import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, spacesOf } from "./change.ts";
+import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP } from "./change.ts";
 
 /** The record to rename, or undefined if that is done already. */
 export function renamedRecord(records: ClusterRecords, from: string, to: string): ClusterRecord | undefined {
@@ -21,10 +21,7 @@ export function renamedRecord(records: ClusterRecords, from: string, to: string)
 }
 
 export async function renameCluster(ledger: Ledger, from: string, to: string): Promise<void> {
-  const [record] = await begin(ledger, { command: "rename", to }, (records) => {
-    const found = renamedRecord(records, from, to);
-    return found ? [found] : [];
-  });
+  const [record] = await begin(ledger, { command: "rename", to }, (records) => [renamedRecord(records, from, to)]);
   if (!record) return;
   for (const old of membershipsOf(record)) {
     const before = await memberAt(ledger, old);
@@ -39,11 +36,13 @@ export async function renameCluster(ledger: Ledger, from: string, to: string): P
   }
   await forEachOwner(ledger, record, async (owner, functionName) => {
     const renamed = await ledger.owner({ ...owner.key, cluster: to }, functionName);
-    for (const space of spacesOf(owner, record))
+    // An owner that holds nothing is renamed in its cluster's space.
+    const spaces = new Set(owner.allocations.map(({ space }) => space));
+    for (const space of spaces.size > 0 ? spaces : [record.space])
       await owner.changeWith(renamed, space, (mine, theirs) => mine.transferTo(theirs));
   });
   for (const old of membershipsOf(record)) await leave(ledger, record, old);
-  const until = new Date(ledger.clock.now()).toISOString();
+  const until = new Date(ledger.now()).toISOString();
   await end(ledger, [record], ({ formerNames }) => ({
     name: to,
     formerNames: [...formerNames, { name: from, until }],

@@ -1,6 +1,6 @@
 /** `ipledger cluster retire`. change.ts describes the steps. */
 import { type ClusterRecord, type ClusterRecords, type Ledger, membershipsOf } from "../ledger/index.ts";
-import { begin, end, forEachOwner, leave, requireFree, requireRecord, spacesOf } from "./change.ts";
+import { begin, end, forEachOwner, leave, requireFree, requireRecord } from "./change.ts";
 
 /** The record to retire, or undefined if that is done already. */
 export function retiringRecord(records: ClusterRecords, name: string): ClusterRecord | undefined {
@@ -10,21 +10,15 @@ export function retiringRecord(records: ClusterRecords, name: string): ClusterRe
 
 /** Frees all that the cluster holds, quarantines included, on the operator's word. */
 export async function retireCluster(ledger: Ledger, name: string, reason: string): Promise<void> {
-  const [record] = await begin(ledger, { command: "retire", reason }, (records) => {
-    const found = retiringRecord(records, name);
-    return found ? [found] : [];
-  });
+  const [record] = await begin(ledger, { command: "retire", reason }, (records) => [retiringRecord(records, name)]);
   if (!record) return;
   await forEachOwner(ledger, record, async (owner) => {
-    for (const space of spacesOf(owner, record)) {
-      await owner.change(space, (draft) => {
-        for (const allocation of draft.allocations)
-          if (allocation.space === space) draft.release(allocation, `its cluster was retired: ${reason}`);
-        draft.setAlarms([]);
-      });
-    }
+    await owner.changeEach(owner.allocations, (draft, each) =>
+      draft.release(each, `its cluster was retired: ${reason}`),
+    );
+    if (owner.alarms.length > 0) await owner.change(record.space, (draft) => draft.setAlarms([]));
   });
   for (const membership of membershipsOf(record)) await leave(ledger, record, membership);
-  const since = new Date(ledger.clock.now()).toISOString();
+  const since = new Date(ledger.now()).toISOString();
   await end(ledger, [record], () => ({ retired: { since, reason } }));
 }

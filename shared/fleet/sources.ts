@@ -201,7 +201,7 @@ function record(draft: Draft, source: string, rows: readonly SourceRow[], whyDro
     if (!rows.some(({ range }) => formatRange(range) === allocation.range)) draft.release(allocation, whyDropped);
   for (const { range, note } of rows) {
     const known = draft.allocations.find((allocation) => allocation.range === formatRange(range));
-    if (!known) draft.adopt({ uid: "", pool: "", state: "reserved", note, source }, range, "assigned");
+    if (!known) draft.exclude({ state: "reserved", note, source }, range);
     else if (known.note !== note) draft.amend(known, { note });
   }
 }

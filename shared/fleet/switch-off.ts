@@ -3,8 +3,7 @@
  * withheld for ever, and a space would go on waiting for an import that never comes.
  */
 
-import { forEachInParallel } from "../controller/index.ts";
-import { withRestarts } from "../controller/restart.ts";
+import { forEachInParallel, withRestarts } from "../controller/restart.ts";
 import {
   type ClusterRecord,
   gatesOf,
@@ -22,11 +21,8 @@ export async function switchOff(ledger: Ledger, record: ClusterRecord, functionN
   await forEachInParallel(await ledger.ownersOf(member), OWNERS_AT_ONCE, ({ key }) =>
     withRestarts(ledger.clock, async () => {
       const owner = await ledger.owner(key, functionName, { epoch: record.epoch, member });
-      for (const space of new Set(owner.allocations.map((each) => each.space)))
-        await owner.change(space, (draft) => {
-          for (const each of draft.allocations)
-            if (each.space === space && each.state === "withheld") draft.release(each, reason);
-        });
+      const withheld = owner.allocations.filter(({ state }) => state === "withheld");
+      await owner.changeEach(withheld, (draft, each) => draft.release(each, reason));
     }),
   );
   // A process whose config still runs the function then finds itself missing, and imports the cluster again.

@@ -11,7 +11,7 @@ import { netBoxConfig } from "../netbox/config.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
 export type Outline = Pick<FunctionDefinition, "name" | "holds" | "isOnByDefault">;
-export type Registry = readonly (Outline & Pick<FunctionDefinition, "config" | "sameInSpace">)[];
+export type Registry = readonly (Outline & Pick<FunctionDefinition, "config" | "independentPools">)[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
 /** Every cluster of a fleet may refer to one anchor, and the library's own limit is 100. Aliases of aliases multiply. */
@@ -98,13 +98,11 @@ export function configSchema(registry: Registry) {
         refuse(`"${space}" has an entry already: list all its prefixes there`);
     }
     for (const [i, cluster] of clusters.entries()) {
-      for (const { name, sameInSpace = [] } of registry.filter(({ name }) => name in cluster.functions)) {
+      for (const { name, independentPools } of registry.filter(({ name }) => name in cluster.functions)) {
         const first = clusters.find((other) => other.space === cluster.space && name in other.functions) ?? cluster;
-        const [mine, theirs] = [cluster, first].map(({ functions }) => new Map(Object.entries(functions[name] ?? {})));
-        for (const key of sameInSpace.filter((each) => mine?.get(each) !== theirs?.get(each))) {
-          const message = `must be as for cluster ${first.name}, which is in the same space`;
-          context.addIssue({ code: "custom", path: ["clusters", i, "functions", name, key], message });
-        }
+        if (independentPools?.(cluster.functions[name]) === independentPools?.(first.functions[name])) continue;
+        const message = `must be as for cluster ${first.name}, which is in the same space`;
+        context.addIssue({ code: "custom", path: ["clusters", i, "functions", name, "independentPools"], message });
       }
       if (clusters.findIndex((other) => other.name === cluster.name) === i) continue;
       context.addIssue({ code: "custom", path: ["clusters", i, "name"], message: `"${cluster.name}" is used twice` });

@@ -58,7 +58,8 @@ export function serve(definition: FunctionDefinition, others: readonly Outline[]
       // Without a cluster, the ledger is the only place where `ipledger verify` can learn of it.
       if (delivery.isOwn && delivery.ref.kind === PROBE_KIND && definition.holds !== "nothing")
         await ledger.reports
-          .writeProbe(delivery.ref.name, { problem: { reason: "MalformedMessage", message } })
+          .probe(delivery.ref.name)
+          .edit(() => ({ problem: { reason: "MalformedMessage", message } }))
           .catch(() => {});
     } else if (delivery.isOwn) {
       verdict = await handlerOf(worker)(delivery.ref, delivery.trace);

@@ -238,7 +238,7 @@ export class Kube {
     });
     const request: Request = { method: "GET", path: `${await this.pathOf(resource, namespace)}?${query}` };
     const { throttle } = this.shared;
-    if (throttle.waitFor(request) > 0) await throttle.wait(request, this.clock.now(), signal);
+    if (throttle.waitFor(request) > 0) await throttle.wait(request, this.clock.monotonic(), signal);
     const { status, lines, retryAfterSeconds } = await this.transport.stream(request.path, signal);
     if (status !== 200) {
       this.noteRefusal(request, status, retryAfterSeconds);
@@ -275,7 +275,7 @@ export class Kube {
         throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
       });
     };
-    const [{ throttle }, since] = [this.shared, this.clock.now()];
+    const [{ throttle }, since] = [this.shared, this.clock.monotonic()];
     for (let tries = 1; ; tries++) {
       if (throttle.waitFor(request) > 0) await throttle.wait(request, since);
       const response = await this.slots.run(namespace, attempt);

@@ -33,7 +33,7 @@ export class EventRecorder {
   async record({ apiVersion, kind, metadata }: KubeObject, { type, reason, message }: Notice): Promise<void> {
     const { name, namespace, uid } = metadata;
     const digest = createHash("sha256").update(`${uid} ${reason} ${message}`).digest("hex").slice(0, 16);
-    const now = this.clock.now();
+    const [now, time] = [this.clock.monotonic(), timestamp(this.clock.now())];
     if (now < (this.sent.get(digest) ?? 0)) return;
     try {
       await this.kube.create(EVENT, {
@@ -43,8 +43,8 @@ export class EventRecorder {
         reason,
         message: shorten(message, 1000),
         source: { component: EVENT_SOURCE },
-        firstTimestamp: timestamp(now),
-        lastTimestamp: timestamp(now),
+        firstTimestamp: time,
+        lastTimestamp: time,
         count: 1,
       } satisfies Event);
     } catch (error) {

@@ -70,9 +70,10 @@ export class HttpsTransport implements Transport {
 
   /** Requests that come during a sign-in share it, however long it takes. */
   private endpoint(wasRefused = false): Promise<Endpoint> {
-    if (this.loaded && !wasRefused && this.clock.now() < this.loaded.until) return this.loaded.endpoint;
+    if (this.loaded && !wasRefused && this.clock.monotonic() < this.loaded.until) return this.loaded.endpoint;
     const endpoint = this.load(wasRefused).then((fresh) => {
-      loaded.until = Math.min(this.clock.now() + CREDENTIALS_REREAD_MS, fresh.expiresAt ?? Number.POSITIVE_INFINITY);
+      const validMs = (fresh.expiresAt ?? Number.POSITIVE_INFINITY) - this.clock.now();
+      loaded.until = this.clock.monotonic() + Math.min(CREDENTIALS_REREAD_MS, validMs);
       this.inUse = this.inUse?.agentIdentity === fresh.agentIdentity ? { ...fresh, agent: this.inUse.agent } : fresh;
       return this.inUse;
     });

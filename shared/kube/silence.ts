@@ -13,16 +13,16 @@ export class Silence {
   constructor(private readonly clock: Clock) {}
 
   get isSilent(): boolean {
-    return this.unansweredSince !== undefined && this.clock.now() - this.unansweredSince >= SILENT_AFTER_MS;
+    return this.unansweredSince !== undefined && this.clock.monotonic() - this.unansweredSince >= SILENT_AFTER_MS;
   }
 
   async observe(request: Request, answer: Promise<Response>): Promise<Response> {
     const reads = request.method === "GET" ? 1 : 0;
     this.reads += reads;
-    if (reads > 0) this.unansweredSince ??= this.clock.now();
+    if (reads > 0) this.unansweredSince ??= this.clock.monotonic();
     try {
       const response = await answer;
-      this.unansweredSince = this.reads > reads ? this.clock.now() : undefined;
+      this.unansweredSince = this.reads > reads ? this.clock.monotonic() : undefined;
       return response;
     } finally {
       this.reads -= reads;

@@ -3,10 +3,8 @@
  * document, so that one commit decides between two configs that claim the same name, or give one cluster two names.
  */
 import * as z from "zod";
-import { messageOf } from "../base/errors.ts";
-import { parseJson } from "../base/schema.ts";
 import { compare } from "../base/text.ts";
-import { LedgerUnreadable } from "./errors.ts";
+import { decode } from "./documents.ts";
 import { SCOPES } from "./members.ts";
 
 const time = z.iso.datetime();
@@ -31,8 +29,6 @@ const clusterRecord = z.object({
   isSpaceGuessed: z.literal(true).optional(),
   change: change.optional(),
   retired: z.object({ since: time, reason: z.string() }).optional(),
-  /** The cluster was taken from another ledger or copy, whose functions may write to it until then. */
-  handover: z.object({ id: z.string(), until: time }).optional(),
 });
 export type ClusterRecord = z.infer<typeof clusterRecord>;
 
@@ -43,7 +39,7 @@ const clusterRecords = z.object({
    * Where the ledger was last in use. A copy has the original's location here, which is how it knows that it is one.
    */
   location: z.string().optional(),
-  /** Rises when the location changes. Of two copies of one ledger, the clusters follow the higher generation. */
+  /** The ledger's incarnation. It rises when the location changes, and the clusters follow the highest. */
   generation: z.int().optional(),
   clusters: z.array(clusterRecord),
 });
@@ -53,11 +49,7 @@ export type ClusterRecords = z.infer<typeof clusterRecords>;
 export const CLUSTERS = "clusters";
 
 export function parseClusters(text: string): ClusterRecords {
-  try {
-    return parseJson(clusterRecords, text);
-  } catch (error) {
-    throw new LedgerUnreadable(`cannot read ledger document ${CLUSTERS}: ${messageOf(error)}`);
-  }
+  return decode(clusterRecords, { id: CLUSTERS, body: text });
 }
 
 export function recordNamed({ clusters }: ClusterRecords, name: string): ClusterRecord | undefined {

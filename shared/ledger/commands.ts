@@ -1,41 +1,30 @@
 /** The record of who ran which command that changed the ledger. */
 
+import pLimit from "p-limit";
 import { compare } from "../base/text.ts";
 import { type CommandDocument, commandDocument, commandWrite, decode } from "./documents.ts";
 import type { Ledger } from "./ledger.ts";
-import { REPORTS, type Store } from "./store.ts";
+import { REPORTS, type Store, withCommit } from "./store.ts";
 
 /**
  * Adds the record to the command's first commit. So a command that changes nothing leaves none, and one that is killed
  * after its first change has left it.
  */
-export function recordingCommand(store: Store, command: CommandDocument, keptDays: number): Store {
+export function recordingCommand(store: Store, command: Omit<CommandDocument, "at">, keptDays: number): Store {
   let isRecorded = false;
-  let recording: Promise<unknown> | undefined;
-  const commit: Store["commit"] = async (writes) => {
-    while (recording) await recording;
-    if (isRecorded || writes.every(({ collection }) => collection === REPORTS)) return store.commit(writes);
-    const first = recordWith(writes);
-    recording = Promise.allSettled([first]).then(() => {
-      recording = undefined;
-    });
-    return first;
-  };
-  const recordWith: Store["commit"] = async (writes) => {
-    const record = commandWrite(command, keptDays);
+  const inTurn = pLimit(1);
+  const commit: Store["commit"] = async (writes, reads) => {
+    if (isRecorded) return store.commit(writes, reads);
+    const record = commandWrite({ ...command, at: new Date(store.time(Date.now()).now).toISOString() }, keptDays);
     // An earlier commit may have landed without an answer, and the record with it.
     const [stored] = await store.get([record]);
-    const versions = await store.commit(stored ? writes : [...writes, record]);
+    const versions = await store.commit(stored ? writes : [...writes, record], reads);
     isRecorded = versions !== "conflict";
-    return versions === "conflict" ? versions : versions.slice(0, writes.length);
+    return versions;
   };
-  return {
-    location: store.location,
-    get: (keys) => store.get(keys),
-    scan: (collection, scan) => store.scan(collection, scan),
-    close: () => store.close(),
-    commit,
-  };
+  return withCommit(store, (writes, reads) =>
+    isRecorded || writes[0]?.collection === REPORTS ? store.commit(writes, reads) : inTurn(commit, writes, reads),
+  );
 }
 
 /** Oldest first. */

@@ -1,28 +1,33 @@
 /**
  * The allocation lock: one conditional commit over a space and the owners that change it.
  *
- * Guarantees: a change lands only if its space is as it was when the change was decided, and each of its owners is as
- * it was when the caller read it (the fence). A process whose cluster has been moved, renamed or retired since it last
- * checked can change nothing. Changes that arrive while a commit is in flight share the next one.
+ * Guarantees: a change lands only if every space that it read is as it was when the change was decided, and each of its
+ * owners is as it was when the caller read it (the fence). A process can change nothing if, since it last checked, its
+ * cluster has been moved, renamed or retired, or `independentPools` has been switched. Changes that arrive while a
+ * commit is in flight share the next one.
  * Assumes: the store's commit is atomic, and its reads are strongly consistent.
  */
 
 import { backoff, pause } from "../base/clock.ts";
 import { InputError } from "../base/errors.ts";
-import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite, spaceWrite } from "./documents.ts";
-import type { DraftOptions } from "./draft.ts";
+import {
+  describeOwner,
+  documentId,
+  historyWrite,
+  type OwnerDocument,
+  ownerId,
+  ownerWrite,
+  spaceWrite,
+} from "./documents.ts";
 import { Draft, type Workspace } from "./draft.ts";
 import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
-import { type ExpectedMember, isOutdated, type SeenEpoch } from "./members.ts";
-import type { Records, VersionedSpace } from "./records.ts";
-import { gateOf } from "./space.ts";
-import type { Write } from "./store.ts";
-import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT } from "./store.ts";
+import { isOutdated, type SeenEpoch } from "./members.ts";
+import type { Records } from "./records.ts";
+import { gateOf, isPoolSpace, poolSpacesOf, type Space } from "./space.ts";
+import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT, type Read, type Write } from "./store.ts";
 
-/** With a history document each, a batch stays below the 500 writes that Firestore long allowed in one commit. */
-const MOST_CHANGES_IN_A_BATCH = 200;
-/** One full batch, for whoever changes many owners and wants them to share commits. */
-export const OWNERS_AT_ONCE = MOST_CHANGES_IN_A_BATCH;
+/** One full batch. With a history document each, it stays below the 500 writes that Firestore long allowed in a commit. */
+export const OWNERS_AT_ONCE = 200;
 /** Inside a function's timeout: a change must not outlive the request that is waiting for it. */
 const CHANGE_DEADLINE_MS = 45_000;
 
@@ -34,16 +39,11 @@ export interface OwnerSnapshot {
   seen?: SeenEpoch;
 }
 
-export interface CommitterOptions extends DraftOptions {
-  historyDays: number;
-  expectedMembers(gate: string): readonly ExpectedMember[];
-}
-
 interface Change {
   owners: readonly OwnerSnapshot[];
   deadline: number;
-  /** Returns what to call once the commit has landed. */
-  decide(drafts: Draft[]): () => void;
+  decide(drafts: Draft[], workspace: Workspace): unknown;
+  resolve(result: unknown): void;
   reject(error: unknown): void;
 }
 
@@ -60,21 +60,18 @@ export class Committer {
 
   constructor(
     private readonly records: Records,
-    private readonly options: CommitterOptions,
+    private readonly options: Workspace["options"],
   ) {}
 
   /** `decide` gets a draft for each owner. It may run several times, so it must have no other effect. */
-  submit<T>(space: string, owners: readonly OwnerSnapshot[], decide: (drafts: Draft[]) => T): Promise<T> {
+  submit<T>(
+    space: string,
+    owners: readonly OwnerSnapshot[],
+    decide: (drafts: Draft[], workspace: Workspace) => T,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
-      const change: Change = {
-        owners,
-        deadline: this.options.clock.now() + CHANGE_DEADLINE_MS,
-        decide(drafts) {
-          const result = decide(drafts);
-          return () => resolve(result);
-        },
-        reject,
-      };
+      const deadline = this.options.clock.monotonic() + CHANGE_DEADLINE_MS;
+      const change: Change = { owners, deadline, decide, resolve, reject };
       const queue = this.queues.get(space);
       if (queue) queue.push(change);
       else void this.drain(space, [change]);
@@ -92,13 +89,11 @@ export class Committer {
           await pause(clock, backoff(clock, losses - 1, 20, 500));
           batch = await this.withoutFenced(losers);
         }
-        const [stored, gate] = await Promise.all([
-          this.records.space(space),
-          gateOf(space) === space ? undefined : this.records.space(gateOf(space)),
-        ]);
+        const [stored, gate] = await Promise.all([this.records.space(space), this.records.space(gateOf(space))]);
         batch = fill(batch, queue);
-        const landed = await this.commit(batch, queue, stored, gate ?? stored);
-        losers = landed ? [] : batch;
+        const heedsPools = stored.pools === "merging" || (gate.name === space && batch.some(isReservation));
+        const pools = heedsPools ? await this.records.spacesUnder(poolSpacesOf(space)) : [];
+        losers = (await this.commit(batch, queue, stored, gate, pools)) ? [] : batch;
       } catch (error) {
         for (const change of [...batch, ...queue.splice(0)]) change.reject(error);
         losers = [];
@@ -108,27 +103,21 @@ export class Committer {
   }
 
   /** Returns false when the batch must be decided afresh. The changes that do not fit go back to the queue. */
-  private async commit(
-    batch: Change[],
-    queue: Change[],
-    stored: VersionedSpace,
-    gate: VersionedSpace,
-  ): Promise<boolean> {
-    const { clock } = this.options;
-    const expectedMembers = this.options.expectedMembers(gate.space.name);
-    const workspace: Workspace = { space: stored.space, gate: gate.space, expectedMembers, options: this.options };
+  private async commit(batch: Change[], queue: Change[], stored: Space, gate: Space, pools: Space[]): Promise<boolean> {
+    const [{ options }, { time }] = [this, this.records];
+    const workspace: Workspace = { space: stored, gate, pools, now: time.now, options };
     const decided = this.decideWhatFits(batch, workspace);
     queue.unshift(...batch.splice(decided.length));
     const written = decided.flatMap((each) => each.written);
     const writes = [...written.map(({ write }) => write), ...decided.flatMap((each) => each.history)];
-    if (workspace.space !== stored.space) {
-      writes.push(spaceWrite(workspace.space.toDocument(clock.now()), stored.version));
-      // An edit of the gate stops this commit by rewriting this space, which it cannot do while the space does not
-      // exist.
-      if (stored.version === undefined && gate !== stored)
-        writes.push(spaceWrite(gate.space.toDocument(clock.now()), gate.version));
-    }
-    const versions = writes.length === 0 ? [] : await this.records.commit(writes);
+    if (workspace.space !== stored) writes.push(spaceWrite(workspace.space.toDocument(time), stored.version));
+    // A commit in the gate cannot be conditional on a pool's space of which it does not know. So a new one changes the gate.
+    if (workspace.space !== stored && isPoolSpace(stored.name) && (!stored.version || !gate.pools))
+      writes.push(spaceWrite(gate.with({ pools: gate.pools ?? "merging" }).toDocument(time), gate.version));
+    const reads = [stored, ...(gate.name === stored.name ? pools : [gate])]
+      .map(({ name, version }): Read => ({ collection: "spaces", id: documentId(name), expected: version }))
+      .filter(({ id }) => !writes.some((write) => write.collection === "spaces" && write.id === id));
+    const versions = writes.length === 0 ? [] : await this.records.commit(writes, reads);
     if (versions === "conflict") return false;
     for (const [i, { owner, document }] of written.entries()) Object.assign(owner, { document, version: versions[i] });
     for (const each of decided) each.settle();
@@ -157,7 +146,10 @@ export class Committer {
       if (change.owners.some(({ seen }) => seen && isOutdated(workspace.gate, seen)))
         throw new MembershipChanged(`the clusters of space ${workspace.gate.name} have just changed: try again`);
       const drafts = change.owners.map((owner) => ({ owner, draft: new Draft(owner.document, workspace) }));
-      const settle = change.decide(drafts.map(({ draft }) => draft));
+      const result = change.decide(
+        drafts.map(({ draft }) => draft),
+        workspace,
+      );
       const written = drafts.flatMap(({ owner, draft }) => {
         const document = draft.toDocument();
         return document ? [{ owner, document, write: ownerWrite(document, owner.version) }] : [];
@@ -169,7 +161,7 @@ export class Committer {
         throw new InputError(
           `this would write more than ${MOST_BYTES_IN_A_COMMIT / 1e6} MB in one commit: do it in parts`,
         );
-      return { settle, written, history, bytes };
+      return { settle: () => change.resolve(result), written, history, bytes };
     } catch (error) {
       workspace.space = before;
       // A refusal may be due to an earlier change of this batch, so it too stands only if the batch lands. And the last
@@ -188,7 +180,7 @@ export class Committer {
       batch.map(async (change) => {
         try {
           await Promise.all(change.owners.map((owner) => this.confirm(owner)));
-          if (this.options.clock.now() < change.deadline) return [change];
+          if (this.options.clock.monotonic() < change.deadline) return [change];
           throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
         } catch (error) {
           change.reject(error);
@@ -205,6 +197,11 @@ export class Committer {
   }
 }
 
+/** A plain reservation is its own owner, and no function serves it. */
+function isReservation({ owners }: Change): boolean {
+  return owners[0]?.document.function === "";
+}
+
 /** Moves changes from the queue into the batch, at most one an owner. */
 function fill(batch: readonly Change[], queue: Change[]): Change[] {
   const idsOf = (change: Change): string[] => change.owners.map(({ document }) => ownerId(document.key));
@@ -212,7 +209,7 @@ function fill(batch: readonly Change[], queue: Change[]): Change[] {
   const present = new Set(batch.flatMap(idsOf));
   for (const change of queue.splice(0)) {
     const ids = idsOf(change);
-    if (filled.length >= MOST_CHANGES_IN_A_BATCH || ids.some((id) => present.has(id))) {
+    if (filled.length >= OWNERS_AT_ONCE || ids.some((id) => present.has(id))) {
       queue.push(change);
     } else {
       filled.push(change);

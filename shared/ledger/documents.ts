@@ -6,7 +6,7 @@ import { cidrsOf, formatCidr, parseRange, type Range } from "../ip/index.ts";
 import { LedgerUnreadable } from "./errors.ts";
 import type { Stored, Write } from "./store.ts";
 
-export const FORMAT = 2;
+export const FORMAT = 3;
 
 /**
  * Format 1 had no API groups, and these are the groups that its kinds meant. Their documents keep the ids that they
@@ -28,8 +28,9 @@ const DAY_MS = 86_400_000;
 /** Far longer than any function can stall, which is how long the fence has to stand. */
 const EMPTY_OWNER_KEPT_MS = 30 * DAY_MS;
 
-/** Format 2 only adds to format 1, so one schema reads both. Whatever is written back is format 2. */
-export const format = z.literal([1, FORMAT]).transform((): typeof FORMAT => FORMAT);
+/** Each format only adds to the one before, so one schema reads them all. Whatever is written back has the latest. */
+const storedFormat = z.literal([1, 2, FORMAT]);
+export const format = storedFormat.transform((): typeof FORMAT => FORMAT);
 const time = z.iso.datetime();
 const strings = z.record(z.string(), z.string());
 
@@ -63,10 +64,14 @@ const allocation = z.object({
   origin: z.enum(["allocated", "assigned", "adopted", "handed-over"]),
   /** Why it is quarantined, reserved or withheld. */
   note: z.string().optional(),
+  /** For a quarantine: its owner went while its cluster was detached, so another controller has most likely freed it. */
+  endedWhileDetached: z.literal(true).optional(),
   /** Set when it stands in its space's `blocks`, where it may overlap others, and not in `taken`. */
   nests: z.literal(true).optional(),
   /** For a withheld address: it is no conflict if it is held too, as when a Node shows the address of its own claim. */
   mayBeHeld: z.literal(true).optional(),
+  /** For a withheld address: an allocation had it when it was first shown, so it is that allocation's own machine's. */
+  wasHeld: z.literal(true).optional(),
   /** For a reservation: the list that it is a row of. It then stands in its space's `sources`, and not in `taken`. */
   source: z.string().optional(),
   /** What the owner wanted the address for. */
@@ -91,8 +96,8 @@ export function isWithheld(allocation: Allocation): boolean {
 const alarm = z.object({ address: z.string(), reason: z.string(), message: z.string(), since: time });
 export type Alarm = z.infer<typeof alarm>;
 
-export const ownerDocument = z.object({
-  format,
+const storedOwner = z.object({
+  format: storedFormat,
   key: ownerKey,
   function: z.string(),
   revision: z.int(),
@@ -103,6 +108,18 @@ export const ownerDocument = z.object({
   /** The address that it gave back last, and that it gets again if it returns before that time. */
   coolDown: z.object({ range: z.string(), until: time }).optional(),
 });
+
+/** Before format 3, only its note told such a quarantine from others. */
+function withEnded(each: Allocation): Allocation {
+  const hasEnded = each.state === "quarantined" && each.note?.includes("while the cluster was detached");
+  return hasEnded ? { ...each, endedWhileDetached: true } : each;
+}
+
+export const ownerDocument = storedOwner.transform((owner) => ({
+  ...owner,
+  format: FORMAT as typeof FORMAT,
+  holdings: owner.format < 3 ? owner.holdings.map(withEnded) : owner.holdings,
+}));
 export type OwnerDocument = z.infer<typeof ownerDocument>;
 
 /** An owner has a range once at most in a space, so the two identify a block. */
@@ -134,7 +151,9 @@ const source = z.object({
   isCopy: z.literal(true).optional(),
 });
 
-const packedCoolDown = z.object({ until: time, packed: z.string() });
+/** Cool-downs that end near each other are put off to one time. `earliest` is the first of their own ends. */
+const ends = { until: time, earliest: time.optional() };
+const packedCoolDown = z.object({ ...ends, packed: z.string() });
 export type PackedCoolDown = z.infer<typeof packedCoolDown>;
 
 /** One function of one cluster, in a space. */
@@ -150,6 +169,8 @@ const member = z.object({
   wasDetached: z.literal(true).optional(),
   /** The spaces that had no room to record all that it uses. They issue nothing, even once they have room again. */
   unrecordedIn: z.array(z.string()).optional(),
+  /** What its config says, if its function has pools that can be independent. */
+  independentPools: z.boolean().optional(),
   /** Only its own cluster waits for its import. */
   joining: z.literal(true).optional(),
   /** Its cluster was moved, renamed or retired. The entry stays so that a config which still names it has no effect. */
@@ -175,15 +196,15 @@ export const spaceDocument = z.object({
    */
   askedFor: z.array(z.object({ range: z.string(), until: time.optional() })).optional(),
   /** Format 1 and exports have these two lists in place of the packed fields. */
-  cooling: z.array(z.object({ range: z.string(), until: time })).optional(),
+  cooling: z.array(z.object({ range: z.string(), ...ends })).optional(),
   blocks: z.array(block).optional(),
   /** By name. */
   sources: z.record(z.string(), source).optional(),
   /** By `cluster/function`. */
   members: z.record(z.string(), member),
   frozen: z.object({ since: time, reason: z.string() }).optional(),
-  /** In a space that another one governs: the latest revision of that gate which it has been told of. */
-  gateRevision: z.int().optional(),
+  /** Each pool has a space of its own or, while they are `merging`, may still have addresses in one. */
+  pools: z.enum(["independent", "merging"]).optional(),
 });
 export type SpaceDocument = z.infer<typeof spaceDocument>;
 
@@ -288,7 +309,7 @@ export function metaWrite(document: MetaDocument, expected: string | undefined):
 
 const anyFormat = z.object({ format: z.int() });
 
-/** Every `schema` has the field `format`, so a document of a later release never passes it. */
+/** A document's `schema` has the field `format`, so a document of a later release never passes it. */
 export function decode<T>(schema: z.ZodType<T>, { id, body }: Pick<Stored, "id" | "body">): T {
   try {
     return parseJson(schema, body);

@@ -1,22 +1,21 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { listSome } from "../base/text.ts";
-import { formatRange, IpSet, overlaps, parseRange, type Range, sameRange } from "../ip/index.ts";
+import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
 import {
   type Alarm,
   type Allocation,
-  type Block,
   blockFor,
+  describeOwner,
   FORMAT,
   type HistoryDocument,
-  isKept,
-  isSameOwner,
   isWithheld,
   type OwnerDocument,
 } from "./documents.ts";
 import { Refusal } from "./errors.ts";
-import { awaitedBy, type ExpectedMember } from "./members.ts";
-import { type Space, withheldFrom } from "./space.ts";
+import { addressesOf, type Exclusion, formerAddress, obstaclesTo, type Request } from "./exclusions.ts";
+import { awaitedBy, type ExpectedMember, presentMembers } from "./members.ts";
+import { isPoolSpace, type Space } from "./space.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
 export const MOST_SPACE_BYTES = 900 * 1024;
@@ -26,7 +25,7 @@ const MOST_STORABLE_BYTES = 1000 * 1024;
 
 /** What a new allocation records about its owner. */
 export interface AllocationDetails
-  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "source" | "usedBy"> {
+  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "wasHeld" | "source" | "usedBy"> {
   state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
   nest?: Record<string, string>;
@@ -36,12 +35,15 @@ export interface AllocationDetails
 export interface Workspace {
   space: Space;
   readonly gate: Space;
-  readonly expectedMembers: readonly ExpectedMember[];
-  readonly options: DraftOptions;
+  /** The spaces of its independent pools, if a change must heed them. */
+  readonly pools: readonly Space[];
+  readonly now: number;
+  readonly options: DraftOptions & { expectedMembers(gate: string): readonly ExpectedMember[] };
 }
 
 export interface DraftOptions {
   clock: Clock;
+  historyDays: number;
   /** The spaces to which this process's config gives a NetBox. */
   spacesWithNetBox?: readonly string[];
   /** Who runs this process, if it is a command. */
@@ -56,28 +58,25 @@ export function awaitsNetBox(gate: Space, { spacesWithNetBox = [] }: DraftOption
   return spacesWithNetBox.includes(gate.name) && (!source || source.isCopy === true);
 }
 
-/** Why a space issues nothing to a cluster now, if it does not. */
-function closureOf({ space, gate, expectedMembers, options }: Workspace, cluster: string): Refusal | undefined {
-  const frozen = space.frozen ?? gate.frozen;
-  if (frozen) return new Refusal("SpaceFrozen", `space ${space.name} is frozen: ${frozen.reason}`);
-  const pending = awaitedBy(cluster, gate, expectedMembers);
-  if (pending.length > 0) {
-    return new Refusal("ImportPending", `space ${space.name} issues nothing until ${listSome(pending)} is imported`);
-  }
-  if (awaitsNetBox(gate, options)) {
-    const message = `space ${space.name} issues nothing until its first sync with NetBox: run "ipledger netbox sync"`;
-    return new Refusal("ImportPending", message);
-  }
-  const [overflowing] =
-    Object.entries(gate.members).find(([, { left, unrecordedIn }]) => !left && unrecordedIn?.includes(space.name)) ??
-    [];
-  if (overflowing)
-    return new Refusal(
-      "SpaceFull",
-      `space ${space.name} has had no room to record all that ${overflowing} uses: split it`,
-    );
-  if (space.bytes < MOST_SPACE_BYTES) return undefined;
-  return new Refusal("SpaceFull", `space ${space.name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
+/**
+ * The exclusions that a request must heed. Independent pools may share addresses with each other, but not with anything
+ * in their cluster's space. That space heeds theirs for a reservation, which is for all of them, and while they merge.
+ */
+export function heededBy(
+  kind: Request["kind"],
+  { space, gate, pools }: Pick<Workspace, "space" | "gate" | "pools">,
+): Exclusion[] {
+  const isReservation = kind === "reservation";
+  const heedsOthers = isPoolSpace(space.name) ? !isReservation : isReservation || gate.pools === "merging";
+  const others = isPoolSpace(space.name) ? [gate] : pools;
+  return [space, ...(heedsOthers ? others : [])].flatMap(({ exclusions }) => exclusions);
+}
+
+const STATES: Partial<Record<Exclusion["reason"], string>> = { held: "is already held", cooling: "is cooling down" };
+
+function describeObstacle({ reason, space, exceptFor }: Exclusion, range: Range, kind: Request["kind"]): string {
+  if (exceptFor && kind === "reservation") return `${formatRange(range)} is reserved for ${describeOwner(exceptFor)}`;
+  return `${formatRange(range)} ${STATES[reason] ?? "is already in use"} in space ${space}`;
 }
 
 function isSameAllocation(a: Allocation, b: Allocation): boolean {
@@ -86,21 +85,18 @@ function isSameAllocation(a: Allocation, b: Allocation): boolean {
 
 /** One owner's pending change to one space. It does no I/O, and is thrown away if its commit loses. */
 export class Draft {
-  allocations: readonly Allocation[];
   readonly ended: HistoryDocument[] = [];
-  private alarms: readonly Alarm[];
-  private coolDown: OwnerDocument["coolDown"];
-  private fenced = false;
-  private functionName: string;
+  private document: OwnerDocument;
 
   constructor(
     private readonly before: OwnerDocument,
     private readonly workspace: Workspace,
   ) {
-    this.allocations = before.holdings;
-    this.alarms = before.alarms;
-    this.coolDown = before.coolDown;
-    this.functionName = before.function;
+    this.document = before;
+  }
+
+  get allocations(): readonly Allocation[] {
+    return this.document.holdings;
   }
 
   get space(): Space {
@@ -109,38 +105,27 @@ export class Draft {
 
   /** What a request for any address must not get. */
   get unavailable(): IpSet {
-    const now = this.clock.now();
-    return this.space.unavailable(now).union(this.space.keptForWaiters(now)).union(this.withheldFor());
+    return addressesOf(this.obstacles("any"));
   }
 
   /** The address that this owner gave back, while it is cooling down and has not been promised to anybody else. */
   get returnable(): Range | undefined {
-    const now = this.clock.now();
-    if (!this.coolDown || Date.parse(this.coolDown.until) <= now) return undefined;
-    const range = parseRange(this.coolDown.range);
-    const promised = (space: Space): IpSet =>
-      space.fromSources.union(space.withheldWhere(({ kept, owner }) => kept && !isSameOwner(owner, this.before.key)));
-    const isLost =
-      this.space.taken.overlaps(range) || withheldFrom(this.space, this.workspace.gate, now, promised).overlaps(range);
-    return !isLost && this.space.cooling(now).covers(range) ? range : undefined;
+    const range = formerAddress(this.request("exact"), heededBy("exact", this.workspace));
+    // Its own machine's Node may still show the address, and it waits for that to go.
+    const isLost = ({ reason, addresses }: Exclusion): boolean =>
+      reason !== "withheld" && addresses.overlaps(range as Range);
+    return range && !this.obstacles("exact").some(isLost) ? range : undefined;
   }
 
-  /**
-   * A reservation for this owner withholds the address only from others. So does the control plane endpoint of
-   * `cluster`, the Cluster that this owner belongs to: a claim may be how that Cluster books its endpoint.
-   */
-  private withheldFor(cluster?: string): IpSet {
-    const { key } = this.before;
-    const itsCluster = { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name: cluster ?? "" };
-    const isOwn = ({ owner, kept }: Block): boolean => isSameOwner(owner, kept ? key : itsCluster);
-    const hasOwn = cluster !== undefined || this.allocations.some(isKept);
-    const byOthers = (space: Space): IpSet =>
-      hasOwn ? space.withheldWhere((block) => !isOwn(block)).union(space.fromSources) : space.withheld;
-    return withheldFrom(this.space, this.workspace.gate, this.clock.now(), byOthers);
+  /** `cluster` is the Cluster that this owner belongs to. */
+  private request(kind: Request["kind"], cluster?: string): Request {
+    const [{ key }, { now }] = [this.before, this.workspace];
+    const owners = cluster ? [key, { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name: cluster }] : [key];
+    return { kind, space: this.space.name, now, owners, coolDown: this.document.coolDown };
   }
 
-  private get clock(): Clock {
-    return this.workspace.options.clock;
+  obstacles(kind: Request["kind"], cluster?: string): Exclusion[] {
+    return obstaclesTo(this.request(kind, cluster), heededBy(kind, this.workspace));
   }
 
   /** Issues the address that `choose` picks outside what is unavailable. */
@@ -148,21 +133,39 @@ export class Draft {
     this.requireOpen();
     const range = choose(this.unavailable);
     if (!range) throw new Refusal("PoolExhausted", `${details.pool} has no free address`);
-    return this.issue(details, range, "allocated");
+    return this.assign(details, range, "allocated");
   }
 
-  /** Issues this address, unless it is held. */
+  /** Issues this address, unless it is unavailable. */
   assign(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "assigned"): Allocation {
+    const kind = details.state === "reserved" ? "reservation" : origin === "handed-over" ? origin : "exact";
     // A reservation puts no address into use, so it may be made before the import and during a freeze.
-    if (details.state !== "reserved" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
-    return this.issue(details, range, origin);
+    if (kind !== "reservation" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
+    // The caller's own rules decide which allocations a block may overlap.
+    const obstacle = this.obstacles(kind, origin === "assigned" ? details.usedBy?.cluster : undefined).find(
+      ({ addresses, reason }) => addresses.overlaps(range) && !(details.nest && reason in STATES),
+    );
+    if (obstacle) throw new Refusal("AddressHeld", describeObstacle(obstacle, range, kind));
+    if (this.document.coolDown) this.workspace.space = this.space.withoutCoolDown(range);
+    this.update({ coolDown: undefined });
+    return this.adopt(details, range, origin);
+  }
+
+  /** Keeps a range from others without taking it. An address with the state `reserved` is kept for this owner. */
+  exclude(details: Omit<AllocationDetails, "uid" | "pool" | "nest">, range: Range): Allocation {
+    const nest = details.source ? undefined : (details.detail ?? {});
+    return this.adopt(
+      { ...details, uid: "", pool: "", nest },
+      range,
+      details.state === "reserved" ? "assigned" : "adopted",
+    );
   }
 
   /** Records what an object already has. Never refused while it can be stored: an overlap becomes contested. */
   adopt(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "adopted"): Allocation {
     const { nest, state = "held", ...rest } = details;
-    const where = { tenure: this.clock.uniqueId(), space: this.space.name, range: formatRange(range) };
-    const by = this.workspace.options.operator;
+    const { clock, operator: by } = this.workspace.options;
+    const where = { tenure: clock.uniqueId(), space: this.space.name, range: formatRange(range) };
     return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true, by }, nest);
   }
 
@@ -171,43 +174,32 @@ export class Draft {
     return this.record({ ...allocation, space: this.space.name }, allocation.nests && labels);
   }
 
-  /** Ends an allocation, and frees the part of it that no other owner has. */
-  release(allocation: Allocation, reason: string, coolDownMs = 0): void {
+  /** Ends an allocation, and frees the part of it that no other owner has. With `mayReturn`, it cools down for this owner. */
+  release(allocation: Allocation, reason: string, coolDownMs = 0, mayReturn = false): void {
     if (allocation.space !== this.space.name) throw new Error(`${allocation.range} is not in space ${this.space.name}`);
-    const { clock } = this;
-    const range = parseRange(allocation.range);
+    const { clock, operator: by } = this.workspace.options;
+    const [range, until] = [parseRange(allocation.range), this.workspace.now + coolDownMs];
+    let { space } = this;
     // Another row may cover the same addresses, so a source's are freed only at the end of its sync.
-    if (allocation.source) this.workspace.space = this.space.withRowOf(allocation.source, range);
-    else if (allocation.nests) this.workspace.space = this.space.withoutBlock(this.before.key, allocation.range);
-    else this.workspace.space = this.space.giveBack(range, allocation.tenure);
-    if (coolDownMs > 0 && !allocation.nests)
-      this.workspace.space = this.space.withCoolDowns([
-        { until: clock.now() + coolDownMs, addresses: IpSet.of([range]) },
-      ]);
-    this.workspace.space = this.space.withHeadStart(range, clock.now() + coolDownMs);
-    this.allocations = this.allocations.filter((each) => !isSameAllocation(each, allocation));
+    if (allocation.source) space = space.withRowOf(allocation.source, range);
+    else if (allocation.nests) space = space.withoutBlock(this.before.key, allocation.range);
+    else space = space.giveBack(range, allocation.tenure);
+    if (coolDownMs > 0 && (!allocation.nests || isWithheld(allocation))) {
+      space = space.with({ coolDowns: [...space.coolDowns, { addresses: IpSet.of([range]), earliest: until, until }] });
+      if (mayReturn) this.update({ coolDown: { range: allocation.range, until: new Date(until).toISOString() } });
+    }
+    this.workspace.space = space.withHeadStart(range, until);
+    this.update({ holdings: this.allocations.filter((each) => !isSameAllocation(each, allocation)) });
     // History under an allocation's id proves that it has ended. One that goes on in another space gets another id
     // there.
     const goesOn = this.allocations.some(({ tenure }) => tenure === allocation.tenure);
     const ended = goesOn ? { ...allocation, tenure: clock.uniqueId() } : allocation;
-    const by = this.workspace.options.operator;
     this.ended.push({ format: FORMAT, owner: this.before.key, holding: ended, until: this.now(), reason, by });
   }
 
-  /** Lets this owner have a released address again while it cools down. */
-  allowReturn({ range }: Allocation, coolDownMs: number): void {
-    this.coolDown = { range, until: new Date(this.clock.now() + coolDownMs).toISOString() };
-  }
-
-  /** Frees the addresses of a range that are cooling down, and takes away this owner's right to return to them. */
-  endCoolDown(range: Range): void {
-    this.workspace.space = this.space.withoutCoolDown(range).withHeadStart(range, this.clock.now());
-    if (this.coolDown && overlaps(parseRange(this.coolDown.range), range)) this.coolDown = undefined;
-  }
-
-  amend(allocation: Allocation, changes: Partial<Pick<Allocation, "state" | "note" | "detail" | "pool">>): Allocation {
+  amend(allocation: Allocation, changes: Partial<Omit<Allocation, "tenure" | "space" | "range">>): Allocation {
     const amended = { ...allocation, ...changes };
-    this.allocations = this.allocations.map((each) => (isSameAllocation(each, allocation) ? amended : each));
+    this.update({ holdings: this.allocations.map((each) => (isSameAllocation(each, allocation) ? amended : each)) });
     return amended;
   }
 
@@ -219,73 +211,65 @@ export class Draft {
 
   /** For a renamed cluster: this owner's alarms, and all that it holds in this space, become those of `renamed`. */
   transferTo(renamed: Draft): void {
-    const isHere = ({ space }: Allocation): boolean => space === this.space.name;
-    renamed.allocations = [...renamed.allocations, ...this.allocations.filter(isHere)];
-    renamed.alarms = [...renamed.alarms, ...this.alarms];
-    this.allocations = this.allocations.filter((allocation) => !isHere(allocation));
-    this.alarms = [];
-    [renamed.coolDown, this.coolDown] = [this.coolDown ?? renamed.coolDown, undefined];
+    const [mine, theirs] = [this.document, renamed.document];
+    const here = mine.holdings.filter(({ space }) => space === this.space.name);
+    renamed.update({ holdings: [...theirs.holdings, ...here], alarms: [...theirs.alarms, ...mine.alarms] });
+    renamed.update({ coolDown: mine.coolDown ?? theirs.coolDown });
+    this.update({ holdings: mine.holdings.filter((each) => !here.includes(each)), alarms: [], coolDown: undefined });
     this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
   }
 
   /** From this commit on, the owner and all that it holds are another function's to serve and to audit. */
   passTo(functionName: string): void {
-    this.functionName = functionName;
-    this.fence();
+    this.update({ function: functionName });
   }
 
-  setAlarms(alarms: readonly Alarm[]): void {
-    this.alarms = alarms;
+  setAlarms(alarms: Alarm[]): void {
+    this.update({ alarms });
   }
 
   /** Bumps the revision even if nothing else changes, so that whoever read this owner earlier cannot commit. */
   fence(): void {
-    this.fenced = true;
+    this.update({});
   }
 
   /** The owner's next revision, or undefined when there is nothing to write. */
   toDocument(): OwnerDocument | undefined {
-    const { before, allocations, alarms, coolDown } = this;
-    const isSame = allocations === before.holdings && alarms === before.alarms && coolDown === before.coolDown;
-    if (!this.fenced && isSame) return undefined;
-    return {
-      ...before,
-      function: this.functionName,
-      revision: before.revision + 1,
-      updated: this.now(),
-      holdings: [...allocations],
-      alarms: [...alarms],
-      coolDown,
-    };
+    const { before, document } = this;
+    return document === before ? undefined : { ...document, revision: before.revision + 1, updated: this.now() };
   }
 
+  /** Throws a Refusal if the space issues nothing to this owner's cluster now. */
   requireOpen(): void {
-    const closure = closureOf(this.workspace, this.before.key.cluster);
-    if (closure) throw closure;
+    const [{ space, gate, options }, name] = [this.workspace, `space ${this.space.name}`];
+    const frozen = space.frozen ?? gate.frozen;
+    if (frozen) throw new Refusal("SpaceFrozen", `${name} is frozen: ${frozen.reason}`);
+    const pending = awaitedBy(this.before.key.cluster, gate, options.expectedMembers(gate.name));
+    if (pending.length > 0)
+      throw new Refusal("ImportPending", `${name} issues nothing until ${listSome(pending)} is imported`);
+    if (awaitsNetBox(gate, options))
+      throw new Refusal(
+        "ImportPending",
+        `${name} issues nothing until its first sync with NetBox: run "ipledger netbox sync"`,
+      );
+    const member = presentMembers(gate).find((each) => gate.members[each]?.unrecordedIn?.includes(space.name));
+    if (member) throw new Refusal("SpaceFull", `${name} has had no room to record all that ${member} uses: split it`);
+    if (space.bytes >= MOST_SPACE_BYTES)
+      throw new Refusal("SpaceFull", `${name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
   }
 
-  private issue(details: AllocationDetails, range: Range, origin: Allocation["origin"]): Allocation {
-    const { returnable } = this;
-    if (returnable && sameRange(returnable, range)) this.workspace.space = this.space.withoutCoolDown(range);
-    this.coolDown = undefined;
-    if (!details.nest && this.space.unavailable(this.clock.now()).overlaps(range)) {
-      const state = this.space.taken.overlaps(range) ? "is already held" : "is cooling down";
-      throw new Refusal("AddressHeld", `${formatRange(range)} ${state} in space ${this.space.name}`);
-    }
-    // A reservation only agrees that somebody else uses the address. A namesake that takes an address over skips the
-    // check too, because its own machine's Node is most likely what shows the address, and would block it for ever.
-    const mayBeInUse = details.state === "reserved" || origin === "handed-over";
-    const cluster = origin === "assigned" ? details.usedBy?.cluster : undefined;
-    if (!mayBeInUse && this.withheldFor(cluster).overlaps(range))
-      throw new Refusal("AddressHeld", `${formatRange(range)} is already in use in space ${this.workspace.gate.name}`);
-    return this.adopt(details, range, origin);
+  private update(changes: Partial<OwnerDocument>): void {
+    this.document = { ...this.document, ...changes };
   }
 
   private record(allocation: Allocation, labels: Record<string, string> | undefined): Allocation {
     if (this.space.bytes >= MOST_STORABLE_BYTES)
       throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
-    this.allocations = [...this.allocations, allocation];
-    if (!isWithheld(allocation)) this.workspace.space = this.space.withoutAskedFor(allocation.range);
+    this.update({ holdings: [...this.allocations, allocation] });
+    if (!isWithheld(allocation))
+      this.workspace.space = this.space.with({
+        askedFor: this.space.askedFor.filter(({ range }) => range !== allocation.range),
+      });
     if (allocation.source) this.workspace.space = this.space.withRowOf(allocation.source, parseRange(allocation.range));
     else if (labels) this.relabel(allocation, labels);
     else this.workspace.space = this.space.take(parseRange(allocation.range), allocation.tenure, this.before.key);
@@ -293,6 +277,6 @@ export class Draft {
   }
 
   private now(): string {
-    return new Date(this.clock.now()).toISOString();
+    return new Date(this.workspace.now).toISOString();
   }
 }

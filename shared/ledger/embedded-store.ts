@@ -4,7 +4,8 @@ import type { Database, RootDatabase } from "lmdb";
 import * as z from "zod";
 import { messageOf } from "../base/errors.ts";
 import { dataFileIn, openDataFile } from "./data-file.ts";
-import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
+import { SteadyTime } from "./steady-time.ts";
+import type { Collection, Key, Read, Scan, Store, Stored, Time, Write } from "./store.ts";
 
 interface Row {
   body: string;
@@ -28,16 +29,19 @@ export class EmbeddedStore implements Store {
   /** Every document is also listed under the empty tag, which is what a scan without tags reads. */
   private readonly byTag: Database<true, [Collection, string, string]>;
   private readonly byExpiry: Database<true, [number, Collection, string]>;
+  private readonly steady: SteadyTime;
 
   constructor(private readonly path: string) {
     this.root = openDataFile(path);
     // The inode tells a copy that was put in the original's place from the original, which a process may still have
     // open.
-    this.inode = statSync(dataFileIn(path), { bigint: true }).ino;
+    const { ino, mtimeMs } = statSync(dataFileIn(path), { bigint: true });
+    this.inode = ino;
     this.location = `${realpathSync(path)} (inode ${this.inode})`;
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });
     this.byExpiry = this.root.openDB({ name: "expiry" });
+    this.steady = new SteadyTime(this.root.openDB({ name: "documents" }), Number(mtimeMs));
   }
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
@@ -60,10 +64,10 @@ export class EmbeddedStore implements Store {
       .flatMap((id) => this.read(collection, id) ?? []);
   }
 
-  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
+  async commit(writes: readonly Write[], reads: readonly Read[] = []): Promise<string[] | "conflict"> {
     try {
       this.requireInPlace();
-      const versions = await this.transact(writes);
+      const versions = await this.transact(writes, reads);
       // If the file went while this commit was under way, its address must not reach the cluster.
       this.requireInPlace();
       return versions;
@@ -72,6 +76,10 @@ export class EmbeddedStore implements Store {
       if (cause === undefined) throw error;
       throw new Error(`cannot write to ${dataFileIn(this.path)} (${cause}): its disk may be full`);
     }
+  }
+
+  time(own: number): Time {
+    return { now: own, reached: Math.min(own, this.steady.read()) };
   }
 
   /** An open file can be read and written after it has been deleted, but no other process would ever see those writes. */
@@ -97,15 +105,18 @@ export class EmbeddedStore implements Store {
     this.root.resetReadTxn();
   }
 
-  private transact(writes: readonly Write[]): Promise<string[] | "conflict"> {
+  private transact(writes: readonly Write[], reads: readonly Read[]): Promise<string[] | "conflict"> {
     // A child transaction is rolled back if a write in it throws; a plain one would keep the writes before it.
     return this.root.childTransaction(() => {
-      if (writes.some(({ collection, id, expected }) => this.rows.get([collection, id])?.version !== expected)) {
-        return "conflict";
-      }
-      this.forgetExpired();
-      const version = randomUUID();
-      for (const { collection, id, body, tags, expiresAt } of writes) {
+      const hasChanged = ({ collection, id, expected }: Read): boolean =>
+        this.read(collection, id)?.version !== expected;
+      if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
+      const [now, steady, version] = [Date.now(), this.steady.advance(), randomUUID()];
+      const expired = [...this.byExpiry.getKeys({ end: [Math.min(now, steady)], limit: EXPIRED_PER_COMMIT })];
+      for (const [, collection, id] of expired) this.remove(collection, id);
+      for (const { collection, id, body, tags, ...write } of writes) {
+        // What is written while the clock is behind would otherwise expire as soon as the clock is right again.
+        const expiresAt = write.expiresAt && write.expiresAt + Math.max(0, steady - now);
         this.remove(collection, id);
         this.rows.putSync([collection, id], { body, version, tags, expiresAt });
         for (const tag of ["", ...tags]) this.byTag.putSync([collection, tag, id], true);
@@ -126,10 +137,5 @@ export class EmbeddedStore implements Store {
     this.rows.removeSync([collection, id]);
     for (const tag of ["", ...row.tags]) this.byTag.removeSync([collection, tag, id]);
     if (row.expiresAt !== undefined) this.byExpiry.removeSync([row.expiresAt, collection, id]);
-  }
-
-  private forgetExpired(): void {
-    const expired = [...this.byExpiry.getKeys({ end: [Date.now()], limit: EXPIRED_PER_COMMIT })];
-    for (const [, collection, id] of expired) this.remove(collection, id);
   }
 }

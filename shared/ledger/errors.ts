@@ -1,6 +1,4 @@
-/**
- * The owner changed after it was read, so what was decided from that read is void. Read the owner and its object again.
- */
+/** The owner has changed since it was read, so what was decided from that is void. Read it and its object again. */
 export class Fenced extends Error {}
 
 /** A member changed in its space since this process compared its config with the ledger. It must compare them again. */
@@ -26,11 +24,6 @@ export class Refusal extends Error {
 }
 
 /** Returns a Refusal instead of throwing it, for callers to whom waiting is an ordinary outcome. */
-export async function orRefusal<T>(change: Promise<T>): Promise<T | Refusal> {
-  try {
-    return await change;
-  } catch (error) {
-    if (error instanceof Refusal) return error;
-    throw error;
-  }
+export function orRefusal<T>(change: Promise<T>): Promise<T | Refusal> {
+  return change.catch((error: unknown) => (error instanceof Refusal ? error : Promise.reject(error)));
 }

@@ -8,7 +8,7 @@ import {
 } from "@google-cloud/firestore";
 import * as z from "zod";
 import { googleCredentials } from "../base/google.ts";
-import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
+import type { Collection, Key, Read, Scan, Store, Stored, Time, Write } from "./store.ts";
 
 /** gRPC's NOT_FOUND, ALREADY_EXISTS and FAILED_PRECONDITION: the three ways in which an expectation fails. */
 const conflictError = z.object({ code: z.literal([5, 6, 9]) });
@@ -20,6 +20,7 @@ export class FirestoreStore implements Store {
   readonly location: string;
   private readonly firestore: Firestore;
   private readonly signedIn: () => Promise<unknown>;
+  private readAt = 0;
 
   constructor(
     private readonly project: string,
@@ -33,6 +34,7 @@ export class FirestoreStore implements Store {
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
     await this.signedIn();
     const snapshots = await this.firestore.getAll(...keys.map((key) => this.reference(key))).catch(this.explain);
+    this.readAt = snapshots[0]?.readTime.toMillis() ?? this.readAt;
     return snapshots.map(storedFrom);
   }
 
@@ -41,33 +43,34 @@ export class FirestoreStore implements Store {
     let query = this.firestore.collection(collection).orderBy(FieldPath.documentId()).limit(limit);
     if (tags) query = query.where("tags", "array-contains-any", tags);
     if (after) query = query.startAfter(after);
-    return (await query.get().catch(this.explain)).docs.flatMap((snapshot) => storedFrom(snapshot) ?? []);
+    const { docs, readTime } = await query.get().catch(this.explain);
+    this.readAt = readTime.toMillis();
+    return docs.flatMap((snapshot) => storedFrom(snapshot) ?? []);
   }
 
-  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
+  async commit(writes: readonly Write[], reads: readonly Read[] = []): Promise<string[] | "conflict"> {
     await this.signedIn();
     const batch = this.firestore.batch();
-    for (const write of writes) {
-      const fields = { body: write.body, tags: write.tags };
-      const expiry = write.expiresAt === undefined ? {} : { expiresAt: Timestamp.fromMillis(write.expiresAt) };
-      if (write.expected === undefined) {
-        batch.create(this.reference(write), { ...fields, ...expiry });
-      } else {
-        const [seconds = 0, nanoseconds = 0] = write.expected.split(":").map(Number);
-        const lastUpdateTime = new Timestamp(seconds, nanoseconds);
-        batch.update(
-          this.reference(write),
-          { ...fields, expiresAt: FieldValue.delete(), ...expiry },
-          { lastUpdateTime },
-        );
-      }
+    for (const { body, tags, expiresAt, expected, ...key } of writes) {
+      const fields = { body, tags, ...(expiresAt !== undefined && { expiresAt: Timestamp.fromMillis(expiresAt) }) };
+      if (expected === undefined) batch.create(this.reference(key), fields);
+      else batch.update(this.reference(key), { expiresAt: FieldValue.delete(), ...fields }, unchangedSince(expected));
+    }
+    // Only a write can have a precondition. These two change nothing, so the document keeps its version.
+    for (const { expected, ...key } of reads) {
+      if (expected === undefined) batch.delete(this.reference(key), { exists: false });
+      else batch.update(this.reference(key), { absent: FieldValue.delete() }, unchangedSince(expected));
     }
     try {
-      return (await batch.commit()).map((result) => versionOf(result.writeTime));
+      return (await batch.commit()).slice(0, writes.length).map((result) => versionOf(result.writeTime));
     } catch (error) {
       if (conflictError.safeParse(error).success) return "conflict";
       throw error;
     }
+  }
+
+  time(own: number): Time {
+    return { now: this.readAt || own, reached: this.readAt };
   }
 
   close(): Promise<void> {
@@ -87,6 +90,11 @@ export class FirestoreStore implements Store {
 
 function versionOf(time: Timestamp): string {
   return `${time.seconds}:${time.nanoseconds}`;
+}
+
+function unchangedSince(version: string): { lastUpdateTime: Timestamp } {
+  const [seconds = 0, nanoseconds = 0] = version.split(":").map(Number);
+  return { lastUpdateTime: new Timestamp(seconds, nanoseconds) };
 }
 
 function storedFrom(snapshot: DocumentSnapshot): Stored | undefined {

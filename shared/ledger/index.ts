@@ -26,8 +26,9 @@ export {
   type OwnerKey,
   reservationKey,
 } from "./documents.ts";
-export { type AllocationDetails, awaitsNetBox, type Draft, MOST_SPACE_BYTES, NETBOX } from "./draft.ts";
+export { type AllocationDetails, awaitsNetBox, type Draft, heededBy, MOST_SPACE_BYTES, NETBOX } from "./draft.ts";
 export * from "./errors.ts";
+export { addressesOf, type Exclusion, obstaclesTo } from "./exclusions.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";
 export {

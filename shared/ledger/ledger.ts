@@ -1,6 +1,6 @@
 import type { Clock } from "../base/clock.ts";
-import type { Cidr } from "../ip/index.ts";
-import { blockAround, cidrsOf, type IpSet, overlaps, parseRange, type Range, sizeOf } from "../ip/index.ts";
+import { groupBy } from "../base/lists.ts";
+import { blockAround, type Cidr, cidrsOf, overlaps, parseRange, type Range, sizeOf } from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
@@ -19,15 +19,15 @@ import {
   type OwnerKey,
   ownerDocument,
   ownerId,
-  spaceWrite,
   tags,
 } from "./documents.ts";
-import type { Draft, DraftOptions } from "./draft.ts";
+import { type Draft, type DraftOptions, heededBy, type Workspace } from "./draft.ts";
+import { type Exclusion, obstaclesTo } from "./exclusions.ts";
 import { clustersOfFormat1 } from "./format-1.ts";
 import { type ClusterShape, type ExpectedMember, membershipsOf, presentMembers, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
 import { Reports } from "./reports.ts";
-import { gateOf, isPoolSpace, poolSpacesOf, type Space, withheldFrom } from "./space.ts";
+import { gateOf, isPoolSpace, poolSpacesOf, type Space } from "./space.ts";
 import type { Store } from "./store.ts";
 
 /** A /22. It has 2,047 blocks, whose tags take 69 queries. */
@@ -81,6 +81,15 @@ export class Owner {
     return this.turn(() => this.committer.submit(space, [this.snapshot], (drafts) => decide(drafts[0] as Draft)));
   }
 
+  /** Makes one commit in each space that `allocations` are in, with all of them that are there. */
+  async changeEach(
+    allocations: readonly Allocation[],
+    decide: (draft: Draft, allocation: Allocation) => void,
+  ): Promise<void> {
+    for (const [space, there] of groupBy(allocations, (each) => each.space))
+      await this.change(space, (draft) => there.map((allocation) => decide(draft, allocation)));
+  }
+
   /** Throws Fenced if this owner has changed since it was read. */
   confirm(): Promise<void> {
     return this.committer.confirm(this.snapshot);
@@ -94,7 +103,6 @@ export class Owner {
 }
 
 export interface LedgerOptions extends DraftOptions {
-  historyDays: number;
   /** The clusters that this process's config names. */
   configured: readonly ClusterShape[];
 }
@@ -104,7 +112,8 @@ export class Ledger {
   readonly reports: Reports;
   readonly clock: Clock;
   private readonly committer: Committer;
-  private readonly expected = new Map<string, ExpectedMember[]>();
+  private readonly expected: Map<string, ExpectedMember[]>;
+  private isUpgraded = false;
 
   constructor(
     readonly store: Store,
@@ -112,12 +121,17 @@ export class Ledger {
   ) {
     this.clock = options.clock;
     this.records = new Records(store, options.clock);
-    this.reports = new Reports(this.records, options.clock);
+    this.reports = new Reports(this.records);
     this.committer = new Committer(this.records, { ...options, expectedMembers: (gate) => this.expectedMembers(gate) });
-    for (const cluster of options.configured) {
-      for (const { gate, member } of membershipsOf(cluster))
-        this.expected.set(gate, [...this.expectedMembers(gate), { member, joining: cluster.joining ?? false }]);
-    }
+    const all = options.configured.flatMap((each) =>
+      membershipsOf(each).map((its) => ({ ...its, joining: each.joining })),
+    );
+    this.expected = groupBy(all, ({ gate }) => gate);
+  }
+
+  /** The time that the ledger goes by, as of its latest read. */
+  now(): number {
+    return this.records.time.now;
   }
 
   expectedMembers(gate: string): readonly ExpectedMember[] {
@@ -125,15 +139,12 @@ export class Ledger {
   }
 
   async owner(key: OwnerKey, functionName: string, seen?: SeenEpoch): Promise<Owner> {
-    const { document, version } = await this.records.read(ownerDocument, { collection: "owners", id: ownerId(key) });
+    const stored = await this.records.get({ collection: "owners", id: ownerId(key) });
     const blank = { format: FORMAT, key, function: functionName, revision: 0, updated: "" } as const;
-    const found = document ?? { ...blank, holdings: [], alarms: [] };
+    const found = stored ? decode(ownerDocument, stored) : { ...blank, holdings: [], alarms: [] };
     // An owner that has nothing belongs to whichever function gives it something next.
-    const isEmpty = found.holdings.length + found.alarms.length === 0;
-    return new Owner(
-      { document: isEmpty ? { ...found, function: functionName } : found, version, seen },
-      this.committer,
-    );
+    const document = found.holdings.length + found.alarms.length === 0 ? { ...found, function: functionName } : found;
+    return new Owner({ document, version: stored?.version, seen }, this.committer);
   }
 
   /** Changes any number of owners in one commit. See `Owner.change`. */
@@ -145,8 +156,8 @@ export class Ledger {
     );
   }
 
-  async space(name: string): Promise<Space> {
-    return (await this.records.space(name)).space;
+  space(name: string): Promise<Space> {
+    return this.records.space(name);
   }
 
   async spaces(): Promise<Space[]> {
@@ -158,50 +169,49 @@ export class Ledger {
     return this.owners([tags.member(member)]);
   }
 
-  /** The owners of a cluster that can still return to an address which is cooling down. */
+  /** The owners of a cluster that may be able to return to an address which is cooling down. */
   async coolingOwnersOf(cluster: string): Promise<OwnerDocument[]> {
     const owners = await this.owners([tags.cooling(cluster)]);
-    return owners.filter(({ coolDown }) => coolDown && Date.parse(coolDown.until) > this.clock.now());
+    return owners.filter(({ coolDown }) => coolDown && Date.parse(coolDown.until) > this.records.time.reached);
   }
 
   /** What the clusters have in a space and in its independent pools, and the reservations that have no source. */
   async ownAllocationsIn(space: Space): Promise<OwnedAllocation[]> {
-    const members = [...presentMembers(space), memberName("", "")];
-    return allocationsOf(await this.owners(members.map(tags.member))).filter(
+    // `import --forget` takes a member out of the space, and leaves what it holds.
+    const recorded = (await this.clusters()).clusters.flatMap((record) => membershipsOf(record));
+    const members = [
+      ...presentMembers(space),
+      ...recorded.flatMap(({ gate, member }) => (gate === space.name ? [member] : [])),
+    ];
+    return allocationsOf(await this.owners([...new Set(members), memberName("", "")].map(tags.member))).filter(
       ({ allocation }) => gateOf(allocation.space) === space.name,
     );
   }
 
-  async allocationsIn(space: string): Promise<OwnedAllocation[]> {
-    return allocationsOf(await this.owners([tags.space(space)])).filter(({ allocation }) => allocation.space === space);
+  allocationsIn(space: string): Promise<OwnedAllocation[]> {
+    return this.allocations([tags.space(space)], undefined, space);
   }
 
   /** Who holds a range, or a block around it. */
-  async allocationsAt(range: Range, space?: string): Promise<OwnedAllocation[]> {
-    return allocationsOf(await this.owners(enclosingTags(range))).filter(({ allocation }) =>
-      touches(allocation, range, space),
-    );
+  allocationsAt(range: Range, space?: string): Promise<OwnedAllocation[]> {
+    return this.allocations(enclosingTags(range), range, space);
   }
 
   /** Who holds any address of a range. For a large one, it reads every owner of the space. */
-  async allocationsTouching(range: Range, space: string): Promise<OwnedAllocation[]> {
-    const owners = await this.owners(touchingTags(range) ?? [tags.space(space)]);
-    return allocationsOf(owners).filter(({ allocation }) => touches(allocation, range, space));
+  allocationsTouching(range: Range, space: string): Promise<OwnedAllocation[]> {
+    return this.allocations(touchingTags(range) ?? [tags.space(space)], range, space);
   }
 
   /** Who held a range, or a block around it. */
-  async historyOf(range: Range, space?: string): Promise<HistoryDocument[]> {
-    return (await this.history(enclosingTags(range))).filter(({ holding }) => touches(holding, range, space));
+  historyOf(range: Range, space?: string): Promise<HistoryDocument[]> {
+    return this.history(enclosingTags(range), range, space);
   }
 
   /** Who has or had any address of a range. Without one, or for a large one, it reads every owner and all history. */
   async search(range?: Range, space?: string): Promise<{ current: OwnedAllocation[]; history: HistoryDocument[] }> {
-    const withTags = range && touchingTags(range);
-    const [owners, history] = await Promise.all([this.owners(withTags), this.history(withTags)]);
-    return {
-      current: allocationsOf(owners).filter(({ allocation }) => touches(allocation, range, space)),
-      history: history.filter(({ holding }) => touches(holding, range, space)),
-    };
+    const query = [range && touchingTags(range), range, space] as const;
+    const [current, history] = await Promise.all([this.allocations(...query), this.history(...query)]);
+    return { current, history };
   }
 
   /** Whether the history has this allocation. An id that the ledger never knew has not ended. */
@@ -210,31 +220,21 @@ export class Ledger {
     return (await this.records.get({ collection: "history", id: documentId(id) })) !== undefined;
   }
 
-  /**
-   * Changes anything in a space but its allocations. Returning the space itself writes nothing.
-   *
-   * A commit in a space that a gate governs is not conditional on the gate, which would cost every allocation a third
-   * write. So each such space is rewritten here: a commit that read the gate earlier then loses, and reads it again.
-   */
-  async editSpace(name: string, edit: (space: Space) => Space): Promise<void> {
-    await this.rewriteSpace(name, edit);
-    if (gateOf(name) !== name) return;
-    const { revision } = await this.space(name);
-    const tell = (space: Space): Space =>
-      space.gateRevision < revision ? space.with({ gateRevision: revision }) : space;
-    for (const governed of await this.records.spacesUnder(name.includes("/") ? name : poolSpacesOf(name)))
-      if (tell(governed) !== governed) await this.rewriteSpace(governed.name, tell);
+  /** Changes anything in a space but its allocations. `edit` may run several times. Returning the space writes nothing. */
+  editSpace(name: string, edit: (space: Space, workspace: Omit<Workspace, "space">) => Space): Promise<void> {
+    return this.committer.submit(name, [], (_, workspace) => {
+      workspace.space = edit(workspace.space, workspace);
+    });
   }
 
-  /** Notes that a waiter asks for a range which it cannot have now. */
-  noteAskedFor(name: string, range: Range): Promise<void> {
-    return this.rewriteSpace(name, (space) => space.withAskedFor(range, this.clock.now()));
-  }
-
-  /** See `withheldFrom`. */
-  async withheldFrom(space: Space, part?: (space: Space) => IpSet): Promise<IpSet> {
+  /** What no new object can get in a space now, even by asking for it. */
+  async obstaclesIn(space: Space): Promise<Exclusion[]> {
     const gate = isPoolSpace(space.name) ? await this.space(gateOf(space.name)) : space;
-    return withheldFrom(space, gate, this.clock.now(), part);
+    const pools = space.pools === "merging" ? await this.records.spacesUnder(poolSpacesOf(space.name)) : [];
+    return obstaclesTo(
+      { kind: "exact", space: space.name, now: this.now() },
+      heededBy("exact", { space, gate, pools }),
+    );
   }
 
   async clusters(): Promise<ClusterRecords> {
@@ -244,51 +244,51 @@ export class Ledger {
 
   /** Changes the cluster records, and returns what then stands. `edit` may run several times. */
   async editClusters(edit: (records: ClusterRecords) => ClusterRecords): Promise<ClusterRecords> {
-    const edited = await this.editMeta(CLUSTERS, async (stored) => {
-      if (stored !== undefined) return JSON.stringify(edit(parseClusters(stored)));
-      const first = edit(await clustersOfFormat1(this.records));
-      await this.shutOutFormat1();
-      return JSON.stringify(first);
-    });
+    await this.upgrade();
+    const edited = await this.editMeta(CLUSTERS, async (stored) =>
+      JSON.stringify(edit(stored === undefined ? await clustersOfFormat1(this.records) : parseClusters(stored))),
+    );
     return parseClusters(edited);
   }
 
   async meta(name: string): Promise<string | undefined> {
-    return (await this.records.read(metaDocument, { collection: "meta", id: documentId(name) })).document?.value;
+    const stored = await this.records.get({ collection: "meta", id: documentId(name) });
+    return stored && decode(metaDocument, stored).value;
   }
 
   /** Changes a small named value, such as the ledger's id or a sweep's cursor, and returns what then stands. */
   async editMeta(name: string, edit: (value: string | undefined) => string | Promise<string>): Promise<string> {
     let value = "";
-    await this.records.retryOnConflict(async () => {
-      const { document, version } = await this.records.read(metaDocument, { collection: "meta", id: documentId(name) });
-      value = await edit(document?.value);
-      return value === document?.value ? undefined : metaWrite({ format: FORMAT, name, value }, version);
+    await this.records.edit({ collection: "meta", id: documentId(name) }, async (stored) => {
+      const before = stored && decode(metaDocument, stored).value;
+      value = await edit(before);
+      return value === before ? undefined : metaWrite({ format: FORMAT, name, value }, stored?.version);
     });
     return value;
   }
 
   /**
-   * A release that knows no cluster records reads the ledger's id before it serves a cluster, and stops at format 2.
+   * Shuts earlier releases out, which stop at a document of a format that they do not know. Every space is rewritten, so
+   * that their commits under way fail too. The ledger's id comes last, as the sign that this is done.
    */
-  private shutOutFormat1(): Promise<void> {
-    return this.records.retryOnConflict(async () => {
-      const stored = await this.records.get({ collection: "meta", id: LEDGER_ID });
+  async upgrade(): Promise<void> {
+    if (this.isUpgraded) return;
+    await this.records.edit({ collection: "meta", id: LEDGER_ID }, async (stored) => {
       const write = stored && metaWrite(decode(metaDocument, stored), stored.version);
-      return write?.body === stored?.body ? undefined : write;
+      if (write?.body === stored?.body) return undefined;
+      for (const { name } of await this.spaces()) await this.editSpace(name, (space) => space.with({}));
+      return write;
     });
+    this.isUpgraded = true;
   }
 
-  private rewriteSpace(name: string, edit: (space: Space) => Space): Promise<void> {
-    return this.records.retryOnConflict(async () => {
-      const { space, version } = await this.records.space(name);
-      const edited = edit(space);
-      return edited === space ? undefined : spaceWrite(edited.toDocument(this.clock.now()), version);
-    });
+  private async history(withTags?: string[], range?: Range, space?: string): Promise<HistoryDocument[]> {
+    const found = (await this.records.scan("history", withTags)).map((stored) => decode(historyDocument, stored));
+    return found.filter(({ holding }) => touches(holding, range, space));
   }
 
-  private async history(withTags: string[] | undefined): Promise<HistoryDocument[]> {
-    return (await this.records.scan("history", withTags)).map((stored) => decode(historyDocument, stored));
+  private async allocations(withTags?: string[], range?: Range, space?: string): Promise<OwnedAllocation[]> {
+    return allocationsOf(await this.owners(withTags)).filter(({ allocation }) => touches(allocation, range, space));
   }
 
   private async owners(withTags: string[] | undefined): Promise<OwnerDocument[]> {
@@ -306,15 +306,12 @@ function enclosingTags(range: Range): string[] {
 
 /** Undefined for a range that is too large to be searched by its tags. */
 function touchingTags(range: Range): string[] | undefined {
-  return sizeOf(range) <= MOST_ADDRESSES_BY_TAG ? [...enclosingTags(range), ...innerTags(range)] : undefined;
-}
-
-function innerTags(range: Range): string[] {
-  const inside = ({ first, last, length }: Cidr): Cidr[] => {
-    const halves = first === last ? [] : [blockAround(first, length + 1), blockAround(last, length + 1)];
-    return [...halves, ...halves.flatMap(inside)];
-  };
-  return cidrsOf(range).flatMap(inside).map(tags.block);
+  const halves = ({ first, last, length }: Cidr): Cidr[] =>
+    first === last ? [] : [first, last].map((each) => blockAround(each, length + 1));
+  const inside = (cidr: Cidr): string[] => halves(cidr).flatMap((half) => [tags.block(half), ...inside(half)]);
+  return sizeOf(range) > MOST_ADDRESSES_BY_TAG
+    ? undefined
+    : [...enclosingTags(range), ...cidrsOf(range).flatMap(inside)];
 }
 
 function touches(allocation: Allocation, range: Range | undefined, space: string | undefined): boolean {

@@ -49,7 +49,7 @@ export function gatesOf(cluster: ClusterShape, functionName?: string): string[] 
 /** A member that a config names, and that its space may not have heard of yet. */
 export interface ExpectedMember {
   member: string;
-  joining: boolean;
+  joining?: boolean;
 }
 
 export function presentMembers({ members }: Space): string[] {
@@ -62,7 +62,7 @@ export function isImportedIn({ members }: Space, name: string): boolean {
 
 /** The members whose import `cluster` must wait for. Only its own cluster waits for one that is joining. */
 export function awaitedBy(cluster: string, gate: Space, expected: readonly ExpectedMember[]): string[] {
-  const stored = Object.entries(gate.members).map(([member, { joining = false }]) => ({ member, joining }));
+  const stored = Object.entries(gate.members).map(([member, { joining }]) => ({ member, joining }));
   const awaited = [...expected, ...stored].filter(({ member, joining }) => {
     const { imported, left } = gate.members[member] ?? {};
     return !imported && !left && (!joining || clusterOf(member) === cluster);
@@ -75,9 +75,12 @@ export interface SeenEpoch {
   epoch: number;
   /** Without one, as for a reservation, a change to any member counts. */
   member?: string;
+  /** For a function with pools: its cluster's space, and whether the pools there were independent. */
+  pools?: { gate: string; areIndependent: boolean };
 }
 
-export function isOutdated({ members }: Space, { epoch, member }: SeenEpoch): boolean {
+export function isOutdated({ name, members, pools: now }: Space, { epoch, member, pools }: SeenEpoch): boolean {
+  if (pools?.gate === name && pools.areIndependent !== (now === "independent")) return true;
   const concerned = member === undefined ? Object.values(members) : [members[member]];
   return concerned.some((each) => (each?.epoch ?? 0) > epoch);
 }

@@ -1,4 +1,4 @@
-import type { Collection, Key, Scan, Store, Stored, Write } from "./store.ts";
+import type { Collection, Key, Read, Scan, Store, Stored, Time, Write } from "./store.ts";
 
 /** A store in memory. Over a `base` it reads through to that and keeps every write to itself, for dry runs. */
 export class MemoryStore implements Store {
@@ -32,14 +32,19 @@ export class MemoryStore implements Store {
       .map(({ id, body, version }) => ({ id, body, version }));
   }
 
-  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
-    const beneath = await this.base?.get(writes);
+  async commit(writes: readonly Write[], reads: readonly Read[] = []): Promise<string[] | "conflict"> {
+    const all = [...writes, ...reads];
+    const beneath = await this.base?.get(all);
     const versionOf = ({ collection, id }: Key, i: number): string | undefined =>
       (this.written.get(`${collection}/${id}`) ?? beneath?.[i])?.version;
-    if (writes.some((write, i) => versionOf(write, i) !== write.expected)) return "conflict";
+    if (all.some((each, i) => versionOf(each, i) !== each.expected)) return "conflict";
     const version = `memory-${++this.commits}`;
     for (const write of writes) this.written.set(`${write.collection}/${write.id}`, { ...write, version });
     return writes.map(() => version);
+  }
+
+  time(own: number): Time {
+    return this.base?.time(own) ?? { now: own, reached: own };
   }
 
   async close(): Promise<void> {}

@@ -1,11 +1,19 @@
-import type * as z from "zod";
 import { backoff, type Clock, pause, withDeadline } from "../base/clock.ts";
+import { batched } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
-import { groupBy } from "../base/lists.ts";
 import { decode, documentId, spaceDocument } from "./documents.ts";
-import { LedgerUnavailable, LedgerUnreadable } from "./errors.ts";
+import { LedgerUnavailable } from "./errors.ts";
 import { Space } from "./space.ts";
-import { type Collection, type Key, MOST_TAGS_IN_A_SCAN, type Store, type Stored, type Write } from "./store.ts";
+import {
+  type Collection,
+  type Key,
+  MOST_TAGS_IN_A_SCAN,
+  type Read,
+  type Store,
+  type Stored,
+  type Time,
+  type Write,
+} from "./store.ts";
 
 /** Firestore's client resends for ten minutes and takes no deadline of its own. */
 const CALL_DEADLINE_MS = 10_000;
@@ -15,23 +23,18 @@ const SPACES_IN_A_PAGE = 10;
 /** A space may take some megabytes once it is decoded. */
 const MOST_DECODED_SPACES = 8;
 
-export interface VersionedSpace {
-  space: Space;
-  version: string | undefined;
-}
+/** So that one slow call does not hold up every read behind it. */
+const READS_AT_ONCE = 2;
 
-interface PendingRead {
-  key: Key;
-  resolve(stored: Stored | undefined): void;
-  reject(error: unknown): void;
+function pathOf({ collection, id }: Key): string {
+  return `${collection}/${id}`;
 }
 
 /** A store with deadlines, paging and decoding. Every failure of the store comes out as LedgerUnavailable. */
 export class Records {
-  private waiting: PendingRead[] = [];
-  private readsInFlight = 0;
+  private readonly getTogether = batched(Number.POSITIVE_INFINITY, (keys: Key[]) => this.getAll(keys), READS_AT_ONCE);
   /** The spaces that were read last. A space is read afresh every time, and decoded again only if it has changed. */
-  private decoded: { body: string; space: Space }[] = [];
+  private decoded: Space[] = [];
   /** Reads and writes are kept apart because a full disk fails only the writes. */
   private readonly failures: { read?: string; write?: string } = {};
   /** How many commits have lost to another. */
@@ -47,26 +50,22 @@ export class Records {
     return this.store.fault?.() ?? this.failures.write ?? this.failures.read;
   }
 
+  get time(): Time {
+    return this.store.time(this.clock.now());
+  }
+
   /** Reads that arrive while the store is busy share one later call, so a burst costs few round trips. */
-  get(key: Key): Promise<Stored | undefined> {
-    return new Promise((resolve, reject) => {
-      if (this.waiting.push({ key, resolve, reject }) === 1) queueMicrotask(() => this.sendReads());
-    });
+  async get(key: Key): Promise<Stored | undefined> {
+    return (await this.getTogether(key)).get(pathOf(key));
   }
 
-  async read<T>(schema: z.ZodType<T>, key: Key): Promise<{ document?: T; version?: string }> {
-    const stored = await this.get(key);
-    return { document: stored && decode(schema, stored), version: stored?.version };
-  }
-
-  async space(name: string): Promise<VersionedSpace> {
+  async space(name: string): Promise<Space> {
     const stored = await this.get({ collection: "spaces", id: documentId(name) });
-    if (!stored) return { space: Space.empty(name), version: undefined };
-    const { body, version } = stored;
-    const known = this.decoded.find((each) => each.space.name === name);
-    const space = known?.body === body ? known.space : spaceFrom(stored);
-    this.decoded = [{ body, space }, ...this.decoded.filter((each) => each !== known)].slice(0, MOST_DECODED_SPACES);
-    return { space, version };
+    if (!stored) return new Space(name);
+    const known = this.decoded.find((each) => each.name === name);
+    const space = known?.version === stored.version ? known : spaceFrom(stored);
+    this.decoded = [space, ...this.decoded.filter((each) => each !== known)].slice(0, MOST_DECODED_SPACES);
+    return space;
   }
 
   /** Every document of a collection, or those with any of the tags. */
@@ -101,42 +100,26 @@ export class Records {
     }
   }
 
-  async commit(writes: readonly Write[]): Promise<string[] | "conflict"> {
-    const versions = await this.call(this.store.commit(writes), "write");
+  async commit(writes: readonly Write[], reads?: readonly Read[]): Promise<string[] | "conflict"> {
+    const versions = await this.call(this.store.commit(writes, reads), "write");
     if (versions === "conflict") this.conflicts++;
     return versions;
   }
 
-  /** Commits the write that `prepare` returns, if any, and calls it again whenever that loses to another commit. */
-  async retryOnConflict(prepare: () => Promise<Write | undefined>): Promise<void> {
+  /** Commits the write that `edit` makes of a document, if any, and calls it again whenever that loses to another. */
+  async edit(key: Key, edit: (stored?: Stored) => Write | undefined | Promise<Write | undefined>): Promise<void> {
     for (let losses = 0; losses < 30; losses++) {
-      const write = await prepare();
+      const write = await edit(await this.get(key));
       if (!write || (await this.commit([write])) !== "conflict") return;
       await pause(this.clock, backoff(this.clock, losses, 20, 500));
     }
     throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
   }
 
-  private sendReads(): void {
-    // Two at a time, so that one slow call does not hold up every read behind it.
-    if (this.waiting.length === 0 || this.readsInFlight >= 2) return;
-    const reads = this.waiting;
-    this.waiting = [];
-    this.readsInFlight++;
-    const byDocument = [...groupBy(reads, ({ key }) => `${key.collection}/${key.id}`).values()];
-    this.call(this.store.get(byDocument.map(([{ key }]) => key)))
-      .then(
-        (found) => {
-          for (const [i, same] of byDocument.entries()) for (const read of same) read.resolve(found[i]);
-        },
-        (error: unknown) => {
-          for (const read of reads) read.reject(error);
-        },
-      )
-      .finally(() => {
-        this.readsInFlight--;
-        this.sendReads();
-      });
+  private async getAll(keys: Key[]): Promise<Map<string, Stored | undefined>> {
+    const distinct = new Map(keys.map((key) => [pathOf(key), key]));
+    const found = await this.call(this.store.get([...distinct.values()]));
+    return new Map([...distinct.keys()].map((path, i) => [path, found[i]]));
   }
 
   private async call<T>(request: Promise<T>, kind: "read" | "write" = "read"): Promise<T> {
@@ -151,11 +134,8 @@ export class Records {
   }
 }
 
-export function spaceFrom(stored: Pick<Stored, "id" | "body">): Space {
-  const document = decode(spaceDocument, stored);
-  try {
-    return Space.from(document, Buffer.byteLength(stored.body));
-  } catch (error) {
-    throw new LedgerUnreadable(`cannot read ledger document ${stored.id}: ${messageOf(error)}`);
-  }
+const unpackedSpace = spaceDocument.transform((document) => Space.from(document));
+
+export function spaceFrom(stored: Stored): Space {
+  return decode(unpackedSpace, stored).with({ bytes: Buffer.byteLength(stored.body), version: stored.version });
 }

@@ -1,6 +1,5 @@
 /** What the functions tell the ledger about their own work, for `ipledger status` and `ipledger verify` to read. */
 import * as z from "zod";
-import type { Clock } from "../base/clock.ts";
 import { ifValid } from "../base/errors.ts";
 import { parseJson } from "../base/schema.ts";
 import { documentId } from "./documents.ts";
@@ -10,7 +9,6 @@ import { REPORTS } from "./store.ts";
 const DAY_MS = 86_400_000;
 /** Long enough to tell after any outage when the sweeps ended. Then the report of a retired cluster goes. */
 const SWEEP_KEPT_MS = 90 * DAY_MS;
-const SWEEP_TAG = "sweep";
 
 const time = z.iso.datetime();
 
@@ -75,57 +73,41 @@ export type SyncReport = z.infer<typeof syncReport>;
 const probeReport = z.object({ problem: problem.optional() });
 export type ProbeReport = z.infer<typeof probeReport>;
 
+export interface Report<T> {
+  read(): Promise<T | undefined>;
+  /** `edit` may run several times. If it returns undefined, nothing is written. */
+  edit(edit: (before: T | undefined) => T | undefined): Promise<void>;
+}
+
 export class Reports {
-  constructor(
-    private readonly records: Records,
-    private readonly clock: Clock,
-  ) {}
+  constructor(private readonly records: Records) {}
 
   async sweeps(): Promise<SweepReport[]> {
-    return (await this.records.scan(REPORTS, [SWEEP_TAG])).flatMap(({ body }) => read(sweepReport, body) ?? []);
+    return (await this.records.scan(REPORTS, ["sweep"])).flatMap(({ body }) => read(sweepReport, body) ?? []);
   }
 
-  async sweepOf(cluster: string, functionName: string): Promise<SweepReport | undefined> {
-    const stored = await this.records.get({ collection: REPORTS, id: documentId(SWEEP_TAG, cluster, functionName) });
-    return read(sweepReport, stored?.body);
+  sweep(cluster: string, functionName: string): Report<SweepReport> {
+    return this.report(sweepReport, SWEEP_KEPT_MS, "sweep", cluster, functionName);
   }
 
-  /** `edit` may run several times. If it returns undefined, nothing is written. */
-  editSweep(
-    cluster: string,
-    functionName: string,
-    edit: (before: SweepReport | undefined) => SweepReport | undefined,
-  ): Promise<void> {
-    const id = documentId(SWEEP_TAG, cluster, functionName);
-    return this.edit(id, [SWEEP_TAG], SWEEP_KEPT_MS, (body) => edit(read(sweepReport, body)));
+  sync(space: string): Report<SyncReport> {
+    return this.report(syncReport, SWEEP_KEPT_MS, "sync", space);
   }
 
-  async syncOf(space: string): Promise<SyncReport | undefined> {
-    return read(syncReport, (await this.records.get({ collection: REPORTS, id: documentId("sync", space) }))?.body);
+  probe(trace: string): Report<ProbeReport> {
+    return this.report(probeReport, DAY_MS, "probe", trace);
   }
 
-  /** See `editSweep`. */
-  editSync(space: string, edit: (before: SyncReport | undefined) => SyncReport | undefined): Promise<void> {
-    return this.edit(documentId("sync", space), [], SWEEP_KEPT_MS, (body) => edit(read(syncReport, body)));
-  }
-
-  async probe(trace: string): Promise<ProbeReport | undefined> {
-    return read(probeReport, (await this.records.get({ collection: REPORTS, id: documentId("probe", trace) }))?.body);
-  }
-
-  writeProbe(trace: string, report: ProbeReport): Promise<void> {
-    return this.edit(documentId("probe", trace), [], DAY_MS, () => report);
-  }
-
-  private edit(id: string, tags: string[], keptMs: number, edit: (body?: string) => object | undefined): Promise<void> {
-    return this.records.retryOnConflict(async () => {
-      const stored = await this.records.get({ collection: REPORTS, id });
-      const edited = edit(stored?.body);
-      const expiresAt = this.clock.now() + keptMs;
-      return (
-        edited && { collection: REPORTS, id, body: JSON.stringify(edited), expected: stored?.version, tags, expiresAt }
-      );
-    });
+  private report<T>(schema: z.ZodType<T>, keptMs: number, tag: string, ...names: string[]): Report<T> {
+    const [{ records }, key] = [this, { collection: REPORTS, id: documentId(tag, ...names) } as const];
+    return {
+      read: async () => read(schema, (await records.get(key))?.body),
+      edit: (edit) =>
+        records.edit(key, (stored) => {
+          const [body, expiresAt] = [JSON.stringify(edit(read(schema, stored?.body))), records.time.now + keptMs];
+          return body ? { ...key, body, expected: stored?.version, tags: [tag], expiresAt } : undefined;
+        }),
+    };
   }
 }
 

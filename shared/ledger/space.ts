@@ -1,7 +1,10 @@
+import { memoized } from "../base/memoized.ts";
 import { formatRange, IpSet, overlaps, parseRange, type Range } from "../ip/index.ts";
-import { packBlocks, unpackBlocks } from "./blocks.ts";
-import { type CoolDown, CoolDowns } from "./cool-downs.ts";
+import { type CoolDown, packCoolDowns, unpackCoolDowns } from "./cool-downs.ts";
 import { type Block, FORMAT, isSameOwner, type Member, type OwnerKey, type SpaceDocument } from "./documents.ts";
+import type { Exclusion } from "./exclusions.ts";
+import { packedBlocks } from "./packing.ts";
+import type { Time } from "./store.ts";
 
 /** Two LEB128 numbers of 19 bytes at most, in base64. */
 const MOST_BYTES_A_RANGE = 52;
@@ -11,179 +14,126 @@ const HEAD_START_MS = 45_000;
 /** These take under 100 KiB. Beyond them, a waiter is still served first among those of its pool. */
 const MOST_ASKED_FOR = 1000;
 
-/** Most commits leave the blocks as they are, so their ranges need not be parsed again. */
-const withheldOf = new WeakMap<readonly Block[], IpSet>();
-
 export type Source = Omit<NonNullable<SpaceDocument["sources"]>[string], "addresses"> & { addresses: IpSet };
 
-type Packed = "taken" | "cooling" | "packedCooling" | "blocks" | "packedBlocks" | "sources";
-
-interface Contents extends Omit<SpaceDocument, Packed> {
-  taken: IpSet;
-  coolDowns: CoolDowns;
-  blocks: readonly Block[];
-  sources: ReadonlyMap<string, Source>;
-}
+/** A claim may be how a Cluster books its control plane endpoint, so that is withheld only from others. */
+const exclusionsOf = memoized((blocks: readonly Block[]): Omit<Exclusion, "space">[] => {
+  const hasException = ({ kept, owner }: Block): boolean => kept ?? owner.kind === "Cluster";
+  const [withheld, setOf] = [
+    blocks.filter((each) => each.withheld),
+    (some: Block[]) => IpSet.of(some.map(({ range }) => parseRange(range))),
+  ];
+  const excepting = (block: Block): Omit<Exclusion, "space"> => ({
+    reason: block.kept ? "kept" : "withheld",
+    addresses: setOf([block]),
+    exceptFor: block.owner,
+  });
+  return [
+    { reason: "withheld", addresses: setOf(withheld.filter((each) => !hasException(each))) },
+    ...withheld.filter(hasException).map(excepting),
+  ];
+});
 
 /**
  * A space's document as an immutable value. An address has one owner for being in `taken`, and one more for each
  * `contested` entry that covers it. That count is how a release knows whether it is the last, without reading owners.
  */
 export class Space {
-  private constructor(
-    private readonly contents: Contents,
-    /** The stored size, plus an upper bound on what has been added since. */
-    readonly bytes: number,
-  ) {}
+  readonly revision: number = 0;
+  readonly taken: IpSet = IpSet.empty;
+  readonly contested: SpaceDocument["contested"] = [];
+  readonly coolDowns: readonly CoolDown[] = [];
+  readonly blocks: readonly Block[] = [];
+  readonly sources: ReadonlyMap<string, Source> = new Map();
+  readonly askedFor: NonNullable<SpaceDocument["askedFor"]> = [];
+  readonly members: SpaceDocument["members"] = {};
+  readonly frozen: SpaceDocument["frozen"];
+  readonly pools: SpaceDocument["pools"];
+  /** The stored size, plus an upper bound on what has been added since. */
+  readonly bytes: number = 0;
+  /** The store's version of the document that this was read from, if there is one. */
+  readonly version: string | undefined;
 
-  static empty(name: string): Space {
-    return Space.from({ format: FORMAT, name, revision: 0, taken: "", contested: [], members: {} }, 0);
-  }
+  constructor(readonly name: string) {}
 
-  static from(document: SpaceDocument, bytes: number): Space {
-    const { taken, packedCooling = [], cooling = [], packedBlocks, blocks = [], sources = {}, ...rest } = document;
-    const listed = cooling.map(({ range, until }) => ({
-      until: Date.parse(until),
-      addresses: IpSet.of([parseRange(range)]),
-    }));
-    const contents = {
-      ...rest,
-      taken: IpSet.unpack(taken),
-      coolDowns: CoolDowns.unpack(packedCooling).with(listed),
-      blocks: packedBlocks ? unpackBlocks(packedBlocks) : blocks,
+  static from(document: SpaceDocument): Space {
+    const { name, revision, contested, members, frozen, pools, askedFor = [], sources = {} } = document;
+    return new Space(name).with({
+      ...{ revision, contested, members, frozen, pools, askedFor },
+      taken: IpSet.unpack(document.taken),
+      coolDowns: unpackCoolDowns(document),
+      blocks: document.packedBlocks ? packedBlocks.unpack(document.packedBlocks) : (document.blocks ?? []),
       sources: new Map(
-        Object.entries(sources).map(([name, each]) => [name, { ...each, addresses: IpSet.unpack(each.addresses) }]),
+        Object.entries(sources).map(([key, each]) => [key, { ...each, addresses: IpSet.unpack(each.addresses) }]),
       ),
-    };
-    return new Space(contents, bytes);
+    });
   }
 
-  get name(): string {
-    return this.contents.name;
-  }
-  get revision(): number {
-    return this.contents.revision;
-  }
-  get taken(): IpSet {
-    return this.contents.taken;
-  }
-  get contested(): Contents["contested"] {
-    return this.contents.contested;
-  }
-  get coolDowns(): CoolDowns {
-    return this.contents.coolDowns;
-  }
-  get blocks(): readonly Block[] {
-    return this.contents.blocks;
-  }
-  get sources(): Contents["sources"] {
-    return this.contents.sources;
-  }
-  get members(): Contents["members"] {
-    return this.contents.members;
-  }
-  get frozen(): Contents["frozen"] {
-    return this.contents.frozen;
-  }
-  get gateRevision(): number {
-    return this.contents.gateRevision ?? 0;
-  }
-
-  private get askedFor(): NonNullable<Contents["askedFor"]> {
-    return this.contents.askedFor ?? [];
-  }
-
-  /** The next revision, without the cool-downs and head starts that have ended. */
-  toDocument(now: number): SpaceDocument {
-    const { taken, coolDowns, blocks, sources, ...rest } = this.contents;
-    const packed = [...sources].map(([name, each]) => [name, { ...each, addresses: each.addresses.pack() }] as const);
-    const askedFor = this.askedFor.filter(({ until }) => !until || Date.parse(until) > now);
+  /** The next revision, without the cool-downs and head starts that have surely ended. */
+  toDocument(time: Time): SpaceDocument {
+    const { name, revision, contested, members, frozen, pools } = this;
+    const sources = [...this.sources].map(
+      ([key, each]) => [key, { ...each, addresses: each.addresses.pack() }] as const,
+    );
+    const askedFor = this.askedFor.filter(({ until }) => !until || Date.parse(until) > time.reached);
     return {
-      ...rest,
+      ...{ format: FORMAT, name, revision: revision + 1, contested, members, frozen, pools },
       askedFor: askedFor.length > 0 ? askedFor : undefined,
-      revision: rest.revision + 1,
-      taken: taken.pack(),
-      packedCooling: coolDowns.pack(now),
-      packedBlocks: packBlocks(blocks),
-      sources: packed.length > 0 ? Object.fromEntries(packed) : undefined,
+      taken: this.taken.pack(),
+      packedCooling: packCoolDowns(this.coolDowns, time),
+      packedBlocks: this.blocks.length > 0 ? packedBlocks.pack(this.blocks) : undefined,
+      sources: sources.length > 0 ? Object.fromEntries(sources) : undefined,
     };
   }
 
-  cooling(now: number): IpSet {
-    return this.coolDowns.at(now);
+  /** All that makes an address unavailable here, to somebody at some time. */
+  get exclusions(): Exclusion[] {
+    const all: Omit<Exclusion, "space">[] = [{ reason: "held", addresses: this.taken }, ...exclusionsOf(this.blocks)];
+    for (const each of this.coolDowns) all.push({ reason: "cooling", ...each });
+    for (const { addresses } of this.sources.values()) all.push({ reason: "source", addresses });
+    for (const { range, until } of this.askedFor)
+      if (until) all.push({ reason: "asked-for", addresses: IpSet.of([parseRange(range)]), until: Date.parse(until) });
+    return all.map((each) => ({ ...each, space: this.name }));
   }
 
-  /** What may not be issued now. */
-  unavailable(now: number): IpSet {
-    return this.taken.union(this.cooling(now));
-  }
-
-  /** What no pool offers, such as gateways and a source's rows. It may be held too, so it is not in `taken`. */
-  get withheld(): IpSet {
-    const found = withheldOf.get(this.blocks) ?? this.withheldWhere(() => true);
-    withheldOf.set(this.blocks, found);
-    return found.union(this.fromSources);
-  }
-
-  get fromSources(): IpSet {
-    return [...this.sources.values()].reduce((all, { addresses }) => all.union(addresses), IpSet.empty);
-  }
-
-  withheldWhere(isMeant: (block: Block) => boolean | undefined): IpSet {
-    return IpSet.of(
-      this.blocks.filter(isMeant).flatMap(({ withheld, range }) => (withheld ? [parseRange(range)] : [])),
-    );
-  }
-
-  /** The addresses that are kept, for a short time after their release, for a waiter that has asked for them. */
-  keptForWaiters(now: number): IpSet {
-    return IpSet.of(
-      this.askedFor.flatMap(({ range, until }) => (until && Date.parse(until) > now ? [parseRange(range)] : [])),
-    );
+  with(changes: Partial<Space>, addedBytes = 0): Space {
+    return Object.assign(new Space(this.name), this, { bytes: this.bytes + addedBytes }, changes);
   }
 
   /** Notes that a waiter asks for a range which is held or cooling down. */
   withAskedFor(range: Range, now: number): Space {
     const text = formatRange(range);
     const others = this.askedFor.filter((each) => each.range !== text);
-    const coolsUntil = this.coolDowns.endOf(range, now) ?? 0;
+    const freeAt = Math.max(
+      now,
+      ...this.coolDowns.map(({ addresses, until }) => (addresses.overlaps(range) ? until : 0)),
+    );
     const isNoted = this.askedFor.some(
-      (each) => each.range === text && (!each.until || Date.parse(each.until) > Math.max(now, coolsUntil)),
+      (each) => each.range === text && (!each.until || Date.parse(each.until) > freeAt),
     );
     if (isNoted || others.length >= MOST_ASKED_FOR) return this;
-    return this.changed({
-      askedFor: [...others, { range: text, until: coolsUntil ? headStartEnd(coolsUntil) : undefined }],
-    });
+    const noted = this.with({ askedFor: [...others, { range: text }] });
+    return freeAt > now ? noted.withHeadStart(range, freeAt) : noted;
   }
 
-  /** Starts the head start of whoever has asked for a range that will be free at `freeAt`. */
+  /** Keeps a range that will be free at `freeAt` for whoever has asked for it, for a short time. */
   withHeadStart(range: Range, freeAt: number): Space {
-    const askedFor = this.askedFor.map((each) =>
-      overlaps(parseRange(each.range), range) ? { ...each, until: headStartEnd(freeAt) } : each,
-    );
-    return askedFor.length > 0 ? this.changed({ askedFor }) : this;
-  }
-
-  withoutAskedFor(range: string): Space {
-    return this.askedFor.length > 0
-      ? this.changed({ askedFor: this.askedFor.filter((each) => each.range !== range) })
-      : this;
+    const until = new Date(freeAt + HEAD_START_MS).toISOString();
+    return this.with({
+      askedFor: this.askedFor.map((each) => (overlaps(parseRange(each.range), range) ? { ...each, until } : each)),
+    });
   }
 
   isContested(range: Range): boolean {
     return this.contested.some((entry) => overlaps(parseRange(entry.range), range));
   }
 
-  with(changes: Partial<Pick<Contents, "members" | "frozen" | "gateRevision">>): Space {
-    return this.changed(changes);
-  }
-
   withMember(name: string, member: Member): Space {
-    return this.changed({ members: { ...this.members, [name]: member } });
+    return this.with({ members: { ...this.members, [name]: member } });
   }
 
   withoutMembers(isMeant: (name: string) => boolean): Space {
-    return this.changed({
+    return this.with({
       members: Object.fromEntries(Object.entries(this.members).filter(([name]) => !isMeant(name))),
     });
   }
@@ -192,7 +142,7 @@ export class Space {
   take(range: Range, tenure: string, owner: OwnerKey): Space {
     const shared = IpSet.of([range]).intersect(this.taken).ranges;
     const contested = [...this.contested, ...shared.map((part) => ({ range: formatRange(part), tenure, owner }))];
-    return this.changed({ taken: this.taken.add(range), contested }, MOST_BYTES_A_RANGE);
+    return this.with({ taken: this.taken.add(range), contested }, MOST_BYTES_A_RANGE);
   }
 
   /** Removes one owner of `range`, and frees only the part that no other owner has. */
@@ -207,15 +157,14 @@ export class Space {
       freed = freed.subtract(covered);
       return stillShared.ranges.map((part) => ({ ...entry, range: formatRange(part) }));
     });
-    return this.changed({ taken: freed.ranges.reduce((taken, part) => taken.remove(part), this.taken), contested });
+    return this.with({ taken: freed.ranges.reduce((taken, part) => taken.remove(part), this.taken), contested });
   }
 
-  withCoolDowns(more: readonly CoolDown[]): Space {
-    return this.changed({ coolDowns: this.coolDowns.with(more) });
-  }
-
+  /** Whoever has left the range loses the right to return with it. */
   withoutCoolDown(range: Range): Space {
-    return this.changed({ coolDowns: this.coolDowns.without(range) });
+    const without = (each: CoolDown): CoolDown =>
+      each.addresses.overlaps(range) ? { ...each, addresses: each.addresses.remove(range) } : each;
+    return this.with({ coolDowns: this.coolDowns.map(without).filter(({ addresses }) => !addresses.isEmpty) });
   }
 
   /** Adds or replaces a source or, given none, removes it. */
@@ -223,7 +172,7 @@ export class Space {
     const sources = new Map(this.sources);
     if (source) sources.set(name, source);
     else sources.delete(name);
-    return this.changed({ sources });
+    return this.with({ sources });
   }
 
   /** Makes sure that a source covers one of its rows. */
@@ -240,28 +189,20 @@ export class Space {
   /** Adds a block, or replaces the one of the same owner and range. */
   withBlock(block: Block): Space {
     const blocks = [...this.withoutBlock(block.owner, block.range).blocks, block];
-    return this.changed({ blocks }, Buffer.byteLength(JSON.stringify(block)));
+    return this.with({ blocks }, Buffer.byteLength(JSON.stringify(block)));
   }
 
   withoutBlock(owner: OwnerKey, range: string): Space {
     const index = this.blocks.findIndex((block) => block.range === range && isSameOwner(block.owner, owner));
-    return index < 0 ? this : this.changed({ blocks: this.blocks.toSpliced(index, 1) });
+    return index < 0 ? this : this.with({ blocks: this.blocks.toSpliced(index, 1) });
   }
 
   /** Names another owner wherever this space names `from`. */
   withOwnerRenamed(from: OwnerKey, to: OwnerKey): Space {
     const renamed = <T extends { owner: OwnerKey }>(entry: T): T =>
       isSameOwner(entry.owner, from) ? { ...entry, owner: to } : entry;
-    return this.changed({ contested: this.contested.map(renamed), blocks: this.blocks.map(renamed) });
+    return this.with({ contested: this.contested.map(renamed), blocks: this.blocks.map(renamed) });
   }
-
-  private changed(changes: Partial<Contents>, addedBytes = 0): Space {
-    return new Space({ ...this.contents, ...changes }, this.bytes + addedBytes);
-  }
-}
-
-function headStartEnd(freeAt: number): string {
-  return new Date(freeAt + HEAD_START_MS).toISOString();
 }
 
 /**
@@ -279,14 +220,6 @@ export function poolSpacesOf(space: string): string {
 
 export function isPoolSpace(space: string): boolean {
   return space.startsWith(`${poolSpacesOf(outerSpaceOf(space))}/`);
-}
-
-/**
- * What a space must not issue although it may be free there. Independent pools may share addresses with each other, but
- * not with anything in their cluster's space, such as a reservation.
- */
-export function withheldFrom(space: Space, gate: Space, now: number, part = (each: Space) => each.withheld): IpSet {
-  return isPoolSpace(space.name) ? part(space).union(part(gate)).union(gate.unavailable(now)) : part(space);
 }
 
 /** The space that a config names, for itself and for the spaces that functions keep under its name. */

@@ -15,10 +15,13 @@ export interface Stored {
   version: string;
 }
 
-export interface Write extends Key {
-  body: string;
-  /** The version that was read, or undefined when the document must not exist. */
+export interface Read extends Key {
+  /** The version that was read, or undefined when the document did not exist. */
   expected: string | undefined;
+}
+
+export interface Write extends Read {
+  body: string;
   /** What `scan` can find the document by. */
   tags: string[];
   /** When the store may forget the document. Housekeeping only: it may stay readable for longer. */
@@ -35,6 +38,13 @@ export interface Scan {
 /** Firestore's limit on the values of one `array-contains-any`. */
 export const MOST_TAGS_IN_A_SCAN = 30;
 
+export interface Time {
+  /** By the store's clock if it has one, and by this machine's otherwise. */
+  now: number;
+  /** A time that has surely come, even if this machine's clock is wrong. Only what ended before it may be forgotten. */
+  reached: number;
+}
+
 /** All that the ledger asks of a database. Reads are strongly consistent. */
 export interface Store {
   /** Tells this store from a copy of it. Every process that opens the same store gets the same text. */
@@ -44,13 +54,23 @@ export interface Store {
   /** One page, in order of id. */
   scan(collection: Collection, scan: Scan): Promise<Stored[]>;
   /**
-   * Writes all or nothing, and returns the new versions. "conflict" means that an expectation did not hold, possibly
-   * because a resend of this very commit landed. After a rejection the outcome is unknown.
+   * Writes all or nothing, and returns the new versions. "conflict" means that one of `writes` or `reads` has changed,
+   * possibly because a resend of this very commit landed. After a rejection the outcome is unknown.
    */
-  commit(writes: readonly Write[]): Promise<string[] | "conflict">;
+  commit(writes: readonly Write[], reads?: readonly Read[]): Promise<string[] | "conflict">;
+  /** As of the latest read. `own` is the time by this machine's clock. */
+  time(own: number): Time;
   /** Why no call could succeed, for a store that can tell without one. An idle process is then not ready either. */
   fault?(): string | undefined;
   close(): Promise<void>;
+}
+
+/** The same store, with another way to commit. */
+export function withCommit(store: Store, commit: Store["commit"]): Store {
+  return {
+    ...{ location: store.location, get: store.get.bind(store), scan: store.scan.bind(store), commit },
+    ...{ time: store.time.bind(store), fault: store.fault?.bind(store), close: store.close.bind(store) },
+  };
 }
 
 /** Firestore takes 10 MiB in one request. The rest is room for two spaces' documents, which have up to 1 MiB each. */

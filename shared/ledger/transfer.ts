@@ -6,6 +6,7 @@ import { parse, parseJson } from "../base/schema.ts";
 import { quote } from "../base/text.ts";
 import { formatRange, IpSet, parseRange } from "../ip/index.ts";
 import { CLUSTERS, parseClusters } from "./clusters.ts";
+import { endsOf } from "./cool-downs.ts";
 import {
   blockFor,
   commandDocument,
@@ -30,7 +31,7 @@ import {
 import { allocationsOf, type Ledger } from "./ledger.ts";
 import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
-import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_BATCH, type Write } from "./store.ts";
+import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_BATCH, type Time, type Write } from "./store.ts";
 
 const MOST_WRITES_IN_A_COMMIT = 400;
 
@@ -57,7 +58,7 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
     const history = await all("history", historyDocument);
     const owners = await all("owners", ownerDocument);
     const meta = await all("meta", metaDocument);
-    const spaces = (await ledger.spaces()).map((space) => unpacked(space, owners, ledger.clock.now()));
+    const spaces = (await ledger.spaces()).map((space) => unpacked(space, owners, ledger.records.time));
     const commands = await all("commands", commandDocument);
     // Had a `cluster` command begun or ended meanwhile, the records would not fit the members and the owners.
     if (before === (await shapes())) return { format: FORMAT, meta, spaces, owners, history, commands };
@@ -65,13 +66,11 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
 }
 
 /** Programs read exports, so cool-downs and blocks are lists there, and each block names its allocation. */
-function unpacked(space: Space, owners: readonly OwnerDocument[], now: number): SpaceDocument {
-  const { packedCooling: _, packedBlocks: __, ...document } = space.toDocument(now);
+function unpacked(space: Space, owners: readonly OwnerDocument[], time: Time): SpaceDocument {
+  const { packedCooling: _, packedBlocks: __, ...document } = space.toDocument(time);
   const cooling = space.coolDowns
-    .runningAt(now)
-    .flatMap(({ until, addresses }) =>
-      addresses.ranges.map((range) => ({ range: formatRange(range), until: new Date(until).toISOString() })),
-    );
+    .filter(({ until }) => until > time.reached)
+    .flatMap((each) => each.addresses.ranges.map((range) => ({ range: formatRange(range), ...endsOf(each) })));
   const nested =
     space.blocks.length > 0 ? allocationsOf(owners).filter(({ allocation }) => allocation.space === space.name) : [];
   const allocations = new Map(
@@ -102,7 +101,7 @@ export function parseExport(text: string): Export {
  */
 function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   const emptied = spaces.map((document) =>
-    Space.from({ ...document, taken: IpSet.empty.pack(), contested: [], blocks: [], packedBlocks: undefined }, 0),
+    Space.from(document).with({ taken: IpSet.empty, contested: [], blocks: [] }),
   );
   const rebuilt = new Map(emptied.map((space) => [space.name, space]));
   const labels = new Map(
@@ -117,7 +116,7 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   );
   for (const { owner, allocation } of allocations) {
     const { space: name, range, tenure, nests, source } = allocation;
-    const space = rebuilt.get(name) ?? Space.empty(name);
+    const space = rebuilt.get(name) ?? new Space(name);
     const ownLabels = labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {};
     if (source) rebuilt.set(name, space.withRowOf(source, parseRange(range)));
     else if (nests) rebuilt.set(name, space.withBlock(blockFor(allocation, owner, ownLabels)));
@@ -144,12 +143,15 @@ export async function loadExport(
   exported: Export,
   dryRun = false,
 ): Promise<Record<"spaces" | "owners" | "history", number>> {
-  const { clock, historyDays } = ledger.options;
+  // A new store has no time of its own yet, so nothing is left out or expires on the word of this machine's clock.
+  const latest = exported.owners.reduce((time, { updated }) => Math.max(time, Date.parse(updated)), 0) || ledger.now();
+  const time = { now: latest, reached: 0 };
+  const keptDays = ledger.options.historyDays + Math.max(0, Math.ceil((ledger.now() - latest) / 86_400_000));
   const writes = [
-    ...exported.history.map((document) => historyWrite(document, historyDays)),
-    ...(exported.commands ?? []).map((document) => commandWrite(document, historyDays)),
+    ...exported.history.map((document) => historyWrite(document, keptDays)),
+    ...(exported.commands ?? []).map((document) => commandWrite(document, keptDays)),
     ...exported.owners.map((document) => ownerWrite(document, undefined)),
-    ...spacesOf(exported, ledger).map((space) => spaceWrite(space.toDocument(clock.now()), undefined)),
+    ...spacesOf(exported, ledger).map((space) => spaceWrite(space.toDocument(time), undefined)),
     ...exported.meta
       .toSorted((a, b) => Number(a.name === LEDGER_ID) - Number(b.name === LEDGER_ID))
       .map((document) => metaWrite(withoutLocation(document), undefined)),

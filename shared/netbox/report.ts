@@ -1,7 +1,7 @@
 /** Runs a sync, and says how it went: to the ledger for `ipledger status`, and to the log. */
 
 import { isDeepStrictEqual } from "node:util";
-import { backoff, pause } from "../base/clock.ts";
+import { backoff, isRecent, pause } from "../base/clock.ts";
 import { messageOf } from "../base/errors.ts";
 import { groupBy } from "../base/lists.ts";
 import type { Reason } from "../controller/index.ts";
@@ -33,10 +33,10 @@ export async function syncAndReport(
 ): Promise<NetBoxSync> {
   if (options.dryRun) return syncNetBox(config, ledger, options);
   const report = (edit: (before: SyncReport, at: string) => SyncReport): Promise<void> =>
-    ledger.reports.editSync(config.space, (before = {}) => {
+    ledger.reports.sync(config.space).edit((before = {}) => {
       const now = ledger.clock.now();
       const last = before.failure?.at ?? before.sync?.at ?? "";
-      const isSame = isDeepStrictEqual(edit(before, last), before) && now - Date.parse(last) < REPORT_EVERY_MS;
+      const isSame = isDeepStrictEqual(edit(before, last), before) && isRecent(Date.parse(last), now, REPORT_EVERY_MS);
       return isSame ? undefined : edit(before, new Date(now).toISOString());
     });
   const done = await syncNetBox(config, ledger, options).catch(async (error: unknown) => {
@@ -67,12 +67,12 @@ export async function syncAndLog(
   parent: Log,
   signal: AbortSignal,
 ): Promise<boolean> {
-  const [log, started] = [parent.with({ function: NETBOX, space: config.space }), ledger.clock.now()];
+  const [log, started] = [parent.with({ function: NETBOX, space: config.space }), ledger.clock.monotonic()];
   try {
     const done = await syncAndReport(config, ledger, { signal });
     for (const { reason, message, address } of done.findings.slice(0, MOST_LOGGED_FINDINGS))
       log.write("warning", message, { outcome: "finding", reason, address });
-    const durationMs = ledger.clock.now() - started;
+    const durationMs = ledger.clock.monotonic() - started;
     log.write("info", `synced with NetBox: ${describeSync(done)}`, { outcome: "synced", reason: "Synced", durationMs });
     return true;
   } catch (error) {

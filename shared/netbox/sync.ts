@@ -1,7 +1,7 @@
 import { clashesOfRows, unpackedPool } from "../allocation/index.ts";
 import { groupBy } from "../base/lists.ts";
 import type { Finding, Reason } from "../controller/index.ts";
-import { isCopy } from "../fleet/register.ts";
+import { isCopy } from "../fleet/mismatch.ts";
 import type { SyncOptions, SyncPlan } from "../fleet/sources.ts";
 import { applySync, overlapFinding, overlapsOf, planSync, withoutDrops, withoutMassRelease } from "../fleet/sources.ts";
 import { formatRange, IpSet } from "../ip/index.ts";
@@ -90,7 +90,8 @@ async function wantedIn(
   { space, prefixes }: NetBoxConfig,
   ledger: Ledger,
 ): Promise<Map<string, MirrorRow>> {
-  const cooling = IpSet.of(spaces.flatMap((each) => each.cooling(ledger.clock.now()).ranges));
+  const running = spaces.flatMap(({ coolDowns }) => coolDowns.filter(({ until }) => until > ledger.now()));
+  const cooling = IpSet.of(running.flatMap(({ addresses }) => addresses.ranges));
   const pools = (await ledger.reports.sweeps())
     .flatMap(({ sweep }) => sweep?.pools ?? [])
     .filter((pool) => gateOf(pool.space) === space)

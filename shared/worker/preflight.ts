@@ -4,25 +4,35 @@
  */
 
 import { importAddresses, isImported, recordMissing } from "../allocation/import.ts";
-import { type Clock, pause } from "../base/clock.ts";
+import { type Clock, isRecent, pause } from "../base/clock.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import type { Context } from "../controller/index.ts";
 import { withRestarts } from "../controller/restart.ts";
-import { checkMark, comparisonsOf, noteComparison } from "../fleet/behind.ts";
-import { REGISTRATION_TRUSTED_MS, type Registered, register } from "../fleet/register.ts";
+import { advanceToken, comparisonsOf } from "../fleet/behind.ts";
+import { askForPools } from "../fleet/independent-pools.ts";
+import { type Registered, register } from "../fleet/register.ts";
 import { readRegistration } from "../fleet/registration.ts";
-import { MembershipChanged, Refusal } from "../ledger/index.ts";
+import { MembershipChanged, memberName, Refusal } from "../ledger/index.ts";
 import { MOST_MISSED_SWEEPS, sweepMsOf } from "./report.ts";
 import type { ClusterTurns } from "./turns.ts";
 
 /** How long a successful check is trusted. A move, rename or retirement is noticed sooner, by the next commit. */
 const PASSED_FOR_MS = 60_000;
+/** A function writes to a cluster only if it has read there, within this time, that the cluster is its ledger's. */
+const REGISTRATION_TRUSTED_MS = 10_000;
+/** A ledger that takes a cluster from another waits for those 10 s, and 20 s more for a write that was already sent. */
+const HANDOVER_MS = 30_000;
 
 export class Preflight {
   private registered?: Registered;
   private latest?: { until: number; done: Promise<void> };
   private confirming?: Promise<void>;
+  /** By the monotonic clock and by the time of day: no later than when the registration was last read. */
+  private readAt = [0, 0];
   private mustCompare = false;
+  private mustAskForPools = true;
+  /** What the ledger said last of the cluster's space, if the function has pools. */
+  independentPools?: boolean;
   /** Why the latest check failed, if it did. */
   failure?: unknown;
 
@@ -52,12 +62,12 @@ export class Preflight {
   ensure(): Promise<void> {
     if (this.definition.holds === "nothing") return Promise.resolve();
     const { clock } = this;
-    if (this.latest && clock.now() < this.latest.until) return this.latest.done;
+    if (this.latest && clock.monotonic() < this.latest.until) return this.latest.done;
     const done = withRestarts(clock, () => this.check(), [MembershipChanged]);
     const latest = { until: Number.POSITIVE_INFINITY, done };
     done.then(
       () => {
-        latest.until = clock.now() + PASSED_FOR_MS;
+        latest.until = clock.monotonic() + PASSED_FOR_MS;
         this.failure = undefined;
       },
       (error: unknown) => {
@@ -74,38 +84,61 @@ export class Preflight {
     if (Number.isFinite(this.latest?.until)) this.latest = undefined;
   }
 
+  /**
+   * A function that gets no other messages learns at a sweep that its space waits for it to be imported again. And a
+   * process with an older config, which has stopped since, may have asked for other pools.
+   */
+  beforeSweep(): void {
+    this.mustAskForPools = true;
+    this.expire();
+  }
+
   /** Registers the cluster, or finds it registered, and waits until no other ledger can be writing to it. */
-  private async register(): Promise<Registered> {
-    for (;;) {
-      const context = this.newContext();
-      const { clock, log } = context;
-      const registered = await withRestarts(clock, () => register(context));
-      const waitMs = registered.handoverEnds - clock.now();
-      if (waitMs <= 0) {
-        this.registered = registered;
+  async register(): Promise<Registered> {
+    for (let waitedFor: string | undefined; ; ) {
+      const [context, readAt] = [this.newContext(), this.times()];
+      const registered = await withRestarts(this.clock, () => register(context, { waitedFor }));
+      if (registered.handover === undefined) {
+        await this.agreeOnPools(context);
+        Object.assign(this, { registered, readAt });
         return registered;
       }
-      const message = `the cluster was taken from another ledger or copy, whose functions get ${Math.ceil(waitMs / 1000)} s more to stop`;
+      const message = `the cluster was taken from another ledger or copy, whose functions get ${HANDOVER_MS / 1000} s to stop`;
       if (this.isImpatient) throw new Refusal("ImportPending", message);
-      log.write("info", message, { reason: "Handover" });
-      await pause(clock, waitMs);
+      context.log.write("info", message, { reason: "Handover" });
+      await pause(this.clock, HANDOVER_MS);
+      waitedFor = registered.handover;
     }
   }
 
-  /** Registers the cluster, and checks that the ledger is not behind it. Returns the time of their last comparison. */
-  async lookBack(): Promise<number> {
-    const { uid, mark = 0 } = await this.register();
-    const context = this.newContext();
-    const comparisons = await comparisonsOf(context, uid);
-    await checkMark(context, uid, mark, comparisons);
-    return comparisons.byFunction[context.functionName] ?? 0;
+  /** Two processes of one cluster would take turns without end if each asked again as soon as the other had. */
+  private async agreeOnPools(context: Context): Promise<void> {
+    const wanted = this.definition.independentPools?.(context.config);
+    if (wanted === undefined || !this.mustAskForPools) return this.readPools();
+    this.independentPools = (await askForPools(context, wanted)).pools === "independent";
+    this.mustAskForPools = false;
+  }
+
+  /** Learns whether the pools are independent, unless this function has yet to tell the ledger what it asks for. */
+  async readPools(): Promise<void> {
+    if (!this.definition.independentPools) return;
+    const { ledger, cluster } = this.newContext();
+    const { members, pools } = await ledger.space(cluster.space);
+    const hasAsked = members[memberName(cluster.name, this.definition.name)]?.independentPools !== undefined;
+    if (hasAsked || this.registered) this.independentPools = pools === "independent";
+  }
+
+  /** The monotonic clock stands still while a machine is suspended, and the time of day may be set back. */
+  private times(): number[] {
+    return [this.clock.monotonic(), this.clock.now()];
   }
 
   /**
    * Awaited before each write to the cluster. Throws MembershipChanged once the cluster follows another ledger or copy.
    */
   async confirm(): Promise<void> {
-    while (this.registered && this.clock.now() - this.registered.readAt > REGISTRATION_TRUSTED_MS) {
+    const isOld = (): boolean => this.times().some((time, i) => time - (this.readAt[i] ?? 0) > REGISTRATION_TRUSTED_MS);
+    while (this.registered && isOld()) {
       this.confirming ??= this.reread(this.registered).finally(() => {
         this.confirming = undefined;
       });
@@ -113,29 +146,36 @@ export class Preflight {
     }
   }
 
-  private async reread(registered: Registered): Promise<void> {
-    const readAt = this.clock.now();
+  private async reread({ token }: Registered): Promise<void> {
+    const readAt = this.times();
     const { data } = await readRegistration(this.newContext().kube);
-    if (data?.ledger !== registered.ledgerId || data.generation !== registered.generation)
+    if (data?.ledger !== token.ledger || data?.incarnation !== token.incarnation)
       throw new MembershipChanged("the cluster's registration has changed");
-    registered.readAt = readAt;
+    this.readAt = readAt;
+  }
+
+  /** Returns whether the cluster is registered, and so has a token to advance. */
+  async advanceToken(byFunction?: Record<string, number>): Promise<boolean> {
+    if (!this.registered) return false;
+    await advanceToken(this.newContext(), this.registered.uid, this.registered.token, byFunction);
+    return true;
   }
 
   /** Notes that the cluster has just been compared with the ledger, unless this sweep period has such a note. */
   async noteComparison(): Promise<void> {
     if (!this.registered) return;
-    const [{ uid, generation }, context] = [this.registered, this.newContext()];
-    const noted = (await comparisonsOf(context, uid)).byFunction[context.functionName] ?? 0;
-    if (context.clock.now() - noted >= sweepMsOf(this.definition) / 2) await noteComparison(context, uid, generation);
+    const [context, { name }] = [this.newContext(), this.definition];
+    const { byFunction } = await comparisonsOf(context, this.registered.uid);
+    const now = context.ledger.now();
+    if (!isRecent(byFunction[name] ?? 0, now, sweepMsOf(this.definition) / 2)) await this.advanceToken({ [name]: now });
   }
 
   private async check(): Promise<void> {
-    const comparedAt = await this.lookBack();
+    const comparedAt = (await this.register()).comparisons.byFunction[this.definition.name] ?? 0;
     const context = this.newContext();
-    const isDue =
-      this.mustCompare || context.clock.now() - comparedAt > MOST_MISSED_SWEEPS * sweepMsOf(this.definition);
+    const hasSwept = isRecent(comparedAt, context.ledger.now(), MOST_MISSED_SWEEPS * sweepMsOf(this.definition));
     const wasImported = await isImported(context);
-    if (wasImported && !isDue) return;
+    if (wasImported && hasSwept && !this.mustCompare) return;
     const compare = wasImported ? recordMissing : importAddresses;
     await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
     this.mustCompare = false;

@@ -32,7 +32,7 @@ export async function answerProbe(
   const { cluster, config, kube, log } = context;
   const ledger = definition.holds === "nothing" ? undefined : context.ledger;
   const [ofLedger, examined] = await Promise.all([
-    problemIn(ledger?.reports.writeProbe(trace, {})),
+    problemIn(ledger?.reports.probe(trace).edit(() => ({}))),
     examine(trace, definition, preflight, context),
   ]);
   let problem = ofLedger ?? examined.problem;
@@ -42,7 +42,7 @@ export async function answerProbe(
     const ofWrite = await problemIn(patchProbes(kube, examined.answerIn, data));
     problem ??= ofWrite;
   }
-  if (problem && !ofLedger) await problemIn(ledger?.reports.writeProbe(trace, { problem }));
+  if (problem && !ofLedger) await problemIn(ledger?.reports.probe(trace).edit(() => ({ problem })));
   const message = problem ? `the probe failed with ${problem.reason}: ${problem.message}` : "the probe passed";
   log.write(problem ? "warning" : "info", message, { outcome: "probed", reason: "Probed" });
 }

@@ -2,6 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { isRecent } from "../base/clock.ts";
 import { compare } from "../base/text.ts";
 import { VERSION } from "../base/version.ts";
 import type { Context, FunctionDefinition, PoolView } from "../controller/index.ts";
@@ -63,10 +64,10 @@ async function report(
   };
   const timeless = (each: SweepReport): unknown =>
     JSON.parse(JSON.stringify({ ...each, sweep: { ...each.sweep, at: "" }, failure: { ...each.failure, at: "" } }));
-  await ledger.reports.editSweep(cluster.name, definition.name, (before) => {
+  await ledger.reports.sweep(cluster.name, definition.name).edit((before) => {
     const next = { ...who, ...news(before) };
-    const isRecent = before && clock.now() - reportedAt(before) < sweepMsOf(definition) / 2;
-    const isKnown = isRecent && isDeepStrictEqual(timeless(before), timeless(next));
+    const isFresh = before && isRecent(reportedAt(before), clock.now(), sweepMsOf(definition) / 2);
+    const isKnown = isFresh && isDeepStrictEqual(timeless(before), timeless(next));
     // After a failed write, only another write shows that the ledger works again.
     return isKnown && !ledger.records.failure ? undefined : next;
   });

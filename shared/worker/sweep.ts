@@ -9,6 +9,7 @@ import type { Finding, FunctionDefinition } from "../controller/function.ts";
 import type { Context, PoolView, Reader, Reason, Result } from "../controller/index.ts";
 import { reconcileAll, refTo, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
+import { endMerging } from "../fleet/independent-pools.ts";
 import { isTerminating } from "../kube/index.ts";
 import { memberName } from "../ledger/index.ts";
 
@@ -47,12 +48,13 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   // A short-lived object can look wrong in both comparisons: the first may have met its allocation under way, and the
   // second its release. So such objects are reconciled, and compared a third time.
   const doubtful = refsOf(findings.filter(({ reason }) => MAY_BE_UNDER_WAY.includes(reason)));
-  if (doubtful.length > 0 && context.clock.now() < context.deadline) {
+  if (doubtful.length > 0 && context.clock.monotonic() < context.deadline) {
     await reconcileAll(context, doubtful, AT_ONCE);
     await compareAgain();
   }
 
   if (definition.holds !== "nothing") await reviewOverflows(context, findings);
+  if (definition.independentPools) await endMerging(context);
 
   const pools = await logPools(definition, context, read);
   findings.push(...(await otherFindings(definition, context, read)), ...failuresIn(context));
@@ -161,7 +163,7 @@ async function reconcileFromCursor({ holds }: FunctionDefinition, context: Conte
   const results: Result[] = [];
   // At least one wave, however long the lists took, so that the cursor always moves.
   do results.push(...(await Promise.all(queue.splice(0, AT_ONCE).map((ref) => context.reconcile(ref)))));
-  while (queue.length > 0 && context.clock.now() < context.deadline);
+  while (queue.length > 0 && context.clock.monotonic() < context.deadline);
   const next = queue[0] ? refKey(queue[0]) : "";
   if (next !== cursor) await ledger?.editMeta(cursorName, () => next);
   return results;

@@ -21,6 +21,7 @@ import {
   MembershipChanged,
   memberName,
   type Owner,
+  type SeenEpoch,
 } from "../ledger/index.ts";
 import { reasonOf } from "./errors.ts";
 import { Preflight } from "./preflight.ts";
@@ -128,8 +129,8 @@ export class Worker {
       ...{ cluster, config, cloud, kube: this.kube, ledger, clock, log },
       sweep: inSweep ? { results: new Map() } : undefined,
       functionName: definition.name,
-      deadline: clock.now() + FAN_OUT_BUDGET_MS,
-      owner: (ref) => this.owner(ref),
+      deadline: clock.monotonic() + FAN_OUT_BUDGET_MS,
+      ...this.asChecked(),
       event: (object, notice) =>
         this.events
           .record(object, notice)
@@ -156,25 +157,32 @@ export class Worker {
     return answerProbe(ref.name, definition, this.preflight, { ...context, kube, log });
   }
 
-  private owner({ kind, namespace = "", name }: Ref): Promise<Owner> {
+  /** The ledger refuses an owner's commit once it no longer agrees with what the latest preflight found. */
+  private asChecked(): Pick<Context, "independentPools" | "owner"> {
+    const { definition, cluster, config } = this.parts;
+    const { epoch, independentPools: areIndependent = definition.independentPools?.(config) } = this.preflight;
+    const pools = areIndependent === undefined ? undefined : { gate: cluster.space, areIndependent };
+    const seen = epoch === undefined ? undefined : { epoch, member: memberName(cluster.name, definition.name), pools };
+    return { independentPools: areIndependent ?? false, owner: (ref) => this.owner(ref, seen) };
+  }
+
+  private owner({ kind, namespace = "", name }: Ref, seen: SeenEpoch | undefined): Promise<Owner> {
     const { definition, cluster, ledger } = this.parts;
-    const { epoch } = this.preflight;
     const isOwner = this.watches.some(({ resource, owners, inUse }) => resource.kind === kind && (owners || inUse));
     if (!isOwner && kind !== configRefOf(definition).kind)
       throw new Error(`${kind} may hold no address: its controller has no owners, so an import would miss them`);
     const key = { cluster: cluster.name, group: groupOf(kind, this.watches) ?? "", kind, namespace, name };
-    const seen = epoch === undefined ? undefined : { epoch, member: memberName(cluster.name, definition.name) };
     return ledger.owner(key, definition.name, seen);
   }
 
   private async reconcileAndLog(ref: Ref, context: Context): Promise<Result> {
     const { clock } = this.parts;
-    const started = clock.now();
+    const started = clock.monotonic();
     const write = (severity: Severity, { message, since, ...fields }: Result, stack?: string): void => {
       const waitedSeconds = since === undefined ? undefined : Math.round((clock.now() - Date.parse(since)) / 1000);
       context.log.write(severity, message, {
         ...fields,
-        durationMs: clock.now() - started,
+        durationMs: clock.monotonic() - started,
         waitedSeconds,
         stack_trace: stack,
       });
@@ -197,23 +205,23 @@ export class Worker {
     }
   }
 
-  private async serve(ref: Ref, context: Context): Promise<Result> {
+  private async serve(ref: Ref, given: Context): Promise<Result> {
     const { definition, clock } = this.parts;
     if (ref.group !== undefined && ref.group !== groupOf(ref.kind, this.watches)) return unknownKind(ref);
-    const reconcile = async (): Promise<Result> => {
+    const reconcile = async (context: Context): Promise<Result> => {
       await withhold(definition, ref, context);
       const result = await this.controllers.get(ref.kind)?.reconcile?.(ref, context);
       const isWatched = this.watches.some(({ resource }) => resource.kind === ref.kind);
       const otherwise = isWatched ? ignored("NotOurs", "it asks for no address") : unknownKind(ref);
       return result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : otherwise);
     };
-    // A function that gets no other messages learns here that its space waits for it to be imported again.
-    if (ref.kind === SWEEP.kind) this.preflight.expire();
+    if (ref.kind === SWEEP.kind) this.preflight.beforeSweep();
     try {
       await this.preflight.ensure();
       this.neighboursCompared ??= this.wakeNeighbours();
       await this.neighboursCompared;
-      if (ref.kind !== SWEEP.kind) return await withRestarts(clock, reconcile);
+      const context = { ...given, ...this.asChecked() };
+      if (ref.kind !== SWEEP.kind) return await withRestarts(clock, () => reconcile(context));
       const swept = await this.turns.run(context, () => sweep(definition, context));
       await this.preflight.noteComparison();
       await reportSweep(definition, context, swept);
@@ -233,7 +241,7 @@ export class Worker {
   /** The space may be waiting for this very member, or for a neighbour that would otherwise idle until its sweep. */
   private hastenImports(): void {
     this.preflight.expire();
-    const now = this.parts.clock.now();
+    const now = this.parts.clock.monotonic();
     if (now - this.neighboursWokenAt < NEIGHBOURS_WOKEN_EVERY_MS) return;
     this.neighboursWokenAt = now;
     for (const { preflight } of this.neighbours) preflight.expire();

@@ -9,10 +9,10 @@ const service = fromJSON(protos, { longs: Number })["google.firestore.v1.Firesto
 const keyOf = (name) => ({ collection: name.split("/").at(-2), id: name.split("/").at(-1) });
 const timeOf = (version) => ({ seconds: Number(version.replace("memory-", "")) });
 const stringsOf = ({ arrayValue }) => (arrayValue.values ?? []).map(({ stringValue }) => stringValue);
-const readTime = { seconds: 1 };
+const now = () => ({ seconds: Math.floor(Date.now() / 1000) });
 
 function documentOf(name, { body, version }) {
-  return { name, fields: { body: { stringValue: body } }, createTime: readTime, updateTime: timeOf(version) };
+  return { name, fields: { body: { stringValue: body } }, createTime: { seconds: 1 }, updateTime: timeOf(version) };
 }
 
 /**
@@ -25,7 +25,7 @@ export async function serveAsFirestore(store) {
     async batchGetDocuments(call) {
       const names = call.request.documents;
       for (const [i, stored] of (await store.get(names.map(keyOf))).entries())
-        call.write({ readTime, ...(stored ? { found: documentOf(names[i], stored) } : { missing: names[i] }) });
+        call.write({ readTime: now(), ...(stored ? { found: documentOf(names[i], stored) } : { missing: names[i] }) });
       call.end();
     },
     async runQuery(call) {
@@ -36,21 +36,24 @@ export async function serveAsFirestore(store) {
         limit: limit.value,
       });
       const collection = `${call.request.parent}/${from[0].collectionId}`;
-      for (const stored of found) call.write({ readTime, document: documentOf(`${collection}/${stored.id}`, stored) });
-      call.write({ readTime });
+      for (const stored of found)
+        call.write({ readTime: now(), document: documentOf(`${collection}/${stored.id}`, stored) });
+      call.write({ readTime: now() });
       call.end();
     },
     async commit({ request }, answer) {
+      const all = request.writes.map(({ update: { name, fields } = {}, delete: absent, currentDocument }) => ({
+        ...keyOf(name ?? absent),
+        body: fields?.body?.stringValue,
+        tags: fields?.tags && stringsOf(fields.tags),
+        expected: currentDocument.updateTime && `memory-${currentDocument.updateTime.seconds}`,
+      }));
       const versions = await store.commit(
-        request.writes.map(({ update: { name, fields }, currentDocument: { updateTime } }) => ({
-          ...keyOf(name),
-          body: fields.body.stringValue,
-          tags: stringsOf(fields.tags),
-          expected: updateTime && `memory-${updateTime.seconds}`,
-        })),
+        all.filter(({ tags }) => tags),
+        all.filter(({ tags }) => !tags),
       );
       if (versions === "conflict") return answer({ code: status.FAILED_PRECONDITION });
-      answer(null, { commitTime: readTime, writeResults: versions.map((each) => ({ updateTime: timeOf(each) })) });
+      answer(null, { commitTime: now(), writeResults: versions.map((each) => ({ updateTime: timeOf(each) })) });
     },
   });
   const port = await promisify(server.bindAsync.bind(server))("127.0.0.1:0", ServerCredentials.createInsecure());

@@ -38,7 +38,7 @@ async function fill(ledger, clusters) {
       const pools = (name === "claim-binding" ? ranges : []).map((range, i) => ({
         ...{ name: `IPPool/default/p${i}`, space: cluster.space, addresses: IpSet.of([range]).pack(), waiting: 0 },
       }));
-      await ledger.reports.editSweep(cluster.name, name, () => ({
+      await ledger.reports.sweep(cluster.name, name).edit(() => ({
         ...{
           cluster: cluster.name,
           function: name,

@@ -1,7 +1,8 @@
 /** A ledger that knows less than its clusters, and commits that an operator's step overtakes. */
-import { cpSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { ledgerOver } from "../../shared/host/assemble.ts";
 import { metaWrite, ownerWrite, spaceWrite } from "../../shared/ledger/documents.ts";
 import { awaiting } from "../../shared/ledger/index.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
@@ -41,7 +42,55 @@ it("run gives new claims free addresses after its folder is put back from a copy
   expect([await distinct(a), await ipledger(["check", "-c", config])]).toMatchObject([45, { code: 0 }]);
 });
 
-it("deployed functions notice by the sweep's mark that their ledger was put back in place", async () => {
+it("run issues none of a neighbour's addresses after its file is put back, although that neighbour is down", {
+  tags: ["slow"],
+}, async () => {
+  const [path, copy, down] = [scratch(), join(scratch(), "data.mdb"), join(scratch(), "kubeconfig")];
+  writeFileSync(down, readFileSync(b.kubeconfig, "utf8").replace(/127\.0\.0\.1:\d+/, "127.0.0.1:9"));
+  const run = (kubeconfigOfB) => {
+    const clusters = [a.kubeconfig, kubeconfigOfB].map((kubeconfig, i) => ({
+      name: "ab"[i],
+      kubeconfig,
+      space: "dc1",
+      functions: { ...functions, "in-use": false },
+    }));
+    return stopAfterTest(startIpledger(["run", "-c", writeConfig({ ledger: { path }, clusters })]));
+  };
+  const counter = async () => Number((await a.get("ConfigMap", "kube-system/ipledger")).data.mark);
+  for (const cluster of [a, b]) await cluster.create(ipPool("10.0.0.0/24"));
+  await a.create(claim("first"));
+  const first = run(b.kubeconfig);
+  await expect.poll(() => bindings(a)).toEqual({ first: "10.0.0.1" });
+  await first.stop("SIGTERM");
+
+  // An ordinary restart does not wait for the neighbour.
+  await a.create(claim("second"));
+  const restarted = run(down);
+  await expect.poll(() => bindings(a)).toHaveProperty("second");
+  await restarted.stop("SIGTERM");
+
+  const serving = run(b.kubeconfig);
+  const atStart = await counter();
+  await expect.poll(counter).toBeGreaterThan(atStart);
+  cpSync(join(path, "data.mdb"), copy);
+  const atBackup = await counter();
+  await b.createAtOnce(numbered(5).map((name) => claim(name)));
+  await expect.poll(() => distinct(b)).toBe(5);
+  await expect.poll(counter).toBeGreaterThan(atBackup);
+  await serving.stop("SIGKILL");
+  cpSync(copy, join(path, "data.mdb"));
+
+  await a.createAtOnce(numbered(5).map((name) => claim(name)));
+  const restored = run(down);
+  await expect
+    .poll(() => ready(a, "c0"))
+    .toMatchObject({ message: expect.stringContaining("until b/claim-binding is imported") });
+  await restored.stop("SIGTERM");
+  run(b.kubeconfig);
+  await expect.poll(() => distinct(a, b)).toBe(12);
+});
+
+it("deployed functions notice by the sweep's token that their ledger was put back in place", async () => {
   for (const cluster of [a, b]) await cluster.create(ipPool("10.0.0.0/24"));
   const [path, copy] = [scratch(), scratch()];
   const old = await openRig(shared, { path });
@@ -121,7 +170,9 @@ it("an import starts again if another is asked for after it has listed the clust
   const reconcile = rig.reconcile("Machine", "next");
   await stalled.reached;
   await a.create(machine("by-hand", { network: { cidr: "10.0.0.1/24" } }, ""));
-  await rig.ledger.editSpace("a", (space) => awaiting(space, ["a/machine-ip"], "a later request"));
+  await ledgerOver(rig.store, rig.config).editSpace("a", (space) =>
+    awaiting(space, ["a/machine-ip"], "a later request"),
+  );
   stalled.resume();
   await reconcile;
   expect(await machineAddresses(a)).toEqual({ "by-hand": "10.0.0.1/24", next: "10.0.0.2/24" });

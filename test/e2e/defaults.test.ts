@@ -137,13 +137,15 @@ describeIf(toolPath("deploy"), "run npx tsx test/support/tools.ts", "with no set
   ])("keeps a claim off %s until that goes", async (_, holder, create, next, kind = holder.split("/")[0]) => {
     await create();
     await cluster.create(pool());
-    const { run, withheld, findings } = terminal();
+    const { run, cli, withheld, findings } = terminal();
     run();
     expect(await bind("first")).toBe(`10.1.0.${next}`);
     expect([await withheld("10.1.0.2"), await findings()]).toEqual([[holder], []]);
 
     await cluster.delete(kind, `${kind === "ConfigMap" ? "kube-system" : "default"}/${holder.split("/")[1]}`);
     await expect.poll(() => withheld("10.1.0.2")).toEqual([]);
+    if (kind === "Node" || kind === "Machine")
+      expect((await cli("release", "10.1.0.2", "--reason", "r", "--yes")).stdout).toContain("Ended the cool-down");
     expect(await bind("second")).toBe("10.1.0.2");
   });
 

@@ -171,7 +171,7 @@ it("takes a source of more than 5,000 rows, and reports a row that a load balanc
   await rig.sweep();
   const rows = Array.from({ length: 5001 }, (_, i) => `10.1.${i >> 8}.${i & 255}`);
   expect((await rig.cli("reserve", "--file", file("address", rows), "--source", "git")).code).toBe(0);
-  expect((await rig.ledger.space("a")).fromSources.size).toBe(5001n);
+  expect((await rig.excluded("source")).size).toBe(5001n);
   expect(await rig.cli("reserve", "--file", file("address", rows, "10.9.0.5"), "--source", "git")).toMatchObject({
     code: 1,
     stderr: expect.stringMatching(/InUseElsewhere: 10.9.0.5 .*IPAddressPool default\/lb/),

@@ -105,10 +105,10 @@ it("fits a large fleet on one screen, with what needs attention first", async ()
   const ledger = { path: scratch() };
   const rig = await openRig([{ cluster, space: "s", functions: CLAIMS }], ledger);
   await rig.sweep();
-  const report = await rig.ledger.reports.sweepOf("a", "claim-binding");
+  const report = await rig.ledger.reports.sweep("a", "claim-binding").read();
   const names = numbered(60);
   for (const name of names.slice(0, -1))
-    await rig.ledger.reports.editSweep(name, "claim-binding", () => ({ ...report, cluster: name }));
+    await rig.ledger.reports.sweep(name, "claim-binding").edit(() => ({ ...report, cluster: name }));
   const config = writeConfig({
     ledger,
     clusters: ["a", ...names].map((name) => ({ name, space: "s", functions: CLAIMS })),

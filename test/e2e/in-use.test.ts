@@ -19,7 +19,7 @@ async function open() {
     { cluster: management, space: "a", functions: { "claim-binding": {}, "in-use": {} } },
     { cluster: workload, space: "a", functions: { "in-use": {} } },
   ]);
-  const withheld = async () => (await rig.ledger.space("a")).withheld.ranges.map(formatRange);
+  const withheld = async () => (await rig.excluded("withheld")).ranges.map(formatRange);
   return Object.assign(rig, { withheld, cli: (...args) => inProcess([...args, "-c", rig.configFile]) });
 }
 
@@ -166,7 +166,7 @@ describeBothWays((start) => {
     const { configFile } = await start(management, { "claim-binding": {} });
     await expect.poll(() => bindings(management)).toEqual({ first: "10.0.0.2" });
     await management.create(claim("second", asking("10.0.0.1")));
-    await management.delete("Node", "n");
+    await management.patch("Node", "n", { status: node("n", "10.0.0.9").status }, "status");
     await expect.poll(() => bindings(management)).toHaveProperty("second", "10.0.0.1");
     const verified = await ipledger(["verify", "-c", configFile, "--kubeconfig", management.plane.kubeconfig]);
     expect(verified).toMatchObject({ code: 0, stdout: expect.stringMatching(/in-use +passed/) });

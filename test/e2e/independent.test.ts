@@ -1,7 +1,7 @@
 /** Two tenants that use one range on purpose. */
 
 import { expect, it } from "vitest";
-import { bindAll, bindings, claim, inCluster, inherit, ipAddress, OPENSHIFT } from "../support/claims.ts";
+import { bindAll, bindings, claim, inCluster, inherit, ipAddress, numbered, OPENSHIFT } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { scratch } from "../support/scratch.ts";
@@ -79,6 +79,7 @@ describeBothStores("switching", (newLedger) => {
     await on.cli("reserve", "192.168.0.5", "--reason", "for every pool");
     await on.cli("reserve", "192.168.0.6", "--reason", "for this pool", "--space", OWN);
     await use(on, 2);
+    off.restart();
     await bindAll(cluster, off, ["last"], RED);
     expect(await bindings(cluster)).toEqual({ kept1: "192.168.0.1", kept2: "192.168.0.7", last: "192.168.0.10" });
     expect([await off.findings(), await off.furtherWrites()]).toEqual([["Quarantined lost1", "Quarantined lost2"], []]);
@@ -93,20 +94,16 @@ it.each([true, false])(
     const [old, current] = [await open(setting, ledger), await open(!setting, ledger)];
     await bindAll(cluster, old, ["first"], RED);
     await cluster.create(claim("second", {}, RED));
-    // The new process has copied the pool's addresses. The old one then gets a claim that the new one has not seen.
-    const moving = current.stallAt(({ body }) => body?.metadata?.annotations?.["ipledger.io/recorded-in"]);
-    const second = current.reconcile(CLAIM, "second");
-    await moving.reached;
-    await cluster.create(claim("third", {}, RED));
+    // The old process has chosen an address when the new one switches the pool, and gives that address to another claim.
     const issuing = old.stallAt(({ writes }) => writes?.some(({ body }) => body.includes("192.168.0.2")));
-    const third = old.reconcile(CLAIM, "third");
+    const second = old.reconcile(CLAIM, "second");
     await issuing.reached;
-    moving.resume();
-    await second;
+    await bindAll(cluster, current, ["third"], RED);
     issuing.resume();
-    await third;
+    await second;
+    await bindAll(cluster, old, ["fourth"], RED);
     await current.sweep();
-    expect(Object.values(await bindings(cluster)).sort()).toEqual(["192.168.0.1", "192.168.0.2", "192.168.0.3"]);
+    expect(Object.values(await bindings(cluster)).sort()).toEqual([1, 2, 3, 4].map((i) => `192.168.0.${i}`));
     expect(await current.findings()).toEqual([]);
   },
 );
@@ -168,4 +165,75 @@ it("refuses to reserve an independent pool's address, and takes reservations alo
   await cluster.patch(RED.kind, "red", { metadata: { annotations: { "ipledger.io/space": "other" } } });
   await bindAll(cluster, rig, ["second"], RED);
   expect(await bindings(cluster)).toEqual({ first: "192.168.0.1", second: "192.168.0.3" });
+});
+
+it("issues nothing twice while two clusters of a space disagree, says so, and switches once they agree", async () => {
+  const ledger = { path: scratch() };
+  const serve = (each, name, independentPools) =>
+    openRig([{ cluster: each, name, space: "a", functions: { "claim-binding": { independentPools } } }], ledger);
+  for (const each of [cluster, other]) await each.create(pool("red", 200));
+  const rigs = [await serve(cluster, "a", true), await serve(other, "b", false)];
+  for (const rig of rigs) await rig.sweep();
+  const running = rigs.map((rig) => rig.run());
+  await Promise.all(
+    [cluster, other].map((each) => each.createAtOnce(numbered(60).map((name) => claim(name, {}, RED)))),
+  );
+  const addresses = async () => (await Promise.all([cluster, other].map(bindings))).flatMap(Object.values);
+  await expect.poll(addresses).toHaveLength(120);
+  const before = await addresses();
+  expect(new Set(before).size).toBe(120);
+  for (const { stop } of running) await stop();
+  for (const { configFile } of rigs)
+    expect(await inProcess(["check", "-c", configFile])).toMatchObject({
+      stdout: expect.stringContaining("IndependentPoolsDiffer"),
+    });
+
+  for (const rig of [await serve(other, "b", true), rigs[0]]) await rig.sweep();
+  expect([await addresses(), await rigs[0].allocations(), await rigs[0].findings()]).toEqual([before, [], []]);
+});
+
+it("keeps every pool clear of what another has yet to bring along, and stops reading those spaces afterwards", async () => {
+  const ledger = { path: scratch() };
+  await cluster.create(pool("red", 20), pool("blue", 20));
+  await bindAll(cluster, await open(true, ledger), ["b"], BLUE);
+  const off = await open(false, ledger);
+  await bindAll(cluster, off, ["r"], RED);
+  expect([await bindings(cluster), (await off.ledger.space("a")).pools]).toEqual([
+    { b: "192.168.0.1", r: "192.168.0.2" },
+    "merging",
+  ]);
+  await off.sweep();
+  expect([(await off.ledger.space("a")).pools, await off.findings()]).toEqual([undefined, []]);
+});
+
+it("gives a stalled claim another address when its choice has been reserved meanwhile", async () => {
+  await cluster.create(pool("red", 20));
+  const rig = await open(true);
+  await bindAll(cluster, rig, ["first"], RED);
+  await cluster.create(claim("second", {}, RED));
+  const stall = rig.stallAt(({ method }) => method === "COMMIT");
+  const second = rig.reconcile(CLAIM, "second");
+  await stall.reached;
+  expect(await rig.cli("reserve", "192.168.0.2", "--reason", "printer")).toMatchObject({ code: 0 });
+  stall.resume();
+  await second;
+  expect(await bindings(cluster)).toEqual({ first: "192.168.0.1", second: "192.168.0.3" });
+});
+
+it("ends a cool-down in one pool's space, and leaves the same address to its owner in another's", async () => {
+  await cluster.create(...["red", "blue"].map((name) => pool(name, 20, { "ipledger.io/cool-down": "1h" })));
+  const rig = await open(true);
+  for (const from of [RED, BLUE]) {
+    await bindAll(cluster, rig, [from.name], from);
+    await cluster.delete(CLAIM, from.name);
+    await rig.reconcile(CLAIM, from.name);
+  }
+  expect(await rig.cli("release", "192.168.0.1", "--space", OWN, "--reason", "r", "--yes")).toMatchObject({ code: 0 });
+  for (const from of [RED, BLUE]) await bindAll(cluster, rig, [`not-${from.name}`, from.name], from);
+  expect(await bindings(cluster)).toEqual({
+    "not-red": "192.168.0.1",
+    red: "192.168.0.2",
+    "not-blue": "192.168.0.2",
+    blue: "192.168.0.1",
+  });
 });

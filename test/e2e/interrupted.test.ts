@@ -6,6 +6,7 @@ import { renameCluster } from "../../shared/fleet/rename.ts";
 import { retireCluster } from "../../shared/fleet/retire.ts";
 import { Ledger } from "../../shared/ledger/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
+import { withCommit } from "../../shared/ledger/store.ts";
 import { exportLedger } from "../../shared/ledger/transfer.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { bindAll, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.ts";
@@ -57,9 +58,7 @@ async function stateOf(ledger) {
   const { spaces, owners, history } = await exportLedger(ledger);
   const { clusters } = await ledger.clusters();
   const plain = (value) =>
-    JSON.stringify(value, (key, inner) =>
-      /^(revision|gateRevision|updated|since|until|tenure|by)$/.test(key) ? undefined : inner,
-    );
+    JSON.stringify(value, (key, inner) => (/^(revision|updated|since|until|tenure|by)$/.test(key) ? undefined : inner));
   const sorted = spaces.map(({ blocks, ...space }) => ({ ...space, blocks: blocks.map(plain).sort() }));
   return [...clusters, ...sorted, ...owners, ...history].map(plain).sort();
 }
@@ -67,14 +66,8 @@ async function stateOf(ledger) {
 /** Runs a command over the real ledger, with its writes in memory. Every commit after the first `landing` fails. */
 async function runInMemory(rig, run, store = new MemoryStore(rig.store), landing = Number.POSITIVE_INFINITY) {
   let commits = 0;
-  const commit = (writes) => (++commits > landing ? Promise.reject(new Error("killed")) : store.commit(writes));
-  const cut = {
-    get: (keys) => store.get(keys),
-    scan: (...args) => store.scan(...args),
-    commit,
-    location: store.location,
-  };
-  await run(new Ledger(cut, rig.ledger.options));
+  const commit = (...args) => (++commits > landing ? Promise.reject(new Error("killed")) : store.commit(...args));
+  await run(new Ledger(withCommit(store, commit), rig.ledger.options));
   return { commits, state: await stateOf(new Ledger(store, rig.ledger.options)) };
 }
 

@@ -8,6 +8,7 @@ import { bindAll, bindings, claim, inCluster, ipPool, OPENSHIFT, ready } from ".
 import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
+import { node } from "../support/in-use.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
 import { ipledger, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
@@ -82,6 +83,67 @@ it("shows a cool-down and its end, and ends one for good", async () => {
   await rig.remove("new");
   await rig.bind("old", "new");
   expect(await bindings(cluster)).toEqual({ new: "10.0.0.1", old: "10.0.0.2" });
+});
+
+it.each([
+  ["value", { "ipledger.io/cool-down": "1 hour" }, "1 hour"],
+  ["name", { "ipledger.io/cool-down": null, "ipledger.io/cooldown": "1h" }, "did you mean"],
+])(
+  "keeps a deleted claim's address while the %s of its pool's cool-down is mistyped",
+  async (_, annotations, cause) => {
+    await cluster.create(ipPool("10.0.0.0/24", {}, COOLING));
+    const rig = await open();
+    await rig.bind("db");
+    await cluster.patch("IPPool", "pool", { metadata: { annotations } });
+    await rig.remove("db");
+    expect(await ready(cluster, "db")).toMatchObject({
+      reason: "ReleasePending",
+      message: expect.stringContaining(cause),
+    });
+    await cluster.patch("IPPool", "pool", {
+      metadata: { annotations: { ...COOLING.annotations, "ipledger.io/cooldown": null } },
+    });
+    await rig.reconcile(CLAIM, "db");
+    await rig.bind("stranger", "db");
+    expect(await bindings(cluster)).toEqual({ db: "10.0.0.1", stranger: "10.0.0.2" });
+  },
+);
+
+it("keeps a pool's grace period whatever else is wrong with the pool", async () => {
+  const spec = { addresses: ["10.1.0.0/24"], prefix: 24, addressReuseGracePeriodSeconds: 3600 };
+  await cluster.create({ kind: "InClusterIPPool", metadata: { name: "pool" }, spec });
+  const rig = await open();
+  await bindAll(cluster, rig, ["db"], inCluster());
+  await cluster.patch("InClusterIPPool", "pool", { spec: { gateway: "10.1.0" } });
+  await rig.remove("db");
+  expect(await rig.allocations()).toEqual(["db 10.1.0.1"]);
+});
+
+it("lets a Node's own address cool down for ten minutes after the Node goes, but not a claim's", async () => {
+  const nodes = { returns: "10.0.0.1", released: "10.0.0.2", gone: "10.0.0.3" };
+  await cluster.create(ipPool("10.0.0.0/24"), ...Object.entries(nodes).map((each) => node(...each)));
+  const rig = await open({ "claim-binding": {}, "in-use": {} });
+  await rig.sweep();
+  await rig.bind("vm");
+  await cluster.create(node("vm", "10.0.0.4"));
+  await rig.sweep();
+  await rig.remove("vm");
+  for (const name of [...Object.keys(nodes), "vm"]) await rig.remove(name, "Node");
+  await rig.bind("a", "b");
+  await cluster.create(node("returns", "10.0.0.1"));
+  await rig.sweep();
+  expect((await rig.cli("release", "10.0.0.2", ...YES)).stdout).toContain("Ended the cool-down");
+  rig.skewMs += 9 * 60_000;
+  await rig.bind("c", "d");
+  rig.skewMs += 60_000;
+  await rig.bind("e");
+  expect(await bindings(cluster)).toEqual({
+    a: "10.0.0.4",
+    b: "10.0.0.5",
+    c: "10.0.0.2",
+    d: "10.0.0.6",
+    e: "10.0.0.3",
+  });
 });
 
 describeBothStores("an address that is reserved for an object", (newLedger) => {

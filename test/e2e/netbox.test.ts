@@ -51,7 +51,7 @@ describeIf(HAS_NETBOX, INSTALL_NETBOX, "NetBox", () => {
       printed.push(await ipledger([...args, "-c", rig.configFile]));
       return printed.at(-1);
     };
-    const reserved = async () => (await rig.ledger.space("a")).fromSources.ranges.map(formatRange);
+    const reserved = async () => (await rig.excluded("source")).ranges.map(formatRange);
     const bind = (...names) => bindAll(cluster, rig, names);
     return Object.assign(rig, {
       entry,
@@ -249,7 +249,7 @@ describeIf(HAS_NETBOX, INSTALL_NETBOX, "NetBox", () => {
       code: 1,
       stderr: expect.stringMatching(/MassRelease: .* lost 1972 addresses/),
     });
-    expect([(await rig.ledger.space("a")).fromSources.size, (await rig.cli("status")).stdout]).toEqual([
+    expect([(await rig.excluded("source")).size, (await rig.cli("status")).stdout]).toEqual([
       2100n,
       expect.stringMatching(/\na +failing/),
     ]);
@@ -336,7 +336,7 @@ describeIf(HAS_NETBOX, INSTALL_NETBOX, "NetBox", () => {
     await reserve("old", "new");
     const { code, stderr } = await rig.sync();
     expect([code, stderr.match(/(?<=NotMirrored: )[\d.]+/g)]).toEqual([1, ["10.0.0.1", "10.0.0.3"]]);
-    expect((await rig.ledger.reports.syncOf("a")).sync.mirrored).toBe(3);
+    expect((await rig.ledger.reports.sync("a").read()).sync.mirrored).toBe(3);
   });
 
   it("finishes a mirror that was killed in the middle, with no row twice", async () => {

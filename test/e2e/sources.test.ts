@@ -6,6 +6,7 @@ import { expect, it } from "vitest";
 import { applySync, planSync, Superseded } from "../../shared/fleet/sources.ts";
 import { ledgerOver } from "../../shared/host/assemble.ts";
 import { formatRange, parseRange } from "../../shared/ip/index.ts";
+import { addressesOf } from "../../shared/ledger/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { exportLedger, loadExport } from "../../shared/ledger/transfer.ts";
 import { packagePath } from "../../testkit/manifests.ts";
@@ -30,7 +31,7 @@ async function open(ledger, entries = [{ cluster, functions }]) {
     writeFileSync(file, ["address,description", ...rows].join("\n"));
     return ["reserve", "--file", file, "--source", "git"];
   };
-  const reserved = async (space = "a") => (await rig.ledger.space(space)).fromSources;
+  const reserved = async (space = "a") => await rig.excluded("source", space);
   return Object.assign(rig, { cli, command, reserved, sync: (rows, ...args) => cli(...command(rows), ...args) });
 }
 
@@ -151,7 +152,7 @@ it("takes a source along in an export, and when a cluster moves", async () => {
   await rig.sync(["10.0.0.1,printer", "10.0.0.0/30,around it"]);
   const copy = ledgerOver(new MemoryStore(), rig.config);
   await loadExport(copy, await exportLedger(rig.ledger));
-  expect((await copy.space("a")).fromSources.size).toBe(4n);
+  expect(addressesOf((await copy.space("a")).exclusions, "source").size).toBe(4n);
   const moved = await open(rig.config.ledger, [{ cluster, space: "dc", functions }]);
   expect(await moved.cli("cluster", "move", "a", "--to", "dc", "--yes")).toMatchObject({ code: 0 });
   expect([(await rig.reserved("dc")).size, await rig.allocations("dc")]).toEqual([4n, await rig.allocations()]);

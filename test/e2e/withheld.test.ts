@@ -74,7 +74,7 @@ it("withholds an IPAddress that appears later, or that is in the way of a claim"
   rig.run();
   await expect.poll(async () => (await ready(cluster, "c"))?.message).toContain("in the way");
   await cluster.create(ipAddress("theirs", "10.0.0.2", INSTALLER));
-  await expect.poll(async () => (await rig.ledger.space("a")).withheld.size).toBe(2n);
+  await expect.poll(async () => (await rig.excluded("withheld")).size).toBe(2n);
   await cluster.create(claim("next"));
   await expect.poll(() => bindings(cluster)).toEqual({ next: "10.0.0.3" });
 });
@@ -83,7 +83,7 @@ it("frees nothing while the cluster cannot be read, and withholds again what a s
   await cluster.create(ipAddress("theirs", "10.0.0.1", INSTALLER));
   const rig = await open();
   await rig.sweep();
-  const withheld = async () => (await rig.ledger.space("a")).withheld.size;
+  const withheld = async () => (await rig.excluded("withheld")).size;
   await cluster.delete("IPAddress", "theirs");
   rig.failOnce(({ path }) => path.includes("ipaddresses/theirs"));
   expect([await rig.reconcile("IPAddress", "theirs"), await withheld()]).toEqual(["nack", 1n]);
@@ -106,7 +106,7 @@ it("withholds every pool's gateway, also through an export and a move, and lets 
     code: 0,
     stdout: expect.stringContaining("0 addresses"),
   });
-  expect([(await rig.ledger.space("a")).withheld.size, (await rig.ledger.space("b")).withheld.size]).toEqual([0n, 1n]);
+  expect([(await rig.excluded("withheld")).size, (await rig.excluded("withheld", "b")).size]).toEqual([0n, 1n]);
   await bindAll(cluster, rig, ["c"]);
   expect(await bindings(cluster)).toEqual({ c: "10.0.0.2" });
   expect([(await rig.cli("reserve", "10.0.0.1", "--reason", "router")).code, await rig.findings()]).toEqual([0, []]);

@@ -5,7 +5,7 @@ import { entriesOfPrefix } from "../../functions/prefix-allocation/table.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { formatRange, IpSet, parseAddress, parseCidr, parseRange, single } from "../../shared/ip/index.ts";
 import { spaceWrite } from "../../shared/ledger/documents.ts";
-import { Ledger } from "../../shared/ledger/index.ts";
+import { addressesOf, Ledger } from "../../shared/ledger/index.ts";
 import { spaceFrom } from "../../shared/ledger/records.ts";
 import { Space } from "../../shared/ledger/space.ts";
 import { describeBothStores } from "../support/stores.ts";
@@ -20,15 +20,18 @@ const scattered = (i, bits) => BigInt((i * 2_654_435_761) % 2 ** bits);
 function coolDownMany(count, start) {
   const first = parseAddress("10.0.0.0");
   const ends = new Map();
-  let space = Space.empty("s");
+  let space = new Space("s");
   for (let i = 0; i < count; i += 2000) {
     const batch = Array.from({ length: 2000 }, (_, k) => [
       first + scattered(i + k, 20),
       start + (i + k) * 500 + DAY_MS,
     ]);
     for (const [address, until] of batch) ends.set(address, until);
-    space = space.withCoolDowns(batch.map(([address, until]) => ({ until, addresses: IpSet.of([single(address)]) })));
-    space = spaceFrom(spaceWrite(space.toDocument(start + (i + 2000) * 500)));
+    const more = batch.map(([address, until]) => ({ until, earliest: until, addresses: IpSet.of([single(address)]) }));
+    const now = start + (i + 2000) * 500;
+    space = spaceFrom(
+      spaceWrite(space.with({ coolDowns: [...space.coolDowns, ...more] }).toDocument({ now, reached: now })),
+    );
   }
   return { space, ends };
 }
@@ -44,12 +47,13 @@ describeBothStores("a space", (newLedger) => {
     const sizes = [];
     const counting = {
       get: (keys) => Object.assign(counts, { reads: counts.reads + keys.length }) && store.get(keys),
-      commit(writes) {
+      commit(writes, reads) {
         counts.writes += writes.length;
         sizes.push(Buffer.byteLength(JSON.stringify(writes.map(({ id, body, tags }) => [id, body, tags]))));
-        return store.commit(writes);
+        return store.commit(writes, reads);
       },
       scan: (...args) => store.scan(...args),
+      time: (own) => store.time(own),
     };
     return { counts, sizes, ledger: new Ledger(counting, { clock, historyDays: 396, configured: [] }) };
   }
@@ -60,8 +64,8 @@ describeBothStores("a space", (newLedger) => {
     const { ledger } = await open();
     await ledger.editSpace("s", () => space);
     const stored = await ledger.space("s");
-    expect([stored.cooling(Date.now()).size, stored.bytes < 450 * 1024]).toEqual([100_000n, true]);
-    const lateness = stored.coolDowns.groups.flatMap(({ until, addresses }) =>
+    expect([addressesOf(stored.exclusions, "cooling").size, stored.bytes < 450 * 1024]).toEqual([100_000n, true]);
+    const lateness = stored.coolDowns.flatMap(({ until, addresses }) =>
       addresses.ranges.flatMap(({ first, last }) => [until - ends.get(first), until - ends.get(last)]),
     );
     expect(lateness.filter((ms) => !(ms >= 0 && ms <= DAY_MS / 32))).toEqual([]);
@@ -90,13 +94,25 @@ describeBothStores("a space", (newLedger) => {
       }));
     }).flat();
     const { ledger, counts } = await open();
-    await ledger.editSpace(name, (space) => Space.from({ ...space.toDocument(0), blocks }, 0));
+    await ledger.editSpace(name, (space) => space.with({ blocks }));
     Object.assign(counts, { reads: 0, writes: 0 });
     await (await ledger.owner(keyOf("one-more"), "f")).change(name, (draft) =>
       draft.assign({ ...grant, nest: { a: "b" } }, parseRange("172.16.0.0/24")),
     );
     expect(counts).toEqual({ reads: 3, writes: 2 });
     expect((await ledger.space(name)).blocks.slice(0, -1)).toEqual(blocks);
+  });
+
+  it("of an independent pool allocates in 3 reads and 2 writes, after its first commit", async () => {
+    const { ledger, counts } = await open();
+    await ledger.editSpace("a", (space) => space.with({ pools: "independent" }));
+    for (const i of [1, 2]) {
+      Object.assign(counts, { reads: 0, writes: 0 });
+      await (await ledger.owner(keyOf(`c${i}`), "f")).change("a/pools/p", (draft) =>
+        draft.assign(grant, parseRange(`10.0.0.${i}`)),
+      );
+    }
+    expect(counts).toEqual({ reads: 3, writes: 2 });
   });
 
   it("keeps each commit under Firestore's 10 MiB, and refuses one change that is larger", async () => {

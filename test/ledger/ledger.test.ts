@@ -4,12 +4,14 @@ import fc from "fast-check";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { openStore } from "../../app/context.ts";
 import { systemClock } from "../../shared/base/clock.ts";
+import { lazily } from "../../shared/base/coalesce.ts";
 import { formatRange, IpSet, parseAddress, parseRange } from "../../shared/ip/index.ts";
 import { spaceWrite } from "../../shared/ledger/documents.ts";
 import { FirestoreStore } from "../../shared/ledger/firestore-store.ts";
-import { Fenced, Ledger, LedgerUnavailable } from "../../shared/ledger/index.ts";
+import { Fenced, Ledger, LedgerUnavailable, reservationKey } from "../../shared/ledger/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { Space } from "../../shared/ledger/space.ts";
+import { withCommit } from "../../shared/ledger/store.ts";
 import { describeWithEmulators } from "../support/needs.ts";
 import { newFirestore } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
@@ -18,15 +20,12 @@ const write = (id, body, expected, tags = []) => ({ collection: "owners", id, bo
 const key = (id) => ({ collection: "owners", id });
 const grant = { uid: "u", pool: "pool" };
 
-function suite(open) {
+function suite(open, hasClock = false) {
   async function setUp(options) {
     const store = await open();
     onTestFinished(() => store.close());
-    const instance = (commit = (writes) => store.commit(writes)) =>
-      new Ledger(
-        { get: (keys) => store.get(keys), scan: (...args) => store.scan(...args), commit },
-        { clock: systemClock, historyDays: 396, configured: [], ...options },
-      );
+    const instance = (commit = (...args) => store.commit(...args)) =>
+      new Ledger(withCommit(store, commit), { clock: systemClock, historyDays: 396, configured: [], ...options });
     return { store, instance, ledger: instance() };
   }
   const owner = (ledger, name) =>
@@ -48,6 +47,42 @@ function suite(open) {
       undefined,
       ...Array(2).fill({ id: "a", body: "2", version: second }),
     ]);
+  });
+
+  it("commits only while what was read and not written is unchanged, and leaves that as it is", async () => {
+    const { store } = await setUp();
+    const [first] = await store.commit([write("read", "1", undefined, ["x"])]);
+    const reads = [{ ...key("read"), expected: first }, key("absent")];
+    expect(await store.commit([write("a", "1")], reads)).toHaveLength(1);
+    expect(await store.get([key("absent")])).toEqual([undefined]);
+    expect(await store.scan("owners", { tags: ["x"], limit: 9 })).toEqual([{ id: "read", body: "1", version: first }]);
+    await store.commit([write("read", "2", first), write("absent", "1")]);
+    for (const read of reads) expect(await store.commit([write("b", "1")], [read])).toBe("conflict");
+    expect(await store.get([key("b"), key("absent")])).toMatchObject([undefined, { body: "1" }]);
+  });
+
+  it.each([
+    ["the pool's first allocation", false, "allocation"],
+    ["a later allocation", true, "allocation"],
+    ["a reservation, at the pool's first allocation", false, "reservation"],
+    ["a reservation, at a later allocation", true, "reservation"],
+  ])("does not both reserve and issue an independent pool's address when %s stalls", async (_, isLater, slow) => {
+    const { store, instance, ledger } = await setUp();
+    const issue = async (by, name, address) =>
+      (await owner(by, name)).change("s/pools/p", (draft) => draft.assign(grant, parseRange(address)));
+    const steps = {
+      allocation: (by) => issue(by, "c", "10.0.0.1"),
+      reservation: async (by) =>
+        (await by.owner(reservationKey("s", "10.0.0.1"), "")).change("s", (draft) =>
+          draft.assign({ uid: "", pool: "", state: "reserved" }, parseRange("10.0.0.1")),
+        ),
+    };
+    await ledger.editSpace("s", (space) => space.with({ pools: "independent" }));
+    if (isLater) await issue(ledger, "earlier", "10.0.0.9");
+    const overtake = lazily(() => steps[slow === "allocation" ? "reservation" : "allocation"](ledger));
+    const stalling = instance((...args) => overtake().then(() => store.commit(...args)));
+    await expect(steps[slow](stalling)).rejects.toMatchObject({ reason: "AddressHeld" });
+    expect(await ledger.allocationsAt(parseRange("10.0.0.1"))).toHaveLength(1);
   });
 
   it("scans in pages, by any of the tags that a document has now", async () => {
@@ -143,8 +178,7 @@ function suite(open) {
   });
 
   it("writes history in the commit that ends a tenure, and cools the address down", async () => {
-    let now = Date.now();
-    const { ledger } = await setUp({ clock: { ...systemClock, now: () => now } });
+    const { ledger } = await setUp();
     const a = await owner(ledger, "a/with spaces:and colons");
     const { tenure } = await allocate(a);
     expect(await ledger.hasEnded(tenure)).toBe(false);
@@ -152,8 +186,22 @@ function suite(open) {
     expect(await ledger.hasEnded(tenure)).toBe(true);
     expect(await ledger.historyOf(parseRange("10.0.0.0"))).toMatchObject([{ owner: a.key, reason: "deleted" }]);
     expect((await allocate(await owner(ledger, "b"))).range).toBe("10.0.0.1");
-    now += 60_000;
-    expect((await allocate(await owner(ledger, "c"))).range).toBe("10.0.0.0");
+    const c = await owner(ledger, "c");
+    await allocate(c);
+    await release(c, 1);
+    const freeAt = ledger.now() + 1;
+    await expect.poll(() => ledger.space("s").then(() => ledger.now())).toBeGreaterThan(freeAt);
+    expect((await allocate(await owner(ledger, "d"))).range).toBe("10.0.0.2");
+  });
+
+  it.each(hasClock ? [-400, 400] : [])("goes by its own clock when a process's is %i days off", async (days) => {
+    const { ledger } = await setUp({ clock: { ...systemClock, now: () => Date.now() + days * 86_400_000 } });
+    const [a, before] = [await owner(ledger, "a"), Date.now()];
+    await allocate(a);
+    await release(a, 3_600_000);
+    expect((await allocate(await owner(ledger, "b"))).range).toBe("10.0.0.1");
+    const [{ until }] = await ledger.historyOf(parseRange("10.0.0.0"));
+    expect([Date.parse(until) >= before - 1000, Date.parse(until) <= Date.now()]).toEqual([true, true]);
   });
 
   it("issues nothing until every member is imported, nor while frozen, but always adopts", async () => {
@@ -185,15 +233,15 @@ function suite(open) {
       first: base + (BigInt(i) << 64n),
       last: base + (BigInt(i) << 64n),
     }));
-    await store.commit([spaceWrite({ ...Space.empty("s").toDocument(0), taken: IpSet.of(fragments).pack() })]);
+    await store.commit([spaceWrite({ ...new Space("s").toDocument({}), taken: IpSet.of(fragments).pack() })]);
     await expect(allocate(await owner(ledger, "c"))).rejects.toThrow("has reached 900 KiB");
   });
 
   it("refuses a document of a newer format", async () => {
     const { store, ledger } = await setUp();
-    await store.commit([{ collection: "spaces", id: "s", body: '{"format":3}', tags: [] }]);
+    await store.commit([{ collection: "spaces", id: "s", body: '{"format":4}', tags: [] }]);
     await expect(allocate(await owner(ledger, "c"))).rejects.toThrow(
-      "it has format 3, and this release reads up to 2: upgrade ipledger",
+      "it has format 4, and this release reads up to 3: upgrade ipledger",
     );
   });
 }
@@ -212,19 +260,30 @@ describe("the embedded ledger", () => {
     expect((await store.scan("owners", { limit: 9 })).map(({ id }) => id)).toEqual(["b", "c"]);
     await store.close();
   });
+
+  it.each([400, -400])("forgets nothing while the clock is %i days off, nor once it is right again", async (days) => {
+    const store = await openStore({ ledger: { path: scratch() } });
+    onTestFinished(() => store.close());
+    const keep = (id) => store.commit([{ ...write(id, ""), expiresAt: Date.now() + 396 * 86_400_000 }]);
+    await keep("before");
+    vi.setSystemTime(Date.now() + days * 86_400_000);
+    await keep("meanwhile").finally(() => vi.useRealTimers());
+    await keep("next");
+    expect((await store.scan("owners", { limit: 9 })).map(({ id }) => id)).toEqual(["before", "meanwhile", "next"]);
+  });
 });
 
 describe("the ledger in memory", () => suite(() => new MemoryStore()));
 
 describeWithEmulators("the Firestore ledger", () =>
-  suite(() => openStore({ ledger: { firestore: { ...newFirestore().firestore, database: "ipledger" } } })),
+  suite(() => openStore({ ledger: { firestore: { ...newFirestore().firestore, database: "ipledger" } } }), true),
 );
 
 it("keeps an address taken while it has a holder, and contested while it has two, however holdings overlap", () => {
   const step = fc.record({ from: fc.nat(15), more: fc.nat(6), release: fc.option(fc.nat(), { freq: 2 }) });
   fc.assert(
     fc.property(fc.array(step, { maxLength: 25 }), (steps) => {
-      let space = Space.empty("s");
+      let space = new Space("s");
       const held = [];
       for (const [i, { from, more, release }] of steps.entries()) {
         if (release !== null && held.length > 0) {

@@ -11,6 +11,8 @@ import { OUTCOMES } from "../../shared/controller/log.ts";
 import { encodeMessage, SWEEP } from "../../shared/controller/message.ts";
 import { configSchema } from "../../shared/host/config.ts";
 import { formatRange } from "../../shared/ip/index.ts";
+import { FORMAT } from "../../shared/ledger/documents.ts";
+import { addressesOf } from "../../shared/ledger/index.ts";
 import { spaceFrom } from "../../shared/ledger/records.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
 import { packagePath } from "../../testkit/manifests.ts";
@@ -57,7 +59,12 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
   await expect(`${[...new Set(lines)].sort().join("\n")}\n`).toMatchFileSnapshot("interface.txt");
 });
 
-const fixture = (name) => JSON.parse(read("test", "release", name));
+const stored = (name) => JSON.parse(read("test", "release", name));
+/** What a fixture becomes once it is written again. */
+const fixture = (name) =>
+  JSON.parse(read("test", "release", name), (key, value) =>
+    key === "format" ? FORMAT : key === "gateRevision" ? undefined : value,
+  );
 
 /** What a load must keep. It asks for each member to be imported again, and leaves out cool-downs that have ended. */
 const lasting = ({ spaces, meta, owners, history }) => ({
@@ -88,8 +95,7 @@ describeBothStores("an export", (newLedger) => {
 
   it("of format 1 loads whole, and is stored under the same ids and tags as ever", async () => {
     const { ledger, cli, exported } = await load("ledger-v1.json");
-    const inFormat2 = JSON.parse(read("test", "release", "ledger-v1.json").replaceAll('"format": 1', '"format": 2'));
-    expect(lasting(exported)).toMatchObject(lasting(inFormat2));
+    expect(lasting(exported)).toMatchObject(lasting(fixture("ledger-v1.json")));
     expect(await cli("whois", "192.168.101.249")).toMatch(/worker-0 +ended .* its claim was deleted/);
     expect(await cli("cluster", "list")).toMatch(
       /demo +active +demo +- +claim-binding,egress-ip,machine-ip,prefix-all/,
@@ -119,8 +125,10 @@ describeBothStores("an export", (newLedger) => {
 
 it("unpacks the cool-downs and blocks of spaces that were stored in format 2", () => {
   const listed = fixture("ledger-v2.json").spaces;
-  const unpacked = fixture("spaces-v2.json").map((document) => spaceFrom({ id: "", body: JSON.stringify(document) }));
-  expect(unpacked.map((space) => [space.cooling(0).ranges.map(formatRange), space.blocks])).toEqual(
+  const unpacked = stored("spaces-v2.json").map((document) => spaceFrom({ id: "", body: JSON.stringify(document) }));
+  expect(
+    unpacked.map((space) => [addressesOf(space.exclusions, "cooling").ranges.map(formatRange), space.blocks]),
+  ).toEqual(
     listed.map(({ cooling, blocks }) => [
       cooling.map(({ range }) => range),
       blocks.map(({ tenure: _, ...block }) => block),

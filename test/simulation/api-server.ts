@@ -1,9 +1,12 @@
 import { mergePatch } from "../../app/dry-run.ts";
 import { timestamp } from "../../shared/base/clock.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 
 const PATH =
   /^\/(?:api\/v1|apis\/[^/]+\/[^/?]+)(?:\/namespaces\/([^/?]+)(?=\/))?(?:\/([^/?]+)(?:\/([^/?]+)(\/status)?)?)?(?:\?(.*))?$/;
 const WITH_STATUS = ["ipaddressclaims", "ipallocations", "ipprefixes", "networkinstances", "inclusterippools"];
+/** A stored object never changes. */
+const textOf = memoized((object) => JSON.stringify(object));
 const refusal = (status, reason, name, message = reason) => ({
   status,
   body: JSON.stringify({ code: status, reason, message, details: { name } }),
@@ -35,14 +38,14 @@ export class MemoryApiServer {
     const objects = this.collection(plural);
     const key = `${namespace ?? ""}/${name ?? body?.metadata.name}`;
     const current = objects.get(key);
-    const reply = (object) => ({ status: 200, body: JSON.stringify(object) });
+    const reply = (object) => ({ status: 200, body: textOf(object) });
     if (method === "GET" && !name) {
       const [label, value] = new URLSearchParams(query).get("labelSelector")?.split("=") ?? [];
       const items = [...objects.values()].filter(
         ({ metadata }) =>
           (!namespace || metadata.namespace === namespace) && (!label || metadata.labels?.[label] === value),
       );
-      return reply({ metadata: { resourceVersion: `${this.version}` }, items });
+      return { status: 200, body: `{"metadata":{"resourceVersion":"${this.version}"},"items":[${items.map(textOf)}]}` };
     }
     if (method === "POST" || isApply) {
       const agrees = ([field, value]) => (current.data[field] ?? value) === value;

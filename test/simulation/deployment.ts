@@ -5,6 +5,7 @@ import { watchesOf } from "../../shared/controller/index.ts";
 import { logTo } from "../../shared/controller/log.ts";
 import { refKey, SWEEP } from "../../shared/controller/message.ts";
 import { enabledIn } from "../../shared/host/assemble.ts";
+import { keepTokensAhead } from "../../shared/worker/witness.ts";
 import { Worker } from "../../shared/worker/worker.ts";
 import { isServed } from "./cluster.ts";
 import { Process } from "./scheduler.ts";
@@ -44,7 +45,10 @@ export class Deployment {
         return new Worker({ definition, config, cloud, cluster, kube, ledger, log, clock: process.clock });
       });
     });
-    if (this.isRun) Worker.startTogether(workers);
+    if (this.isRun) {
+      Worker.startTogether(workers);
+      void keepTokensAhead(workers, ledger);
+    }
     return { process, workers };
   }
 
@@ -126,6 +130,7 @@ export class Deployment {
 
   async audit() {
     const { workers } = this.instances[0];
+    await Promise.all(workers.map(({ preflight }) => preflight.readPools()));
     const findings = await Promise.all(workers.map((worker) => fullAudit(worker.parts.definition, worker.context())));
     return findings.flat().filter(({ severity }) => severity === "problem");
   }

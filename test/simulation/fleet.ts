@@ -15,6 +15,18 @@ const PAUSED = "cluster.x-k8s.io/paused";
 const COOL_DOWN = { "ipledger.io/cool-down": "20s" };
 const BACKUP = "example.com/backup";
 
+/**
+ * The kinds that users make. Only their functions run, so most schedules are cheap, and have their few objects collide more
+ * often than a schedule with everything would.
+ */
+const MIXES = [
+  ...Array(4).fill([CLAIM]),
+  ...Array(3).fill(["Machine"]),
+  ["IPAllocation"],
+  [CLAIM, "Machine"],
+  [CLAIM, CLAIM, "Machine", "IPAllocation"],
+];
+
 const hosts = (range) => Array.from({ length: 6 }, (_, i) => range.replace("0/29", i + 1));
 const shownAs = (cluster, kind, addressOf) =>
   cluster
@@ -29,8 +41,8 @@ const prefixOfAllocation = ({ metadata, spec, status }) =>
 function fleet(scheduler, story) {
   /** What a story may change about the users' habits. */
   const users = {
-    kinds: [CLAIM, CLAIM, CLAIM, "Machine", "Machine", "IPAllocation"],
-    pools: [OPENSHIFT, inCluster()],
+    kinds: scheduler.pick(MIXES),
+    pools: scheduler.pick([[OPENSHIFT], [OPENSHIFT], [inCluster()], [OPENSHIFT, inCluster()]]),
     /** If set, the only actions that they take. */
     actions: undefined,
     gapMs: 3000,
@@ -58,6 +70,7 @@ function fleet(scheduler, story) {
 
   return {
     clusters: ["a", "b", "c"],
+    checksForwarders: scheduler.random() < 0.1,
     faultRates: [0.002, 0.005, 0.02],
     isInUse: ({ name }) => users.clusters.includes(name),
     pace: () => scheduler.upTo(scheduler.pick([300, users.gapMs, users.gapMs])),
@@ -73,6 +86,7 @@ function fleet(scheduler, story) {
     },
     operate(world, judge) {
       operator = new Operator(world, judge, users);
+      if (scheduler.random() < 0.6) operator.putClocksOff();
       return story(operator);
     },
     act(cluster, judge) {
@@ -136,7 +150,9 @@ function fleet(scheduler, story) {
       const gateways = operator.entries.flatMap(
         ({ functions }) => functions["machine-ip"]?.networks[0].split(",")[1] ?? [],
       );
-      const offered = asked ? [asked] : hosts(spec.poolRef.kind === "IPPool" ? SHARED : privateRange(cluster.name));
+      const offered = asked
+        ? [asked]
+        : hosts(cluster.get(spec.poolRef.kind, spec.poolRef.name).spec.addresses?.[0] ?? SHARED);
       return offered.filter((address) => !gateways.includes(address));
     },
   };

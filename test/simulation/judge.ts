@@ -14,6 +14,8 @@ export class Judge {
   reservations = new Map();
   /** By address: who used it last, and until when it must rest. */
   resting = new Map();
+  /** The addresses whose cool-down the operator is ending. */
+  unrested = new Set();
   /** How long the address of an object, if it is given one, must rest after its use. */
   coolDownOf = () => 0;
 
@@ -81,8 +83,9 @@ export class Judge {
   begin(key, object, address) {
     const { uid, name } = object.metadata;
     const rest = this.resting.get(address);
-    if (rest && rest.name !== name && this.scheduler.now < rest.until)
+    if (rest && !this.unrested.has(address) && rest.name !== name && this.scheduler.now < rest.until)
       throw new Violation(`${name} got ${address} while it was cooling down`);
+    this.resting.delete(address);
     this.uses.set(key, { uid, name, address, range: parseRange(address), object });
   }
 

@@ -43,5 +43,7 @@ async function runRange(first = 0, last = undefined) {
   process.exitCode = failures > 0 ? 1 : 0;
 }
 
+// Most errors are expected ones, and their stacks take a twentieth of the time. The replay of one seed has them.
+if (positionals.length !== 1) Error.stackTraceLimit = 0;
 if (values["find-seeds"]) await findSeeds(values.without ? [values.without] : Object.keys(SAFEGUARDS));
 else await runRange(...positionals.map(Number));

@@ -1,10 +1,10 @@
 /** The operator's tools. Commands run as processes that fail and crash like any other, and are then run again. */
 
-import { planFreeze, planImport, planReserve } from "../../app/index.ts";
+import { planFreeze, planImport, planRelease, planReserve } from "../../app/index.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { logTo } from "../../shared/controller/log.ts";
 import { enabledIn } from "../../shared/host/assemble.ts";
-import { IpSet, parseRange } from "../../shared/ip/index.ts";
+import { parseRange } from "../../shared/ip/index.ts";
 import { KubeError } from "../../shared/kube/index.ts";
 import { LedgerUnavailable, MembershipChanged, membershipsOf } from "../../shared/ledger/index.ts";
 import { Worker } from "../../shared/worker/worker.ts";
@@ -14,6 +14,9 @@ import { Process } from "./scheduler.ts";
 export const SHARED = "10.0.0.0/29";
 /** Only this cluster's own pools offer this. */
 export const privateRange = (cluster) => `10.0.${" abc".indexOf(cluster)}.0/29`;
+
+/** Right, a little off, more than any wait or cool-down, and more than the history is kept. */
+const CLOCK_ERRORS_MS = [0, 0, 5000, 90_000, 2.4 * 3_600_000, 400 * 86_400_000].flatMap((ms) => [ms, -ms]);
 
 export class Operator {
   /** The config as it was last edited. */
@@ -28,16 +31,28 @@ export class Operator {
     Object.assign(this, { world, judge, users, scheduler: world.scheduler });
   }
 
+  /**
+   * From now on the processes' clocks disagree, and jump. The functions of an embedded ledger have no other clock by
+   * which to time a cool-down, so there it is only the commands' clocks.
+   */
+  putClocksOff(storeHasClock = this.scheduler.random() < 0.7) {
+    const { scheduler, world } = this;
+    world.storeHasClock = storeHasClock;
+    scheduler.clockErrorOf = ({ name }) =>
+      storeHasClock || !/^function/.test(name) ? scheduler.pick(CLOCK_ERRORS_MS) : 0;
+  }
+
   machineRange(cluster) {
     return this.machineRanges[cluster] ?? SHARED;
   }
 
   entry(cluster, more) {
     const range = this.machineRange(cluster);
+    const { kinds, pools } = this.users;
     const functions = {
-      "claim-binding": { poolKinds: ["IPPool", "InClusterIPPool"] },
-      "machine-ip": { networks: [`${range},${range.replace("0/29", 6)}`] },
-      "prefix-allocation": {},
+      ...(kinds.includes("IPAddressClaim") && { "claim-binding": { poolKinds: pools.map(({ kind }) => kind) } }),
+      ...(kinds.includes("Machine") && { "machine-ip": { networks: [`${range},${range.replace("0/29", 6)}`] } }),
+      ...(kinds.includes("IPAllocation") && { "prefix-allocation": {} }),
     };
     return { name: cluster, context: cluster, space: "s", functions, ...more };
   }
@@ -56,28 +71,39 @@ export class Operator {
   }
 
   /** Deploys the first config, and waits until the ledger knows each of its clusters. */
-  async install(entries) {
+  install(entries) {
     this.entries = entries;
-    const deployment = this.world.deploy(entries);
+    return this.untilImported(this.world.deploy(entries));
+  }
+
+  async untilImported(deployment) {
     const isImported = () => {
       const members = this.documents("spaces").flatMap((space) => Object.values(space.members));
       const expected = deployment.config.clusters.flatMap((cluster) => membershipsOf(cluster));
       return members.filter(({ imported }) => imported).length === expected.length;
     };
-    for (deployment.sweep(); !isImported(); deployment.sweep()) await this.scheduler.sleep(4000);
+    await this.sweepUntil(isImported);
     return deployment;
+  }
+
+  async sweepUntil(isDone) {
+    do {
+      for (const deployment of this.world.running) deployment.sweep();
+      await this.scheduler.sleep(4000);
+    } while (!isDone());
+  }
+
+  /** A pool that was never served in its first space is a new pool of the second, and has nothing to take along. */
+  async untilPoolsAreServed() {
+    const pools = () => this.users.clusters.flatMap((name) => this.cluster(name).list("InClusterIPPool"));
+    const areServed = () => pools().every(({ metadata }) => metadata.finalizers?.length > 0);
+    if (!areServed()) await this.sweepUntil(areServed);
   }
 
   documents(collection) {
     return [...this.world.store.written.values()].flatMap((each) =>
       each.collection === collection ? [JSON.parse(each.body)] : [],
     );
-  }
-
-  /** Whether no address of a cluster's private range is free. */
-  isFull(cluster) {
-    const [space] = this.documents("spaces").filter(({ name }) => name === "s");
-    return IpSet.unpack(space.taken).covers(parseRange(privateRange(cluster).replace(/(.*)0\/29/, "$11-$16")));
   }
 
   /** One try at an operation of `app/`: it is planned, and applied. Resolves to "done", "interrupted", or the error with which the command refused. */
@@ -157,7 +183,7 @@ export class Operator {
   }
 
   /** With any config that is in use, or has been. It may be refused. */
-  async reserve(address, entries = this.entries) {
+  async reserve(address, entries = this.entries, hesitatesMs = 5000) {
     const { space } = entries[0];
     const { reservations } = this.judge;
     if (reservations.has(address)) return;
@@ -168,11 +194,23 @@ export class Operator {
         space,
         reason: "a printer",
       });
-      await this.dawdle(this.scheduler.pick([0, 5000]));
+      await this.dawdle(this.scheduler.pick([0, hesitatesMs]));
       return plan;
     };
     const result = await this.attempt(`reserve ${address} in ${space}`, work, entries);
     if (result === "done") reservations.set(address, true);
+  }
+
+  /** It may be refused. Whatever cool-down the address has when the command ends may be the one that it has ended. */
+  async endCoolDown(address) {
+    const work = async (fleet) => {
+      const plan = await planRelease(fleet, { range: parseRange(address), reason: "it is not needed" });
+      return "coolDowns" in plan.result ? plan : { apply() {} };
+    };
+    this.judge.unrested.add(address);
+    await this.withoutFaults(() => this.attempt(`release ${address}`, work));
+    this.judge.unrested.delete(address);
+    this.judge.resting.delete(address);
   }
 
   /** From when the command has ended until the next one begins, no commit may issue an address. */

@@ -393,6 +393,7 @@ function inUse(scheduler) {
   const all = [];
   const liveNodes = () => all.flatMap((cluster) => cluster.list("Node"));
   const addressOf = ({ status }) => status.addresses[0].address;
+  const recorded = new Set();
   let joined = 0;
   return {
     ...base,
@@ -405,7 +406,6 @@ function inUse(scheduler) {
       judge.reservations.set(`10.0.0.${2 - i}`, true);
     },
     async operate(world) {
-      const recorded = new Set();
       world.onCommit = (writes, before) => {
         for (const [i, { collection, body }] of writes.entries()) {
           const { key, holdings = [] } = collection === "owners" ? JSON.parse(body) : {};
@@ -422,7 +422,9 @@ function inUse(scheduler) {
     },
     act(cluster, judge) {
       const action = scheduler.pick(["claim", "claim", "claim", "join", "join", "leave"]);
-      const bound = scheduler.pick(base.shown(cluster).filter(([, address]) => address));
+      const bound = scheduler.pick(
+        base.shown(cluster).filter(([, address]) => address && !liveNodes().map(addressOf).includes(address)),
+      );
       const leaving = scheduler.pick([...cluster.list("Node"), ...cluster.list("IPAddressPool")]);
       if (action === "join" && bound) {
         scheduler.note(`user: a Node joins ${cluster.name} with ${bound[1]}`);
@@ -431,6 +433,9 @@ function inUse(scheduler) {
       } else if (action === "leave" && leaving && !scheduler.losesMessages) {
         scheduler.note(`user: delete ${cluster.name} ${leaving.kind} ${leaving.metadata.name}`);
         judge.reservations.delete({ dhcp: "10.0.0.1", lb: "10.0.0.2" }[leaving.metadata.name]);
+        // Its kubelet may yet register again.
+        if (leaving.metadata.name === "dhcp" && recorded.has("dhcp"))
+          judge.resting.set("10.0.0.1", { name: "dhcp", until: scheduler.now + 10 * 60_000 });
         cluster.delete(leaving.kind, leaving.metadata.name);
       } else {
         lifecycle(

@@ -36,12 +36,16 @@ class Schedule {
   async run() {
     await this.underFaults();
     await this.bySweepsAlone();
-    await this.byForwardersAlone();
+    if (this.scenario.checksForwarders ?? true) await this.byForwardersAlone();
   }
 
   /** The clusters that users act on, and that are to be served in the end. */
   get clusters() {
     return this.world.clusters.filter((cluster) => this.scenario.isInUse?.(cluster) ?? true);
+  }
+
+  get hasWaiters() {
+    return this.clusters.flatMap(this.scenario.shown).some(([, address]) => !address);
   }
 
   async underFaults() {
@@ -59,7 +63,7 @@ class Schedule {
       );
     }
     await this.act(4 + scheduler.upTo(5), () => isOperating);
-    Object.assign(scheduler, { faults: false, delayOf: undefined });
+    Object.assign(scheduler, { faults: false, delayOf: undefined, clockErrorOf: undefined });
     this.finish();
     await this.settle();
   }
@@ -68,7 +72,7 @@ class Schedule {
     const { scheduler, scenario, world, judge } = this;
     for (const deployment of world.running) deployment.stopForwarders();
     // A release in the first round starts a cool-down, for which somebody may wait until the second.
-    for (const _ of [0, 1]) {
+    for (let round = 0; round < 1 || (round < 2 && this.hasWaiters); round++) {
       scheduler.now += LONGEST_COOL_DOWN_MS;
       for (let sweeps = 0, before = -1; before !== world.revision; sweeps++) {
         if (sweeps > 5) throw new Violation("every sweep writes again");

@@ -11,6 +11,8 @@ export class Scheduler {
   losesMessages = false;
   /** A story may set this to make some writes slow: it gets the process and the write, and returns milliseconds. */
   delayOf = undefined;
+  /** A scenario may set this to put clocks off: it gets a process, and returns milliseconds. */
+  clockErrorOf = undefined;
   trace = undefined;
   queue = [];
   ids = 0;
@@ -71,8 +73,11 @@ export class Process {
 
   constructor(scheduler, name, faultRate, onCrash) {
     Object.assign(this, { scheduler, name, faultRate, onCrash });
+    const startedAt = scheduler.now;
+    this.clockError = scheduler.clockErrorOf?.(this) ?? 0;
     this.clock = {
-      now: () => scheduler.now,
+      now: () => scheduler.now + (scheduler.clockErrorOf ? this.clockError : 0),
+      monotonic: () => scheduler.now - startedAt,
       after: (ms, action) => scheduler.after(ms, () => this.alive && action()),
       random: () => scheduler.random(),
       uniqueId: () => `id-${scheduler.ids++}`,
@@ -84,6 +89,7 @@ export class Process {
     const { scheduler } = this;
     const fault =
       scheduler.faults && scheduler.random() < this.faultRate * (isWrite ? 4 : 1) ? scheduler.pick(FAULTS) : "";
+    if (scheduler.clockErrorOf && scheduler.random() < 0.02) this.clockError = scheduler.clockErrorOf(this);
     const freeze = () => 200 + scheduler.upTo(12_000);
     const latency = () => (isWrite && scheduler.delayOf?.(this, label())) || 1 + scheduler.upTo(30);
     return new Promise((resolve, reject) => {

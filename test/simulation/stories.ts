@@ -5,7 +5,7 @@ import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { claim, inCluster, ipAddress, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
 import { instance, prefix } from "../support/prefixes.ts";
-import { privateRange } from "./operator.ts";
+import { privateRange, SHARED } from "./operator.ts";
 
 const CLAIM = "IPAddressClaim";
 
@@ -21,6 +21,7 @@ function reserveAny(operator, entries) {
 
 /** Both clusters get a pool that the users leave alone. The result makes a claim on it. */
 function sparePool(operator) {
+  Object.assign(operator.users, { kinds: [CLAIM], pools: [OPENSHIFT] });
   for (const name of "ab") operator.cluster(name).create(ipPool("10.0.9.0/26", {}, { name: "spare" }));
   let made = 0;
   return (cluster) => {
@@ -85,7 +86,9 @@ async function join(operator) {
   const { world, scheduler, users } = operator;
   operator.machineRanges.c = privateRange("c");
   const newcomer = operator.cluster("c");
-  newcomer.create(machine("old", { network: { cidr: "10.0.3.1/29" } }, ""), claim("first", {}, inCluster()));
+  Object.assign(users, { kinds: scheduler.pick([["Machine"], ["Machine"], [CLAIM, "Machine"]]), pools: [inCluster()] });
+  newcomer.create(machine("old", { network: { cidr: "10.0.3.1/29" } }, ""));
+  newcomer.create(users.kinds.includes(CLAIM) ? claim("first", {}, inCluster()) : machine("first"));
   const old = await twoClusters(operator);
   const joining = scheduler.random() < 0.7;
   world.onLog = (message, { cluster }) => {
@@ -117,51 +120,54 @@ async function retire(operator) {
     const plan = await planClusterRetire(fleet, "b", "switched off");
     const apply = async () => {
       await plan.apply();
-      if (!leaver.get(CLAIM, "late")) leaver.create(claim("late"));
+      leaver.create(users.kinds.includes(CLAIM) ? claim("late", {}, users.pools[0]) : machine("late"));
     };
     return { apply };
   });
 }
 
-/** The ledger's folder is put back from a copy while ipledger is stopped. */
+/**
+ * The ledger is copied at any moment, ipledger is killed at any later one, and the copy is put back in place. What it is
+ * owed then is in docs/guarantees.md: `run` that reaches every cluster loses nothing, and otherwise a token must tell.
+ */
 async function rollBack(operator) {
   const { world, scheduler, users } = operator;
-  const deployment = await twoClusters(operator);
+  const shape = scheduler.pick(["run", "run", "run with b down", "run for each cluster", "functions"]);
+  const start = () =>
+    (shape === "run for each cluster" ? ["a", "b"] : [undefined]).map((only) =>
+      world.deploy(operator.entries, { isRun: shape !== "functions", only }),
+    );
+  operator.entries = ["a", "b"].map((name) => operator.entry(name));
+  operator.expectLosses();
+  let issuedAt = scheduler.now;
+  world.onCommit = (writes) => {
+    if (writes.some(({ collection }) => collection === "spaces")) issuedAt = scheduler.now;
+  };
+  const [first] = start();
+  await (scheduler.random() < 0.2
+    ? operator.until(() => operator.documents("spaces").length > 0)
+    : operator.untilImported(first));
+  await operator.dawdle(8000);
   const copy = operator.copyLedger(world.store.location);
-  const start = scheduler.pick(["run", "run for each cluster", "functions"]);
-  if (start === "functions") {
-    // They compare nothing at their start, so they rely on the mark of a sweep.
-    users.gapMs = 30_000;
-    await scheduler.sleep(160_000);
-    users.gapMs = 3000;
-    await operator.withoutFaults(async () => {
-      await operator.until(() => world.isQuiet);
-      deployment.sweep();
-      await operator.until(() => world.isQuiet);
-    });
-  }
-  if (start === "run for each cluster") {
-    const a = operator.cluster("a");
-    a.create(claim("since", {}, inCluster()));
-    users.pools = [OPENSHIFT];
-    await operator.until(() => a.get(CLAIM, "since").status?.addressRef || operator.isFull("a"));
-    if (!a.get(CLAIM, "since").status?.addressRef) return;
-  }
   await operator.dawdle(15_000);
+  if (shape !== "run") {
+    users.isAway = true;
+    await operator.withoutFaults(async () => {
+      // A stall lasts up to 12 s. A sweep advances the token unless another has done so within half its period.
+      await scheduler.sleep(shape === "functions" ? 160_000 : 13_000);
+      if (shape === "functions") first.sweep();
+      await operator.until(() => world.isQuiet && scheduler.now - issuedAt >= 5000);
+    });
+    users.isAway = false;
+  }
   await operator.stopAll();
   world.store = copy;
   await operator.dawdle(10_000);
-  if (start === "functions") world.deploy(operator.entries);
-  else {
-    // A cluster that cannot be compared at the start is not waited for.
-    await operator.withoutFaults(async () => {
-      world.deploy(operator.entries, { isRun: true, only: start === "run" ? undefined : "a" });
-      await scheduler.sleep(4000);
-      if (start !== "run") world.deploy(operator.entries, { isRun: true, only: "b" });
-      await scheduler.sleep(4000);
-    });
-  }
-  await operator.dawdle(5000);
+  operator.cluster("b").isDown = shape === "run with b down";
+  // A cluster whose first answer fails counts as not reached.
+  await (shape === "run" ? operator.withoutFaults(() => start() && scheduler.sleep(8000)) : start());
+  await operator.dawdle(10_000);
+  operator.cluster("b").isDown = false;
 }
 
 /** A backup is restored into another database, while the functions on the first go on for any length of time. */
@@ -198,10 +204,12 @@ async function restoreElsewhere(operator) {
 /** A colleague rebinds a cluster to the ledger on a laptop, and it is taken back later. */
 async function takenByMistake(operator) {
   const { world, scheduler, users } = operator;
-  Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 10_000 });
-  operator.expectLosses();
   const claimIn = sparePool(operator);
-  const deployment = await twoClusters(operator);
+  // The laptop knows nothing of b, so the users keep to the pools that only one cluster has.
+  const functions = { "claim-binding": { poolKinds: ["IPPool", "InClusterIPPool"] } };
+  Object.assign(users, { pools: [inCluster()], gapMs: 10_000 });
+  operator.expectLosses();
+  const deployment = await twoClusters(operator, { functions });
   const [entry, store] = [operator.entries[0], new MemoryStore(undefined, "laptop")];
   await operator.rebind(entry, [entry], store);
   const laptop = world.deploy([entry], { store, isRun: true });
@@ -218,8 +226,9 @@ async function takenByMistake(operator) {
 
 async function freeze(operator) {
   const { scheduler, users } = operator;
+  if (scheduler.random() < 0.3) users.kinds = ["IPAllocation"];
   await twoClusters(operator);
-  Object.assign(users, { kinds: [CLAIM, "Machine", "IPAllocation", "IPAllocation"], gapMs: 600 });
+  users.gapMs = 600;
   scheduler.delayOf = ({ name }, write) => /^function/.test(name) && /^COMMIT/.test(write) && scheduler.upTo(1500);
   await operator.dawdle(2000);
   // The first prefix of a NetworkInstance creates that instance's space.
@@ -228,7 +237,7 @@ async function freeze(operator) {
   await operator.whileFrozen("s", async () => {
     users.gapMs = 4000;
     await scheduler.sleep(5000);
-    if (scheduler.random() < 0.4) await moveTo(operator, "t");
+    if (scheduler.random() < 0.25) await moveTo(operator, "t");
   });
 }
 
@@ -258,6 +267,7 @@ async function restoreEtcd(operator) {
 async function clusterctlMove(operator) {
   const { world, judge } = operator;
   const [a, b] = ["a", "b"].map((name) => operator.cluster(name));
+  Object.assign(operator.users, { kinds: [CLAIM], pools: [OPENSHIFT] });
   a.create(claim("moved"));
   await twoClusters(operator);
   const address = a.get(CLAIM, "moved").status?.addressRef && a.get("IPAddress", "moved").spec.address;
@@ -301,10 +311,8 @@ async function movePool(operator) {
   const { users } = operator;
   Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], gapMs: 1000, clusters: ["a"] });
   operator.movesPools = true;
-  const deployment = await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
-  // A pool that was never served in its first space is a new pool of the second, and has nothing to take along.
-  const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
-  for (; !isServed(); deployment.sweep()) await operator.scheduler.sleep(2000);
+  await operator.install([operator.entry("a", { allowedSpaces: ["blue"] })]);
+  await operator.untilPoolsAreServed();
   await operator.reserve("10.0.1.2");
   // An allocation in the old space is then often still under way when the pool has moved, and so is the fence on it.
   const { scheduler } = operator;
@@ -335,14 +343,17 @@ async function movePool(operator) {
 async function switchOffAndOn(operator) {
   const { world, scheduler, users } = operator;
   operator.machineRanges.a = privateRange("a");
-  Object.assign(users, { kinds: [CLAIM], pools: [OPENSHIFT] });
+  Object.assign(users, { kinds: ["Machine"], isAway: true });
+  // The first run may date its sweeps so far ahead that they are still in the future at the second.
+  const isAhead = scheduler.random() < 0.3;
+  if (isAhead) Object.assign(world, { storeHasClock: false }).scheduler.clockErrorOf = () => 25 * 60_000;
   await twoClusters(operator);
   await operator.stopAll();
-  users.isAway = true;
+  if (isAhead) scheduler.clockErrorOf = undefined;
   scheduler.now += 20 * 60_000;
   operator.cluster("a").create(machine("by-hand", { network: { cidr: "10.0.1.1/29" } }, ""), machine("next"));
   world.deploy(operator.entries);
-  Object.assign(users, { isAway: false, kinds: [CLAIM, "Machine"] });
+  users.isAway = false;
   await operator.dawdle(5000);
 }
 
@@ -357,9 +368,7 @@ async function switchIndependentPools(operator) {
   operator.movesPools = true;
   let independent = scheduler.random() < 0.5;
   await operator.install([entry(independent)]);
-  // A pool that was never served in its first space has no cool-downs there.
-  const isServed = () => operator.cluster("a").get("InClusterIPPool", "pool").metadata.finalizers?.length > 0;
-  for (; !isServed(); world.running[0].sweep()) await scheduler.sleep(2000);
+  await operator.untilPoolsAreServed();
   scheduler.delayOf = (_, write) => /^COMMIT.*"allocated"|PATCH.*recorded-in/.test(write) && scheduler.upTo(3000);
   for (const _ of [0, 1]) {
     await operator.dawdle(5000);
@@ -372,6 +381,96 @@ async function switchIndependentPools(operator) {
     for (const deployment of old) deployment.stop();
   }
   await operator.dawdle(5000);
+}
+
+const withPools = (operator, names, independentPools) =>
+  names.map((name) =>
+    operator.entry(name, { functions: { "claim-binding": { poolKinds: ["InClusterIPPool"], independentPools } } }),
+  );
+const inClusterPool = (name, range) => ({
+  kind: "InClusterIPPool",
+  metadata: { name, annotations: { "ipledger.io/cool-down": "20s" } },
+  spec: { addresses: [range], prefix: 29 },
+});
+
+/** Two clusters on one subnet, each with a deployment of its own, get another `independentPools` one after the other. */
+async function disagreeOnPools(operator) {
+  const { world, scheduler, users } = operator;
+  // Pools of two names are one network only while somebody says that they are not independent, so then b always does.
+  const names = scheduler.pick([["red"], ["red"], ["red", "blue"]]);
+  for (const cluster of "ab") operator.cluster(cluster).create(...names.map((name) => inClusterPool(name, SHARED)));
+  Object.assign(users, { kinds: [CLAIM], pools: names.map((name) => inCluster(undefined, name)), gapMs: 1000 });
+  operator.movesPools = true;
+  const running = {};
+  const deploy = (only, value) => {
+    scheduler.note(`operator: sets independentPools of ${only} to ${value}`);
+    const old = running[only];
+    operator.entries = withPools(operator, ["a", "b"], value && (names.length === 1 || only === "a"));
+    running[only] = world.deploy(operator.entries, { only });
+    return operator.dawdle(3000).then(() => old?.stop());
+  };
+  for (const only of "ab") void deploy(only, scheduler.random() < 0.6);
+  await operator.untilImported(running.a);
+  await operator.untilPoolsAreServed();
+  scheduler.delayOf = (_, write) => /^COMMIT.*"allocated"/.test(write) && scheduler.upTo(2000);
+  void operator.dawdle(10_000).then(() => reserveAny(operator));
+  for (const value of [scheduler.random() < 0.5, names.length === 1 && scheduler.random() < 0.5]) {
+    for (const only of scheduler.pick(["ab", "ba"])) {
+      await operator.dawdle(4000);
+      await deploy(only, value);
+    }
+  }
+}
+
+/** The operator reserves the very addresses that new claims of independent pools are about to get. */
+async function raceReservations(operator) {
+  const { scheduler, users } = operator;
+  Object.assign(users, { kinds: [CLAIM], pools: [inCluster()], clusters: ["a"] });
+  await operator.install(withPools(operator, ["a"], true));
+  scheduler.delayOf = (_, write) => /^COMMIT.*"(allocated|reserved)"/.test(write) && scheduler.upTo(1500);
+  const cluster = operator.cluster("a");
+  for (const subnet of ["10.0.20", "10.0.21"]) {
+    cluster.create(inClusterPool(subnet, `${subnet}.0/29`));
+    for (const host of [1, 2]) {
+      const made = claim(`${subnet}.${host}`, {}, inCluster(undefined, subnet));
+      await Promise.all([
+        operator.dawdle(1200).then(() => cluster.create(made)),
+        operator.reserve(`${subnet}.${host}`, operator.entries, 0),
+      ]);
+    }
+  }
+}
+
+/** While claims come and go, the operator mistypes their cool-down, ends some, and runs commands with a wrong clock. */
+async function tendCoolDowns(operator) {
+  const { scheduler, users, judge } = operator;
+  Object.assign(users, {
+    kinds: [CLAIM],
+    pools: [inCluster()],
+    gapMs: 1000,
+    clusters: ["a"],
+    actions: ["create", "delete", "let go"],
+  });
+  operator.putClocksOff();
+  await operator.install(withPools(operator, ["a"], false));
+  const annotate = (value) =>
+    operator
+      .cluster("a")
+      .patch("InClusterIPPool", "pool", { metadata: { annotations: { "ipledger.io/cool-down": value } } });
+  for (const i of [1, 2, 3, 4]) {
+    await operator.dawdle(4000);
+    const [action, resting] = [
+      scheduler.pick(["mistype", "end", "end", "reserve"]),
+      scheduler.pick([...judge.resting.keys()]),
+    ];
+    if (action === "reserve") await operator.reserve(`10.0.8.${i}`, operator.entries, 0);
+    if (action === "end" && resting) await operator.endCoolDown(resting);
+    if (action !== "mistype") continue;
+    annotate("20 seconds");
+    await operator.dawdle(3000);
+    annotate("20s");
+  }
+  await operator.dawdle(10_000);
 }
 
 export const STORIES = {
@@ -389,4 +488,7 @@ export const STORIES = {
   movePool,
   switchOffAndOn,
   switchIndependentPools,
+  disagreeOnPools,
+  raceReservations,
+  tendCoolDowns,
 };

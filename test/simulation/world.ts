@@ -15,6 +15,8 @@ export class World {
   /** What was seen to go wrong outside the judge's sight. */
   violations = [];
   commits = 0;
+  /** Firestore has a clock of its own. An embedded ledger only knows how much time has surely passed. */
+  storeHasClock = true;
   /** A scenario may set these two, to see every log line, and every commit with the documents that it replaced. */
   onLog = undefined;
   onCommit = undefined;
@@ -88,19 +90,23 @@ export class World {
       location: store.location,
       get: (keys) => read("ledger get", () => store.get(keys)),
       scan: (...args) => read("ledger scan", () => store.scan(...args)),
-      commit: (writes) =>
+      time: (own) => {
+        const now = this.storeHasClock ? this.scheduler.now : own;
+        return { now, reached: Math.min(now, this.scheduler.now) };
+      },
+      commit: (writes, reads) =>
         process.effect(
           () => `COMMIT ${store.location} ${writes.map(({ body }) => body).join(" ")}`,
           true,
-          () => this.commit(store, writes),
+          () => this.commit(store, writes, reads),
         ),
     };
     return ledgerOver(faulty, config, process.clock);
   }
 
-  async commit(store, writes) {
+  async commit(store, writes, reads) {
     const before = writes.map(({ collection, id }) => store.written.get(`${collection}/${id}`));
-    const result = await store.commit(writes);
+    const result = await store.commit(writes, reads);
     // A report says when a sweep ended, so it changes although nothing else does.
     if (result === "conflict" || writes[0].collection === "reports") return result;
     this.commits++;

@@ -5,8 +5,8 @@ import { FirestoreStore } from "../../shared/ledger/firestore-store.ts";
 let left = Number(process.env.KILLED_AT_COMMIT);
 for (const { prototype } of [EmbeddedStore, FirestoreStore]) {
   const { commit } = prototype;
-  prototype.commit = async function (writes) {
-    const result = await commit.call(this, writes);
+  prototype.commit = async function (...args) {
+    const result = await commit.apply(this, args);
     if (--left === 0) process.kill(process.pid, "SIGKILL");
     return result;
   };

@@ -7,6 +7,8 @@ import { logTo } from "../../shared/controller/log.ts";
 import { connect, enabledIn, ledgerOver, workerFor } from "../../shared/host/assemble.ts";
 import { readConfig } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/index.ts";
+import { addressesOf } from "../../shared/ledger/index.ts";
+import { withCommit } from "../../shared/ledger/store.ts";
 import { Worker } from "../../shared/worker/worker.ts";
 import { writeConfig } from "./processes.ts";
 
@@ -54,7 +56,12 @@ export class Rig {
         action();
       });
     };
-    const clock = { ...systemClock, now: () => Date.now() + this.skewMs, after };
+    const clock = {
+      ...systemClock,
+      now: () => Date.now() + this.skewMs,
+      monotonic: () => systemClock.monotonic() + this.skewMs,
+      after,
+    };
     const effect = (request, send) =>
       this.intercept(request, async () => {
         const response = await send();
@@ -65,10 +72,10 @@ export class Rig {
         return response;
       });
     const { store } = this;
-    const commit = (writes) =>
-      effect({ method: "COMMIT", path: writes.map(({ id }) => id).join(), writes }, () => store.commit(writes));
+    const commit = (writes, reads) =>
+      effect({ method: "COMMIT", path: writes.map(({ id }) => id).join(), writes }, () => store.commit(writes, reads));
     this.ledger = ledgerOver(
-      { get: (keys) => store.get(keys), scan: (...args) => store.scan(...args), commit, location: store.location },
+      { ...withCommit(store, commit), get: (keys) => store.get(keys), fault: undefined },
       this.config,
       clock,
     );
@@ -158,6 +165,11 @@ export class Rig {
           `${owner.name} ${allocation.range}${allocation.state === "held" ? "" : ` ${allocation.state}`}`,
       )
       .sort();
+  }
+
+  /** The addresses that a space excludes for one of these reasons. */
+  async excluded(reasons, space = "a") {
+    return addressesOf((await this.ledger.space(space)).exclusions, ...[reasons].flat());
   }
 
   /** The problems that `ipledger check` would list, as "Reason name". */

@@ -92,7 +92,7 @@ async function look(probes: Probe[], kube: Kube, ledger: Ledger | undefined, sta
     probes.map(async (probe) => {
       const entries = entriesOf(configMap, probe);
       const isUnderWay = entries.forwarder || entries.function;
-      const report = isUnderWay && probe.expected.ledger ? await ledger?.reports.probe(probe.trace) : undefined;
+      const report = isUnderWay && probe.expected.ledger ? await ledger?.reports.probe(probe.trace).read() : undefined;
       Object.assign(probe, { entries, report, durationMs });
     }),
   );
