@@ -164,7 +164,3 @@ export class Metrics {
     });
   }
 }
-
-function _secondsSince(time: number): number {
-  return (Date.now() - time) / 1000;
-}

@@ -24,7 +24,7 @@ export async function coolDownsIn(ledger: Ledger, ranges: readonly Range[], only
 }
 
 export function endCoolDowns(ledger: Ledger, name: string, ranges: readonly Range[]): Promise<void> {
-  return ledger.editSpace(name, (before, { now }) =>
-    ranges.reduce((space, range) => space.withoutCoolDown(range).withHeadStart(range, now), before),
+  return ledger.editSpace(name, (before, { time }) =>
+    ranges.reduce((space, range) => space.withoutCoolDown(range).withHeadStart(range, time.now), before),
   );
 }

@@ -6,7 +6,7 @@ import { clusterOf, commandFor, gatesOf, LEDGER_ID, presentMembers } from "../..
 import { reportedAt } from "../../shared/worker/report.ts";
 import { describeLedger, type Fleet, ledgerExists } from "../context.ts";
 import { age } from "../text.ts";
-import type { Health } from "./health.ts";
+import { type Health, latestTime } from "./health.ts";
 import { found, type Inquiry, type Verdict } from "./inquiry.ts";
 
 export async function ledgerOpens({ config, ledger }: Inquiry): Promise<Verdict> {
@@ -58,7 +58,7 @@ export async function overdueSweeps(inquiry: Inquiry): Promise<Verdict> {
   return (await healthIn(inquiry)).flatMap(({ cluster, function: name, state, report }) => {
     if (!report || (state !== "overdue" && !report.failure)) return [];
     const last = report.sweep ? `for ${age(report.sweep.at)}` : "yet";
-    const isAhead = state === "overdue" && reportedAt(report) > inquiry.ledger.clock.now();
+    const isAhead = state === "overdue" && reportedAt(report) > latestTime(inquiry.ledger);
     const message = isAhead
       ? `${name} has dated its last sweep in the future, so it may not be running: check its clock, and this machine's`
       : `${name} has not finished a sweep ${last}: run "ipledger status" and "ipledger verify"`;

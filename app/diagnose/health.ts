@@ -5,7 +5,7 @@ import { isRecent } from "../../shared/base/clock.ts";
 import { compare } from "../../shared/base/text.ts";
 import type { FunctionDefinition } from "../../shared/controller/index.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
-import { memberName, type SweepReport } from "../../shared/ledger/index.ts";
+import { type Ledger, memberName, type SweepReport } from "../../shared/ledger/index.ts";
 import { configDigest, MOST_MISSED_SWEEPS, reportedAt, sweepMsOf } from "../../shared/worker/report.ts";
 import type { Fleet } from "../context.ts";
 
@@ -17,6 +17,11 @@ export interface Health {
   /** How its settings compare with this config's. It is `absent` when this config lacks the function. */
   config: "same" | "differs" | "absent" | "unknown";
   report?: SweepReport;
+}
+
+/** A slow clock on this machine must not make a report look recent, nor make it look dated in the future. */
+export function latestTime(ledger: Ledger): number {
+  return Math.max(ledger.clock.now(), ledger.now());
 }
 
 export function isUnwell({ state }: Pick<Health, "state">): boolean {
@@ -36,7 +41,7 @@ export async function healthOf({ config, ledger }: Fleet): Promise<Health[]> {
       const [entry, report] = [configured.get(cluster), reports.get(memberName(cluster, name))];
       const isConfigured = entry !== undefined && name in entry.functions;
       // A record keeps a function that has been switched off, which is no fault once its sweeps have ended.
-      const state = stateOf(definition, report, ledger.clock.now());
+      const state = stateOf(definition, report, latestTime(ledger));
       const isExpected =
         isConfigured ||
         (recorded.get(cluster)?.scopes[name] && (!entry || (state !== "overdue" && state !== "never run")));

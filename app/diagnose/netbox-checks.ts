@@ -14,7 +14,7 @@ import { PATHS } from "../../shared/netbox/rows.ts";
 import { requireTag } from "../../shared/netbox/write.ts";
 import type { Fleet } from "../context.ts";
 import { age } from "../text.ts";
-import type { Health } from "./health.ts";
+import { type Health, latestTime } from "./health.ts";
 import { found, type Inquiry, type Verdict } from "./inquiry.ts";
 
 export interface NetBoxHealth extends SyncReport {
@@ -32,7 +32,7 @@ export async function netBoxHealthOf({ config, ledger }: Fleet, spaces: readonly
   return Promise.all(
     synced.map(async (space): Promise<NetBoxHealth> => {
       const report = (await ledger.reports.sync(space.name).read()) ?? {};
-      const state = stateOf(report, ledger.clock.now());
+      const state = stateOf(report, latestTime(ledger));
       return { space: space.name, state, ...report };
     }),
   );

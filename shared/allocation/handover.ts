@@ -70,6 +70,6 @@ export async function assignOrInherit(
   const result = await orRefusal(owner.change(space, (draft) => assign(draft, "assigned")));
   if (!(result instanceof Refusal)) return result;
   if (result.reason === "AddressHeld")
-    await context.ledger.editSpace(space, (each, { now }) => each.withAskedFor(range, now));
+    await context.ledger.editSpace(space, (each, { time }) => each.withAskedFor(range, time.now));
   throw result;
 }

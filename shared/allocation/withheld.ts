@@ -5,11 +5,12 @@
  */
 
 import { isDeepStrictEqual } from "node:util";
+import { isRecent } from "../base/clock.ts";
 import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
 import { ROLES_OF_USERS, refKey, refTo, watchesOf } from "../controller/index.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import type { Allocation, ClusterShape } from "../ledger/index.ts";
-import { addressesOf, type Draft, isWithheld } from "../ledger/index.ts";
+import { type Draft, gateOf, isKept, isWithheld } from "../ledger/index.ts";
 import { factsOf } from "./clashes.ts";
 
 /** A kubelet whose Node was deleted registers again when it restarts, and a machine reboots well within this time. */
@@ -65,18 +66,24 @@ function record(draft: Draft, inUse: InUse): void {
   const [{ range, note, role }, facts] = [inUse, factsOf(inUse)];
   const known = draft.allocations.find((each) => isRecordOf(each, inUse));
   const mayBeHeld = ROLES_OF_USERS.some((each) => each === role) || undefined;
-  const wasHeld = draft.space.taken.overlaps(range) || undefined;
   if (known) draft.relabel(draft.amend(known, { note, detail: facts }), facts);
-  else draft.exclude({ state: "withheld", note, mayBeHeld, wasHeld, detail: facts }, range);
+  else draft.exclude({ state: "withheld", note, mayBeHeld, detail: facts }, range);
 }
 
 /**
- * A machine may outlive its Node or Machine. If ipledger had issued the address, the release of its claim tells when the
- * machine is gone, so a rolling upgrade need not wait.
+ * A machine may outlive its Node or Machine. But if its address is a claim's, the release of that claim tells when the
+ * machine is gone, so a rolling upgrade need not wait. Owners are read before history, so a release meanwhile is in one.
  */
-function coolDownOf({ detail, wasHeld, range }: Allocation, { space }: Draft): number {
-  if (wasHeld || (detail?.role !== "node" && detail?.role !== "machine")) return 0;
-  return addressesOf(space.exclusions, "held", "kept").overlaps(parseRange(range)) ? 0 : MACHINE_COOL_DOWN_MS;
+async function coolDownOf({ detail, range, space }: Allocation, { ledger }: Context): Promise<number> {
+  if (detail?.role !== "node" && detail?.role !== "machine") return 0;
+  const isClaimed = (each: Allocation): boolean =>
+    gateOf(each.space) === space && (each.state === "held" || isKept(each));
+  if ((await ledger.allocationsAt(parseRange(range))).some(({ allocation }) => isClaimed(allocation))) return 0;
+  const wasClaimed = (await ledger.historyOf(parseRange(range))).some(
+    ({ holding, until }) =>
+      holding.state === "held" && isClaimed(holding) && isRecent(Date.parse(until), ledger.now(), MACHINE_COOL_DOWN_MS),
+  );
+  return wasClaimed ? 0 : MACHINE_COOL_DOWN_MS;
 }
 
 /**
@@ -100,8 +107,9 @@ export async function withhold(definition: FunctionDefinition, ref: Ref, context
       });
     }
     // An object that shows other addresses now says that its machine has given these up.
+    const coolDowns = shown.length > 0 ? [] : await Promise.all(gone.map((each) => coolDownOf(each, context)));
     await owner.changeEach(gone, (draft, each) =>
-      draft.release(each, "it is no longer in use", shown.length > 0 ? 0 : coolDownOf(each, draft)),
+      draft.release(each, "it is no longer in use", coolDowns[gone.indexOf(each)]),
     );
   }
 }

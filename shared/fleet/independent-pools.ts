@@ -4,6 +4,7 @@
  */
 import type { Context } from "../controller/index.ts";
 import { memberName, poolSpacesOf, type Space } from "../ledger/index.ts";
+import { copyReservationsAndCoolDowns } from "./copy.ts";
 
 /** The members whose config sets `independentPools` to this value. */
 export function membersAskingFor({ members }: Space, value: boolean): string[] {
@@ -35,11 +36,14 @@ export async function askForPools(
 /** Once no cluster has an address left in a pool's own space, commits need no longer read those spaces. */
 export async function endMerging({ cluster, ledger }: Context): Promise<void> {
   if ((await ledger.space(cluster.space)).pools !== "merging") return;
-  const emptied = new Set<string>();
-  for (const { name, version } of await ledger.records.spacesUnder(poolSpacesOf(cluster.space)))
-    if ((await ledger.allocationsIn(name)).every(({ owner }) => !owner.cluster)) emptied.add(`${name} ${version}`);
-  await ledger.editSpace(cluster.space, (space, { gate, pools }) => {
-    const isDone = gate.pools === "merging" && pools.every(({ name, version }) => emptied.has(`${name} ${version}`));
-    return isDone && space.pools === "merging" ? space.with({ pools: undefined }) : space;
-  });
+  const emptied = await ledger.records.spacesUnder(poolSpacesOf(cluster.space));
+  for (const { name } of emptied) if ((await ledger.allocationsIn(name)).some(({ owner }) => owner.cluster)) return;
+  for (const { name } of emptied) await copyReservationsAndCoolDowns(ledger, name, cluster.space);
+  const isUnchanged = (now: Space): boolean =>
+    emptied.some(({ name, version }) => name === now.name && version === now.version);
+  await ledger.editSpace(cluster.space, (space, { gate, pools }) =>
+    [gate, space].every((each) => each.pools === "merging") && pools.every(isUnchanged)
+      ? space.with({ pools: undefined })
+      : space,
+  );
 }

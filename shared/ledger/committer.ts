@@ -105,7 +105,7 @@ export class Committer {
   /** Returns false when the batch must be decided afresh. The changes that do not fit go back to the queue. */
   private async commit(batch: Change[], queue: Change[], stored: Space, gate: Space, pools: Space[]): Promise<boolean> {
     const [{ options }, { time }] = [this, this.records];
-    const workspace: Workspace = { space: stored, gate, pools, now: time.now, options };
+    const workspace: Workspace = { space: stored, gate, pools, time, options };
     const decided = this.decideWhatFits(batch, workspace);
     queue.unshift(...batch.splice(decided.length));
     const written = decided.flatMap((each) => each.written);

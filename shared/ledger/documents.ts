@@ -70,8 +70,6 @@ const allocation = z.object({
   nests: z.literal(true).optional(),
   /** For a withheld address: it is no conflict if it is held too, as when a Node shows the address of its own claim. */
   mayBeHeld: z.literal(true).optional(),
-  /** For a withheld address: an allocation had it when it was first shown, so it is that allocation's own machine's. */
-  wasHeld: z.literal(true).optional(),
   /** For a reservation: the list that it is a row of. It then stands in its space's `sources`, and not in `taken`. */
   source: z.string().optional(),
   /** What the owner wanted the address for. */

@@ -16,6 +16,7 @@ import { Refusal } from "./errors.ts";
 import { addressesOf, type Exclusion, formerAddress, obstaclesTo, type Request } from "./exclusions.ts";
 import { awaitedBy, type ExpectedMember, presentMembers } from "./members.ts";
 import { isPoolSpace, type Space } from "./space.ts";
+import type { Time } from "./store.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
 export const MOST_SPACE_BYTES = 900 * 1024;
@@ -25,7 +26,7 @@ const MOST_STORABLE_BYTES = 1000 * 1024;
 
 /** What a new allocation records about its owner. */
 export interface AllocationDetails
-  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "wasHeld" | "source" | "usedBy"> {
+  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "source" | "usedBy"> {
   state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
   nest?: Record<string, string>;
@@ -37,7 +38,7 @@ export interface Workspace {
   readonly gate: Space;
   /** The spaces of its independent pools, if a change must heed them. */
   readonly pools: readonly Space[];
-  readonly now: number;
+  readonly time: Time;
   readonly options: DraftOptions & { expectedMembers(gate: string): readonly ExpectedMember[] };
 }
 
@@ -66,10 +67,10 @@ export function heededBy(
   kind: Request["kind"],
   { space, gate, pools }: Pick<Workspace, "space" | "gate" | "pools">,
 ): Exclusion[] {
-  const isReservation = kind === "reservation";
-  const heedsOthers = isPoolSpace(space.name) ? !isReservation : isReservation || gate.pools === "merging";
-  const others = isPoolSpace(space.name) ? [gate] : pools;
-  return [space, ...(heedsOthers ? others : [])].flatMap(({ exclusions }) => exclusions);
+  const [others, areHeeded] = isPoolSpace(space.name)
+    ? [[gate], kind !== "reservation" || gate.pools !== "independent"]
+    : [pools, kind === "reservation" || gate.pools === "merging"];
+  return [space, ...(areHeeded ? others : [])].flatMap(({ exclusions }) => exclusions);
 }
 
 const STATES: Partial<Record<Exclusion["reason"], string>> = { held: "is already held", cooling: "is cooling down" };
@@ -119,7 +120,7 @@ export class Draft {
 
   /** `cluster` is the Cluster that this owner belongs to. */
   private request(kind: Request["kind"], cluster?: string): Request {
-    const [{ key }, { now }] = [this.before, this.workspace];
+    const [{ key }, { now }] = [this.before, this.workspace.time];
     const owners = cluster ? [key, { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name: cluster }] : [key];
     return { kind, space: this.space.name, now, owners, coolDown: this.document.coolDown };
   }
@@ -178,7 +179,9 @@ export class Draft {
   release(allocation: Allocation, reason: string, coolDownMs = 0, mayReturn = false): void {
     if (allocation.space !== this.space.name) throw new Error(`${allocation.range} is not in space ${this.space.name}`);
     const { clock, operator: by } = this.workspace.options;
-    const [range, until] = [parseRange(allocation.range), this.workspace.now + coolDownMs];
+    const { now, reached } = this.workspace.time;
+    // A cool-down that began by a clock which is behind would be over as soon as that clock is right again.
+    const [range, until] = [parseRange(allocation.range), coolDownMs > 0 ? Math.max(now, reached) + coolDownMs : now];
     let { space } = this;
     // Another row may cover the same addresses, so a source's are freed only at the end of its sync.
     if (allocation.source) space = space.withRowOf(allocation.source, range);
@@ -277,6 +280,6 @@ export class Draft {
   }
 
   private now(): string {
-    return new Date(this.workspace.now).toISOString();
+    return new Date(this.workspace.time.now).toISOString();
   }
 }

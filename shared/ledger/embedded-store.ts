@@ -79,7 +79,7 @@ export class EmbeddedStore implements Store {
   }
 
   time(own: number): Time {
-    return { now: own, reached: Math.min(own, this.steady.read()) };
+    return { now: own, reached: this.steady.read() };
   }
 
   /** An open file can be read and written after it has been deleted, but no other process would ever see those writes. */
@@ -111,12 +111,12 @@ export class EmbeddedStore implements Store {
       const hasChanged = ({ collection, id, expected }: Read): boolean =>
         this.read(collection, id)?.version !== expected;
       if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
-      const [now, steady, version] = [Date.now(), this.steady.advance(), randomUUID()];
-      const expired = [...this.byExpiry.getKeys({ end: [Math.min(now, steady)], limit: EXPIRED_PER_COMMIT })];
+      const [steady, version] = [this.steady.advance(), randomUUID()];
+      const expired = [...this.byExpiry.getKeys({ end: [steady], limit: EXPIRED_PER_COMMIT })];
       for (const [, collection, id] of expired) this.remove(collection, id);
       for (const { collection, id, body, tags, ...write } of writes) {
         // What is written while the clock is behind would otherwise expire as soon as the clock is right again.
-        const expiresAt = write.expiresAt && write.expiresAt + Math.max(0, steady - now);
+        const expiresAt = write.expiresAt && write.expiresAt + Math.max(0, steady - Date.now());
         this.remove(collection, id);
         this.rows.putSync([collection, id], { body, version, tags, expiresAt });
         for (const tag of ["", ...tags]) this.byTag.putSync([collection, tag, id], true);

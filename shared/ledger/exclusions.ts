@@ -40,8 +40,9 @@ export interface Request extends Pick<OwnerDocument, "coolDown"> {
 export function formerAddress({ coolDown, now }: Request, exclusions: readonly Exclusion[]): Range | undefined {
   if (!coolDown) return undefined;
   const [range, end] = [parseRange(coolDown.range), Date.parse(coolDown.until)];
+  // Format 2 stored no `earliest`, and may have dated the owner's end a moment after the space's.
   const isIts = ({ reason, addresses, earliest = 0, until = 0 }: Exclusion): boolean =>
-    reason === "cooling" && earliest <= end && end <= until && addresses.covers(range);
+    reason === "cooling" && earliest <= end && (end <= until || earliest === 0) && addresses.covers(range);
   return end > now && exclusions.some(isIts) ? range : undefined;
 }
 

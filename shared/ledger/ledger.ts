@@ -1,4 +1,5 @@
 import type { Clock } from "../base/clock.ts";
+import { lazily } from "../base/coalesce.ts";
 import { groupBy } from "../base/lists.ts";
 import { blockAround, type Cidr, cidrsOf, overlaps, parseRange, type Range, sizeOf } from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
@@ -113,7 +114,6 @@ export class Ledger {
   readonly clock: Clock;
   private readonly committer: Committer;
   private readonly expected: Map<string, ExpectedMember[]>;
-  private isUpgraded = false;
 
   constructor(
     readonly store: Store,
@@ -149,11 +149,8 @@ export class Ledger {
 
   /** Changes any number of owners in one commit. See `Owner.change`. */
   changeAll<T>(owners: readonly Owner[], space: string, decide: (drafts: Draft[]) => T): Promise<T> {
-    return this.committer.submit(
-      space,
-      owners.map(({ snapshot }) => snapshot),
-      decide,
-    );
+    const snapshots = owners.map(({ snapshot }) => snapshot);
+    return this.committer.submit(space, snapshots, decide);
   }
 
   space(name: string): Promise<Space> {
@@ -179,13 +176,10 @@ export class Ledger {
   async ownAllocationsIn(space: Space): Promise<OwnedAllocation[]> {
     // `import --forget` takes a member out of the space, and leaves what it holds.
     const recorded = (await this.clusters()).clusters.flatMap((record) => membershipsOf(record));
-    const members = [
-      ...presentMembers(space),
-      ...recorded.flatMap(({ gate, member }) => (gate === space.name ? [member] : [])),
-    ];
-    return allocationsOf(await this.owners([...new Set(members), memberName("", "")].map(tags.member))).filter(
-      ({ allocation }) => gateOf(allocation.space) === space.name,
-    );
+    const here = recorded.filter(({ gate }) => gate === space.name).map(({ member }) => member);
+    const members = new Set([...presentMembers(space), ...here, memberName("", "")]);
+    const found = await this.allocations([...members].map(tags.member));
+    return found.filter(({ allocation }) => gateOf(allocation.space) === space.name);
   }
 
   allocationsIn(space: string): Promise<OwnedAllocation[]> {
@@ -231,10 +225,8 @@ export class Ledger {
   async obstaclesIn(space: Space): Promise<Exclusion[]> {
     const gate = isPoolSpace(space.name) ? await this.space(gateOf(space.name)) : space;
     const pools = space.pools === "merging" ? await this.records.spacesUnder(poolSpacesOf(space.name)) : [];
-    return obstaclesTo(
-      { kind: "exact", space: space.name, now: this.now() },
-      heededBy("exact", { space, gate, pools }),
-    );
+    const exclusions = heededBy("exact", { space, gate, pools });
+    return obstaclesTo({ kind: "exact", space: space.name, now: this.now() }, exclusions);
   }
 
   async clusters(): Promise<ClusterRecords> {
@@ -271,16 +263,14 @@ export class Ledger {
    * Shuts earlier releases out, which stop at a document of a format that they do not know. Every space is rewritten, so
    * that their commits under way fail too. The ledger's id comes last, as the sign that this is done.
    */
-  async upgrade(): Promise<void> {
-    if (this.isUpgraded) return;
-    await this.records.edit({ collection: "meta", id: LEDGER_ID }, async (stored) => {
+  readonly upgrade = lazily(() =>
+    this.records.edit({ collection: "meta", id: LEDGER_ID }, async (stored) => {
       const write = stored && metaWrite(decode(metaDocument, stored), stored.version);
       if (write?.body === stored?.body) return undefined;
       for (const { name } of await this.spaces()) await this.editSpace(name, (space) => space.with({}));
       return write;
-    });
-    this.isUpgraded = true;
-  }
+    }),
+  );
 
   private async history(withTags?: string[], range?: Range, space?: string): Promise<HistoryDocument[]> {
     const found = (await this.records.scan("history", withTags)).map((stored) => decode(historyDocument, stored));

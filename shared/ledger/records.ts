@@ -1,6 +1,7 @@
 import { backoff, type Clock, pause, withDeadline } from "../base/clock.ts";
 import { batched } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
+import { inChunks } from "../base/lists.ts";
 import { decode, documentId, spaceDocument } from "./documents.ts";
 import { LedgerUnavailable } from "./errors.ts";
 import { Space } from "./space.ts";
@@ -9,6 +10,7 @@ import {
   type Key,
   MOST_TAGS_IN_A_SCAN,
   type Read,
+  type Scan,
   type Store,
   type Stored,
   type Time,
@@ -71,14 +73,8 @@ export class Records {
   /** Every document of a collection, or those with any of the tags. */
   async scan(collection: Collection, tags?: readonly string[]): Promise<Stored[]> {
     const found = new Map<string, Stored>();
-    for (let start = 0; start < (tags?.length ?? 1); start += MOST_TAGS_IN_A_SCAN) {
-      const some = tags?.slice(start, start + MOST_TAGS_IN_A_SCAN);
-      let page: Stored[] = [];
-      do {
-        page = await this.call(this.store.scan(collection, { tags: some, after: page.at(-1)?.id, limit: PAGE_SIZE }));
-        for (const stored of page) found.set(stored.id, stored);
-      } while (page.length === PAGE_SIZE);
-    }
+    for (const some of tags ? inChunks(tags, MOST_TAGS_IN_A_SCAN) : [undefined])
+      for (const stored of await this.pages(collection, { tags: some, limit: PAGE_SIZE })) found.set(stored.id, stored);
     return [...found.values()];
   }
 
@@ -90,14 +86,7 @@ export class Records {
 
   /** The spaces that are named `NAME/…`. */
   async spacesUnder(name: string): Promise<Space[]> {
-    const prefix = documentId(`${name}/`);
-    const found: Stored[] = [];
-    for (;;) {
-      const scan = { after: found.at(-1)?.id ?? prefix, limit: SPACES_IN_A_PAGE };
-      const page = (await this.call(this.store.scan("spaces", scan))).filter(({ id }) => id.startsWith(prefix));
-      found.push(...page);
-      if (page.length < SPACES_IN_A_PAGE) return found.map(spaceFrom);
-    }
+    return (await this.pages("spaces", { limit: SPACES_IN_A_PAGE }, documentId(`${name}/`))).map(spaceFrom);
   }
 
   async commit(writes: readonly Write[], reads?: readonly Read[]): Promise<string[] | "conflict"> {
@@ -114,6 +103,16 @@ export class Records {
       await pause(this.clock, backoff(this.clock, losses, 20, 500));
     }
     throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
+  }
+
+  /** All that a scan finds among the ids that begin with `prefix`. */
+  private async pages(collection: Collection, scan: Scan, prefix?: string): Promise<Stored[]> {
+    for (const found: Stored[] = []; ; ) {
+      const page = await this.call(this.store.scan(collection, { ...scan, after: found.at(-1)?.id ?? prefix }));
+      const wanted = page.filter(({ id }) => id.startsWith(prefix ?? ""));
+      found.push(...wanted);
+      if (wanted.length < scan.limit) return found;
+    }
   }
 
   private async getAll(keys: Key[]): Promise<Map<string, Stored | undefined>> {

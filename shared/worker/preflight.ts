@@ -111,21 +111,26 @@ export class Preflight {
     }
   }
 
-  /** Two processes of one cluster would take turns without end if each asked again as soon as the other had. */
+  /**
+   * A function asks at its start and at its sweeps: two that disagree would take turns without end if each asked again as
+   * soon as the other had. A command's config may be anybody's old copy, so it asks only if no function has yet.
+   */
   private async agreeOnPools(context: Context): Promise<void> {
     const wanted = this.definition.independentPools?.(context.config);
-    if (wanted === undefined || !this.mustAskForPools) return this.readPools();
+    const isDue = this.mustAskForPools && context.ledger.options.operator === undefined;
+    if (wanted === undefined || (!isDue && (await this.readPools()))) return;
     this.independentPools = (await askForPools(context, wanted)).pools === "independent";
     this.mustAskForPools = false;
   }
 
-  /** Learns whether the pools are independent, unless this function has yet to tell the ledger what it asks for. */
-  async readPools(): Promise<void> {
-    if (!this.definition.independentPools) return;
+  /** Learns whether the pools are independent, if this function has told the ledger what it asks for. Returns whether it has. */
+  async readPools(): Promise<boolean> {
+    if (!this.definition.independentPools) return false;
     const { ledger, cluster } = this.newContext();
     const { members, pools } = await ledger.space(cluster.space);
     const hasAsked = members[memberName(cluster.name, this.definition.name)]?.independentPools !== undefined;
-    if (hasAsked || this.registered) this.independentPools = pools === "independent";
+    if (hasAsked) this.independentPools = pools === "independent";
+    return hasAsked;
   }
 
   /** The monotonic clock stands still while a machine is suspended, and the time of day may be set back. */

@@ -44,6 +44,16 @@ describeBothStores("a command whose clock is ahead", (newLedger) => {
   });
 });
 
+it("lets an address cool down in full that is released while the clock is behind", async () => {
+  await cluster.create(ipPool("10.0.0.0/24", {}, { annotations: { "ipledger.io/cool-down": "1h" } }));
+  const rig = await open();
+  await bindAll(cluster, rig, ["db"]);
+  await cluster.delete(CLAIM, "db");
+  await runOnce(rig, -2.4);
+  await bindAll(cluster, rig, ["stranger", "db"]);
+  expect(await bindings(cluster)).toEqual({ db: "10.0.0.1", stranger: "10.0.0.2" });
+});
+
 it("keeps the history through a run that is 400 days ahead", async () => {
   const rig = await leaveCooling();
   await runOnce(rig, 400 * 24);

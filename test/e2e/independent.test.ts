@@ -4,6 +4,7 @@ import { expect, it } from "vitest";
 import { bindAll, bindings, claim, inCluster, inherit, ipAddress, numbered, OPENSHIFT } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
+import { node } from "../support/in-use.ts";
 import { scratch } from "../support/scratch.ts";
 import { describeBothStores } from "../support/stores.ts";
 
@@ -236,4 +237,43 @@ it("ends a cool-down in one pool's space, and leaves the same address to its own
     "not-blue": "192.168.0.2",
     blue: "192.168.0.1",
   });
+});
+
+it("is not switched by a command whose config says otherwise", async () => {
+  const ledger = { path: scratch() };
+  await cluster.create(pool("red", 20));
+  const rig = await open(true, ledger);
+  await bindAll(cluster, rig, ["first"], RED);
+  expect(await (await open(false, ledger)).cli("import")).toMatchObject({ code: 0 });
+  expect([(await rig.ledger.space("a")).pools, await rig.allocations()]).toEqual(["independent", []]);
+});
+
+it("brings along the reservations and cool-downs of a pool that is gone", async () => {
+  const ledger = { path: scratch() };
+  await cluster.create(pool("red", 20, { "ipledger.io/cool-down": "1h" }), pool("blue", 20));
+  const on = await open(true, ledger);
+  await bindAll(cluster, on, ["gone"], RED);
+  await on.cli("reserve", "192.168.0.2", "--reason", "printer", "--space", OWN);
+  await cluster.delete(CLAIM, "gone");
+  await on.reconcile(CLAIM, "gone");
+  await cluster.vanish(RED.kind, "red");
+  const off = await open(false, ledger);
+  await off.sweep();
+  await bindAll(cluster, off, ["new"], BLUE);
+  expect([await bindings(cluster), (await off.ledger.space("a")).pools]).toEqual([{ new: "192.168.0.3" }, undefined]);
+});
+
+it("has a replaced machine's address free as soon as its claim and its Node are gone", async () => {
+  await cluster.create(pool("red", 20));
+  const rig = await openRig([{ cluster, functions: { "claim-binding": { independentPools: true }, "in-use": {} } }]);
+  await rig.sweep();
+  await bindAll(cluster, rig, ["old"], RED);
+  await cluster.create(node("old", "192.168.0.1"));
+  await rig.reconcile("Node", "old");
+  for (const kind of [CLAIM, "Node"]) {
+    await cluster.delete(kind, "old");
+    await rig.reconcile(kind, "old");
+  }
+  await bindAll(cluster, rig, ["new"], RED);
+  expect(await bindings(cluster)).toEqual({ new: "192.168.0.1" });
 });

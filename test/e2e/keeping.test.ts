@@ -146,6 +146,25 @@ it("lets a Node's own address cool down for ten minutes after the Node goes, but
   });
 });
 
+it("knows an address that ended while its cluster was detached by a field, and not by its note", async () => {
+  await cluster.create(ipPool("10.0.0.0/24"));
+  const rig = await open();
+  await rig.bind("ended", "lost");
+  const vanish = (name) => Promise.all([CLAIM, "IPAddress"].map((kind) => cluster.vanish(kind, name)));
+  await vanish("lost");
+  await rig.sweep();
+  await cluster.delete("ConfigMap", "kube-system/ipledger");
+  await vanish("ended");
+  await rig.cli("import", "--yes");
+  const quarantines = await rig.ledger.allocationsIn("a");
+  for (const [i, { owner, allocation }] of quarantines.entries()) {
+    const { note } = quarantines[1 - i].allocation;
+    await (await rig.ledger.owner(owner, "claim-binding")).change("a", (draft) => draft.amend(allocation, { note }));
+  }
+  await rig.cli("import", "--release-ended", "--yes");
+  expect(await rig.allocations()).toEqual(["lost 10.0.0.2 quarantined"]);
+});
+
 describeBothStores("an address that is reserved for an object", (newLedger) => {
   it("goes to that object each time, and to no other", async () => {
     await cluster.create(ipPool("10.0.0.0/24"));

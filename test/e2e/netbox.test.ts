@@ -211,6 +211,30 @@ describeIf(HAS_NETBOX, INSTALL_NETBOX, "NetBox", () => {
     expect(await bindings(cluster)).toEqual({ c1: "10.0.0.1", c2: "10.0.0.2" });
   });
 
+  it("keeps mirroring what a cluster holds after import --forget", async () => {
+    await cluster.create(ipPool("10.0.0.0/24"));
+    await inherit(cluster, "held", "10.0.0.1");
+    await addAddresses("10.0.9.1/24");
+    const rig = await open({ mirror: true });
+    await rig.sweep();
+    await rig.sync();
+    const before = await shown();
+    const clusters = [
+      {
+        name: "a",
+        kubeconfig: cluster.kubeconfig,
+        functions: { "machine-ip": { networks: ["10.0.5.0/24,10.0.5.1"] }, "in-use": false },
+      },
+    ];
+    const config = writeConfig({ ledger: { path: rig.config.ledger.path }, clusters, netbox: [rig.entry] });
+    for (const args of [["import", "--forget", "a/claim-binding", "--yes"], ["import"], ["netbox", "sync"]])
+      expect(await ipledger([...args, "-c", config])).toMatchObject({ code: 0 });
+    expect([await shown(), before]).toEqual([
+      before,
+      expect.arrayContaining([expect.stringContaining("default/held")]),
+    ]);
+  });
+
   it("mirrors the rest of a list when somebody enters one of its addresses between the read and the write", async () => {
     await cluster.create(ipPool("10.0.0.0/24"));
     for (const n of [1, 2, 3]) await inherit(cluster, `c${n}`, `10.0.0.${n}`);

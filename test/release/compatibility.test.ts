@@ -11,7 +11,7 @@ import { OUTCOMES } from "../../shared/controller/log.ts";
 import { encodeMessage, SWEEP } from "../../shared/controller/message.ts";
 import { configSchema } from "../../shared/host/config.ts";
 import { formatRange } from "../../shared/ip/index.ts";
-import { FORMAT } from "../../shared/ledger/documents.ts";
+import { FORMAT, ownerDocument } from "../../shared/ledger/documents.ts";
 import { addressesOf } from "../../shared/ledger/index.ts";
 import { spaceFrom } from "../../shared/ledger/records.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
@@ -121,11 +121,25 @@ describeBothStores("an export", (newLedger) => {
     expect(await cli("cluster", "list")).toMatch(/lab +retired +dc1 .*scrapped\nprod +active +dc1 /);
     expect(await cli("whois", "10.0.0.3", "--cluster", "prod")).toMatch(/gone +ended .* its claim was deleted/);
   });
+
+  it("of format 3 loads whole, with its independent pools and cool-downs", async () => {
+    const [{ exported }, original] = [await load("ledger-v3.json"), fixture("ledger-v3.json")];
+    const asked = ({ spaces }) =>
+      spaces.map(({ cooling, members }) => [
+        cooling.filter(({ until }) => until > "2100"),
+        members["a/claim-binding"]?.independentPools,
+      ]);
+    expect(lasting(exported)).toMatchObject(lasting(original));
+    expect(asked(exported)).toEqual(asked(original));
+    expect(asked(original).flat(2)).toEqual([true, expect.objectContaining({ range: "10.0.0.3" }), undefined]);
+  });
 });
 
-it("unpacks the cool-downs and blocks of spaces that were stored in format 2", () => {
-  const listed = fixture("ledger-v2.json").spaces;
-  const unpacked = stored("spaces-v2.json").map((document) => spaceFrom({ id: "", body: JSON.stringify(document) }));
+it.each([2, 3])("unpacks the cool-downs and blocks of spaces that were stored in format %i", (format) => {
+  const listed = fixture(`ledger-v${format}.json`).spaces;
+  const unpacked = stored(`spaces-v${format}.json`).map((document) =>
+    spaceFrom({ id: "", body: JSON.stringify(document) }),
+  );
   expect(
     unpacked.map((space) => [addressesOf(space.exclusions, "cooling").ranges.map(formatRange), space.blocks]),
   ).toEqual(
@@ -134,5 +148,12 @@ it("unpacks the cool-downs and blocks of spaces that were stored in format 2", (
       blocks.map(({ tenure: _, ...block }) => block),
     ]),
   );
-  expect(listed.flatMap(({ cooling, blocks }) => [...cooling, ...blocks])).toHaveLength(5);
+  expect(listed.flatMap(({ cooling, blocks }) => [...cooling, ...blocks]).length).toBeGreaterThan(3);
+});
+
+it("knows a quarantine that ended while detached by its note in format 2, and by its field alone in format 3", () => {
+  const [owner] = stored("ledger-v3.json").owners.filter(({ holdings }) => holdings[0]?.endedWhileDetached);
+  const holdings = [{ ...owner.holdings[0], endedWhileDetached: undefined }];
+  const hasEnded = (format) => ownerDocument.parse({ ...owner, format, holdings }).holdings[0].endedWhileDetached;
+  expect([hasEnded(2), hasEnded(3)]).toEqual([true, undefined]);
 });

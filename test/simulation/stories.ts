@@ -127,36 +127,45 @@ async function retire(operator) {
 }
 
 /**
- * The ledger is copied at any moment, ipledger is killed at any later one, and the copy is put back in place. What it is
- * owed then is in docs/guarantees.md: `run` that reaches every cluster loses nothing, and otherwise a token must tell.
+ * The ledger is copied at any moment, ipledger is killed at any later one, and the copy is put back in place. Each shape
+ * is one of the cases in which docs/guarantees.md promises that this is noticed.
  */
 async function rollBack(operator) {
   const { world, scheduler, users } = operator;
-  const shape = scheduler.pick(["run", "run", "run with b down", "run for each cluster", "functions"]);
-  const start = () =>
-    (shape === "run for each cluster" ? ["a", "b"] : [undefined]).map((only) =>
+  const [sign, shape] = scheduler.pick([
+    ["any cluster", "run"],
+    ["any cluster", "run"],
+    ["its own cluster", "run for each cluster"],
+    ["a token", "run for each cluster"],
+    ["a token", "run with b down"],
+    ["a token", "functions"],
+  ]);
+  const claimIn = sign === "its own cluster" || scheduler.random() < 0.5 ? sparePool(operator) : undefined;
+  const start = (names = ["a", "b"]) =>
+    (shape === "run for each cluster" ? names : [undefined]).map((only) =>
       world.deploy(operator.entries, { isRun: shape !== "functions", only }),
     );
   operator.entries = ["a", "b"].map((name) => operator.entry(name));
   operator.expectLosses();
-  let issuedAt = scheduler.now;
+  let changedAt = scheduler.now;
   world.onCommit = (writes) => {
-    if (writes.some(({ collection }) => collection === "spaces")) issuedAt = scheduler.now;
+    if (writes.some(({ collection }) => collection === "spaces")) changedAt = scheduler.now;
   };
   const [first] = start();
-  await (scheduler.random() < 0.2
-    ? operator.until(() => operator.documents("spaces").length > 0)
-    : operator.untilImported(first));
-  await operator.dawdle(8000);
+  const isEarly = scheduler.random() < 0.2;
+  await (isEarly ? operator.until(() => operator.documents("spaces").length > 0) : operator.untilImported(first));
+  await operator.dawdle(isEarly ? 1000 : 8000);
   const copy = operator.copyLedger(world.store.location);
-  await operator.dawdle(15_000);
-  if (shape !== "run") {
+  const areBound = [...(sign === "its own cluster" ? "ab" : "b")].flatMap((name) => claimIn?.(name) ?? []);
+  await operator.until(() => areBound.every((isBound) => isBound()));
+  await operator.dawdle(scheduler.pick([0, 15_000]));
+  if (sign === "a token") {
     users.isAway = true;
     await operator.withoutFaults(async () => {
       // A stall lasts up to 12 s. A sweep advances the token unless another has done so within half its period.
       await scheduler.sleep(shape === "functions" ? 160_000 : 13_000);
       if (shape === "functions") first.sweep();
-      await operator.until(() => world.isQuiet && scheduler.now - issuedAt >= 5000);
+      await operator.until(() => world.isQuiet && scheduler.now - changedAt >= 5000);
     });
     users.isAway = false;
   }
@@ -164,8 +173,13 @@ async function rollBack(operator) {
   world.store = copy;
   await operator.dawdle(10_000);
   operator.cluster("b").isDown = shape === "run with b down";
-  // A cluster whose first answer fails counts as not reached.
-  await (shape === "run" ? operator.withoutFaults(() => start() && scheduler.sleep(8000)) : start());
+  claimIn?.("a");
+  if (sign === "a token") start();
+  else {
+    // A cluster whose first answer fails counts as not reached.
+    await operator.withoutFaults(() => start(["a"]) && scheduler.sleep(8000));
+    if (shape !== "run") start(["b"]);
+  }
   await operator.dawdle(10_000);
   operator.cluster("b").isDown = false;
 }
@@ -390,7 +404,7 @@ const withPools = (operator, names, independentPools) =>
 const inClusterPool = (name, range) => ({
   kind: "InClusterIPPool",
   metadata: { name, annotations: { "ipledger.io/cool-down": "20s" } },
-  spec: { addresses: [range], prefix: 29 },
+  spec: { addresses: [range], prefix: Number(range.split("/")[1]) },
 });
 
 /** Two clusters on one subnet, each with a deployment of its own, get another `independentPools` one after the other. */
@@ -398,8 +412,11 @@ async function disagreeOnPools(operator) {
   const { world, scheduler, users } = operator;
   // Pools of two names are one network only while somebody says that they are not independent, so then b always does.
   const names = scheduler.pick([["red"], ["red"], ["red", "blue"]]);
-  for (const cluster of "ab") operator.cluster(cluster).create(...names.map((name) => inClusterPool(name, SHARED)));
-  Object.assign(users, { kinds: [CLAIM], pools: names.map((name) => inCluster(undefined, name)), gapMs: 1000 });
+  for (const cluster of "ab")
+    operator
+      .cluster(cluster)
+      .create(...names.map((name) => inClusterPool(name, SHARED)), inClusterPool("spare", "10.0.9.0/27"));
+  Object.assign(users, { kinds: [CLAIM], pools: names.map((name) => inCluster(undefined, name)), gapMs: 2000 });
   operator.movesPools = true;
   const running = {};
   const deploy = (only, value) => {
@@ -407,6 +424,8 @@ async function disagreeOnPools(operator) {
     const old = running[only];
     operator.entries = withPools(operator, ["a", "b"], value && (names.length === 1 || only === "a"));
     running[only] = world.deploy(operator.entries, { only });
+    // The users' pool is soon full of addresses that only their former owners can get.
+    operator.cluster(only).create(claim(`spare${scheduler.ids++}`, {}, inCluster(undefined, "spare")));
     return operator.dawdle(3000).then(() => old?.stop());
   };
   for (const only of "ab") void deploy(only, scheduler.random() < 0.6);

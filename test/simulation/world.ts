@@ -92,7 +92,7 @@ export class World {
       scan: (...args) => read("ledger scan", () => store.scan(...args)),
       time: (own) => {
         const now = this.storeHasClock ? this.scheduler.now : own;
-        return { now, reached: Math.min(now, this.scheduler.now) };
+        return { now, reached: this.scheduler.now };
       },
       commit: (writes, reads) =>
         process.effect(

@@ -9,7 +9,7 @@ import { cacheFolder } from "../../testkit/servers.ts";
 /** The last release that wrote ledger format 1. */
 export const FORMAT_1_RELEASE = "bebe47a";
 
-/** The last release in which in-use was off by default. */
+/** The last release that wrote ledger format 2. In it, in-use was off by default. */
 export const FORMAT_2_RELEASE = "2370b5c";
 
 export const FETCH_HISTORY = "run the tests in a git clone with its whole history";

@@ -41,7 +41,9 @@ function withFact(space, { what, owner, range: its, until }, i) {
 function isFreeInModel(address, facts, { kind, space, owners, now, pools, coolDown }) {
   const isHeeded = (other) =>
     other === space ||
-    (space === "s" ? kind === "reservation" || pools === "merging" : other === "s" && kind !== "reservation");
+    (space === "s"
+      ? kind === "reservation" || pools === "merging"
+      : other === "s" && (kind !== "reservation" || pools === "merging"));
   const has = ({ first, last }, at = address) => first <= at && at <= last;
   const isLeftTo = (at) =>
     facts.some(
@@ -91,6 +93,14 @@ it("finds free exactly the addresses that a brute-force model does, for every re
   });
   fc.assert(property, { numRuns: 3000 });
   expect(seen.size).toBe(8);
+});
+
+it("lets an owner return in a cool-down of format 2 that ends a moment before its own record of it", () => {
+  const cooling = [{ range: "0.0.0.1", until: new Date(MINUTE_MS).toISOString() }];
+  const { exclusions } = Space.from({ ...new Space("s").toDocument({}), cooling });
+  const coolDown = { range: "0.0.0.1", until: new Date(MINUTE_MS + 1).toISOString() };
+  const excluded = (more) => addressesOf(obstaclesTo({ kind: "any", space: "s", now: 0, ...more }, exclusions)).size;
+  expect([excluded({ coolDown }), excluded()]).toEqual([0n, 1n]);
 });
 
 it.each([

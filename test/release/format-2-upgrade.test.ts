@@ -1,4 +1,4 @@
-/** The upgrade that CHANGELOG.md gives, from the real build of the release in which in-use was off by default. */
+/** The upgrade that CHANGELOG.md gives, from the real build of the format 2 release, in which in-use was off by default. */
 // @module-tag slow
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -6,7 +6,7 @@ import { beforeAll, expect, it } from "vitest";
 import { chartAccess } from "../../scripts/generated.ts";
 import { Daemon } from "../../testkit/processes.ts";
 import { accountWith } from "../support/access.ts";
-import { bindings, claim, ipPool } from "../support/claims.ts";
+import { bindings, claim, inCluster, ipPool } from "../support/claims.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { capiCluster, metalLb, node } from "../support/in-use.ts";
 import { describeIf, describeWithEmulators } from "../support/needs.ts";
@@ -14,7 +14,7 @@ import { BIN, ipledger, logLines, newFirestore, startFunction, writeConfig } fro
 import { buildRelease, FETCH_HISTORY, FORMAT_2_RELEASE, isInHistory } from "../support/releases.ts";
 import { scratch } from "../support/scratch.ts";
 
-const cluster = useCluster("cluster-api", "ippool", "metallb");
+const cluster = useCluster("cluster-api", "ippool", "in-cluster", "metallb");
 const old = {};
 
 const rulesOf = (access, names) => names.flatMap((name) => [...access[name].watch, ...access[name].act]);
@@ -27,7 +27,7 @@ describeIf(isInHistory(FORMAT_2_RELEASE), FETCH_HISTORY, "an installation of the
   }, 600_000);
 
   describeWithEmulators("that is deployed", () => {
-    it("binds a claim after every step of the upgrade, and no address changes", async () => {
+    it("stops the old functions cleanly in the middle of the upgrade, serves their claims afterwards, and changes no address", async () => {
       const [ledger, functions] = [newFirestore(), { "claim-binding": {} }];
       const account = await accountWith(cluster, rulesOf(old.access, ["claim-binding"]));
       const config = configWith(ledger, account.kubeconfig, functions);
@@ -50,12 +50,19 @@ describeIf(isInHistory(FORMAT_2_RELEASE), FETCH_HISTORY, "an installation of the
       });
       await bindBy(before, "old");
 
-      expect((await admin("import")).code).toBe(0);
-      await bindBy(before, "imported");
-
       // Terraform has deployed the new functions, and the chart still has the old roles.
       const [after, inUse] = [await deploy("claim-binding"), await deploy("in-use")];
       await inUse.push("a", { kind: "Sweep", name: "all" });
+      await bindBy(before, "midway");
+      await expect
+        .poll(() => logLines(before))
+        .toContainEqual(
+          expect.objectContaining({ reason: "LedgerUnreadable", message: expect.stringContaining("upgrade ipledger") }),
+        );
+      expect(await bindings(cluster)).toEqual({ old: "10.0.0.1" });
+
+      expect((await admin("import")).code).toBe(0);
+      await after.push("a", { kind: "IPAddressClaim", namespace: "default", name: "midway" });
       await bindBy(after, "applied");
 
       await account.grant(rulesOf(chartAccess(), ["claim-binding", "in-use"]));
@@ -63,13 +70,50 @@ describeIf(isInHistory(FORMAT_2_RELEASE), FETCH_HISTORY, "an installation of the
       await bindBy(after, "upgraded");
       expect(await bindings(cluster)).toEqual({
         old: "10.0.0.1",
-        imported: "10.0.0.3",
+        midway: "10.0.0.3",
         applied: "10.0.0.5",
         upgraded: "10.0.0.6",
       });
       for (const command of ["check", "status"]) expect(await admin(command)).toMatchObject({ code: 0 });
     });
   });
+
+  it.each([true, false])(
+    "with independent pools opens whole under independentPools: %s, beside its old process",
+    async (setting) => {
+      const ledger = { path: scratch() };
+      const configOf = (independentPools, more) =>
+        writeConfig(configWith(ledger, cluster.kubeconfig, { "claim-binding": { independentPools }, ...more }));
+      const [oldBin, oldConfig, config] = [
+        join(old.folder, "dist/cli/ipledger.js"),
+        configOf(true),
+        configOf(setting, { "in-use": false }),
+      ];
+      const run = (bin, file) =>
+        stopAfterTest(new Daemon(process.execPath, [bin, "run", "-c", file], { keepBytes: 2e7 }));
+      const metadata = { name: "pool", annotations: { "ipledger.io/cool-down": "1h" } };
+      await cluster.create({ kind: "InClusterIPPool", metadata, spec: { addresses: ["10.1.0.0/24"], prefix: 24 } });
+      const bind = async (name) => {
+        await cluster.create(claim(name, {}, inCluster()));
+        await expect.poll(() => bindings(cluster)).toHaveProperty(name);
+      };
+      const before = run(oldBin, oldConfig);
+      for (const name of ["kept", "returns"]) await bind(name);
+      await cluster.delete("IPAddressClaim", "returns");
+      await expect.poll(() => cluster.get("IPAddressClaim", "returns")).toBeUndefined();
+
+      expect(await ipledger(["import", "-c", config])).toMatchObject({ code: 0 });
+      await cluster.create(claim("stranger", {}, inCluster()));
+      await expect.poll(() => logLines(before).map(({ reason }) => reason)).toContain("LedgerUnreadable");
+      expect(await bindings(cluster)).toEqual({ kept: "10.1.0.1" });
+      run(BIN, config);
+      await bind("returns");
+      await expect
+        .poll(() => bindings(cluster))
+        .toEqual({ kept: "10.1.0.1", returns: "10.1.0.2", stranger: "10.1.0.3" });
+      await expect.poll(async () => (await ipledger(["check", "-c", config])).code).toBe(0);
+    },
+  );
 
   it("that had in-use on keeps what that withheld without a gap, and learns its roles", async () => {
     const functions = { "claim-binding": {}, "in-use": {} };
