@@ -24,12 +24,12 @@ export interface MoveSummary {
 
 /** Moves a cluster, and those that go along with it, to the space that the config now gives it. */
 export async function planClusterMove(fleet: Fleet, name: string, to: string): Promise<Plan<MoveSummary>> {
-  await requireOwnLedger(fleet);
+  const epoch = await requireOwnLedger(fleet);
   const result = await describeMove(fleet.ledger, name, to);
   const { clusters, from, addresses, conflicts, staying } = result;
   if (clusters.length === 0) return nothingToDo(result);
   // A target that cannot take it all is found out here, before the cluster is stopped.
-  await moveCluster(ledgerInMemory(fleet.ledger), name, to);
+  await moveCluster(ledgerInMemory(fleet.ledger), name, to, epoch);
   const warnings = [
     conflicts.length > 0 &&
       `${counted(conflicts.length, "conflict")}: both owners keep such an address until you delete one`,
@@ -37,7 +37,12 @@ export async function planClusterMove(fleet: Fleet, name: string, to: string): P
       addresses > 0 &&
       `the addresses become free in space ${from}, which still serves ${listSome(staying)}`,
   ].filter((each) => each !== false);
-  return { result, warnings, question: `Move ${whatMoves(result)}?`, apply: () => moveCluster(fleet.ledger, name, to) };
+  return {
+    result,
+    warnings,
+    question: `Move ${whatMoves(result)}?`,
+    apply: () => moveCluster(fleet.ledger, name, to, epoch),
+  };
 }
 
 export function whatMoves({ clusters, from, to, addresses, reservations }: MoveSummary): string {

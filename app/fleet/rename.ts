@@ -24,7 +24,7 @@ export interface Renamed extends Record<"from" | "to" | "space", string> {
 
 export async function planClusterRename(fleet: Fleet, from: string, to: string): Promise<Plan<Renamed>> {
   const { ledger } = fleet;
-  await requireOwnLedger(fleet);
+  const epoch = await requireOwnLedger(fleet);
   const records = await ledger.clusters();
   const pending = renamedRecord(records, from, to);
   const record = pending ?? requireRecord(records, to);
@@ -39,8 +39,8 @@ export async function planClusterRename(fleet: Fleet, from: string, to: string):
   if (!pending && !spaceFollows) return nothingToDo(result);
   const what = `cluster ${from}${spaceFollows ? " and its space" : ""} to ${to}, with ${counted(addresses, "address", "addresses")}`;
   const apply = async (): Promise<void> => {
-    await renameCluster(ledger, from, to);
-    if (spaceFollows) await moveCluster(ledger, to, to);
+    await renameCluster(ledger, from, to, epoch);
+    if (spaceFollows) await moveCluster(ledger, to, to, (await ledger.clusters()).epoch);
   };
   return { result: { ...result, what }, question: `Rename ${what}?`, apply };
 }

@@ -24,7 +24,7 @@ export async function planClusterRetire(
   reason: string,
 ): Promise<Plan<Freed[] | undefined>> {
   const { ledger } = fleet;
-  await requireOwnLedger(fleet);
+  const epoch = await requireOwnLedger(fleet);
   const record = retiringRecord(await ledger.clusters(), name);
   if (!record) return nothingToDo(undefined);
   const warnings = record.change ? [] : await requireUnused(fleet, record);
@@ -33,7 +33,7 @@ export async function planClusterRetire(
   );
   const apply = async (): Promise<void> => {
     if (result.length > 0 && !record.change) await compareNeighbours(fleet, record);
-    await retireCluster(ledger, name, reason);
+    await retireCluster(ledger, name, reason, epoch);
   };
   const question = `Retire cluster ${name}, and free its ${counted(result.length, "address", "addresses")}? Make sure that its machines are gone.`;
   return { result, warnings, question, apply };

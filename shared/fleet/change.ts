@@ -43,9 +43,10 @@ export function requireRecord(records: ClusterRecords, name: string): ClusterRec
   throw new InputError(`the ledger has no cluster ${quote(name)}${suggestion(name, known)}`);
 }
 
-/** Steps 1 and 2, for the records that `choose` picks. Returns them with the change noted. */
+/** Steps 1 and 2, for the records that `choose` picks, unless they have changed since the epoch `plannedAt`. */
 export async function begin(
   ledger: Ledger,
+  plannedAt: number,
   intent: Intent,
   choose: (records: ClusterRecords) => (ClusterRecord | undefined)[],
 ): Promise<Changing[]> {
@@ -53,6 +54,8 @@ export async function begin(
   await ledger.editClusters((records) => {
     const epoch = records.epoch + 1;
     chosen = choose(records).flatMap((each) => (each ? { ...each, change: each.change ?? { ...intent, epoch } } : []));
+    const changed = chosen.find((each) => each.epoch > plannedAt && each.change.epoch === epoch);
+    if (changed) throw new Failure("Refused", `cluster ${changed.name} has changed meanwhile: try again`);
     const highest = Math.max(records.epoch, ...chosen.map(({ change }) => change.epoch + STEP.done));
     return chosen.reduce((all, record) => withRecord(all, record), { ...records, epoch: highest });
   });

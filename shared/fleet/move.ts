@@ -36,11 +36,11 @@ export async function spacesMoving(ledger: Ledger, from: string, to: string): Pr
   return spaces.map((space) => [space, to + space.name.slice(from.length)]);
 }
 
-export async function moveCluster(ledger: Ledger, name: string, to: string): Promise<void> {
+export async function moveCluster(ledger: Ledger, name: string, to: string, plannedAt: number): Promise<void> {
   const [first, ...companions] = moversOf(ledger, await ledger.clusters(), name, to);
   if (!first) return;
   if (!first.change) await requireSameFreeze(ledger, first.space, to, [first, ...companions]);
-  const movers = await begin(ledger, { command: "move", to }, (records) => moversOf(ledger, records, name, to));
+  const movers = await begin(ledger, plannedAt, { command: "move", to }, (all) => moversOf(ledger, all, name, to));
   const from = movers[0]?.space;
   if (from === undefined) return;
   const paths = movers.flatMap((record) =>

@@ -20,8 +20,8 @@ export function renamedRecord(records: ClusterRecords, from: string, to: string)
   return record;
 }
 
-export async function renameCluster(ledger: Ledger, from: string, to: string): Promise<void> {
-  const [record] = await begin(ledger, { command: "rename", to }, (records) => [renamedRecord(records, from, to)]);
+export async function renameCluster(ledger: Ledger, from: string, to: string, plannedAt: number): Promise<void> {
+  const [record] = await begin(ledger, plannedAt, { command: "rename", to }, (all) => [renamedRecord(all, from, to)]);
   if (!record) return;
   for (const old of membershipsOf(record)) {
     const before = await memberAt(ledger, old);

@@ -9,8 +9,8 @@ export function retiringRecord(records: ClusterRecords, name: string): ClusterRe
 }
 
 /** Frees all that the cluster holds, quarantines included, on the operator's word. */
-export async function retireCluster(ledger: Ledger, name: string, reason: string): Promise<void> {
-  const [record] = await begin(ledger, { command: "retire", reason }, (records) => [retiringRecord(records, name)]);
+export async function retireCluster(ledger: Ledger, name: string, reason: string, plannedAt: number): Promise<void> {
+  const [record] = await begin(ledger, plannedAt, { command: "retire", reason }, (all) => [retiringRecord(all, name)]);
   if (!record) return;
   await forEachOwner(ledger, record, async (owner) => {
     await owner.changeEach(owner.allocations, (draft, each) =>

@@ -24,17 +24,17 @@ const COMMANDS = {
   move: {
     args: ["move", "a", "--to", "dc2"],
     edited: [{ cluster: a, space: "dc2", functions }, other],
-    run: (ledger) => moveCluster(ledger, "a", "dc2"),
+    run: (ledger) => moveCluster(ledger, "a", "dc2", Infinity),
   },
   rename: {
     args: ["rename", "a", "new"],
     edited: [{ name: "new", cluster: a, space: "dc1", functions }, other],
-    run: (ledger) => renameCluster(ledger, "a", "new"),
+    run: (ledger) => renameCluster(ledger, "a", "new", Infinity),
   },
   retire: {
     args: ["retire", "a", "--reason", "gone"],
     edited: [other],
-    run: (ledger) => retireCluster(ledger, "a", "gone"),
+    run: (ledger) => retireCluster(ledger, "a", "gone", Infinity),
   },
 };
 

@@ -3,6 +3,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { fleetOver } from "../../app/context.ts";
+import { planClusterRename } from "../../app/index.ts";
 import { bindAll, bindings, claim, inCluster, inherit, ipPool, numbered, OPENSHIFT, ready } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
@@ -259,4 +261,15 @@ it("export and whois filter by cluster, and such an export cannot be loaded", as
   const file = join(scratch(), "part.json");
   writeFileSync(file, (await rig.cli("export", "--cluster", "b")).stdout);
   expect(await (await oneLedger()(entry(a))).cli("import", file)).toMatchObject(saying(2, "stderr", "no whole ledger"));
+});
+
+it("refuses a rename that was confirmed only after others have renamed the cluster there and back", async () => {
+  const open = oneLedger();
+  const [original, renamed] = [await open(entry(a, { space: "s" })), await open(entry(a, { name: "z", space: "s" }))];
+  await original.sweep();
+  const plan = await planClusterRename(fleetOver({ config: renamed.config, clusters: [] }, renamed.ledger), "a", "z");
+  await renamed.cli("cluster", "rename", "a", "z", "--yes");
+  await original.cli("cluster", "rename", "z", "a", "--yes");
+  await expect(plan.apply()).rejects.toThrow("cluster a has changed meanwhile");
+  expect(await original.json("cluster", "list")).toMatchObject([{ name: "a", state: "active" }]);
 });

@@ -104,6 +104,13 @@ export const SAFEGUARDS = {
     "(before?.epoch ?? 0) >= epoch ? gate",
     "false ? gate",
   ),
+  "the epoch of a change's plan": safeguard(
+    "reshapeTwice",
+    /./,
+    `${FLEET}/change.ts`,
+    "each.epoch > plannedAt",
+    "false",
+  ),
   "the check of a release under a former name": safeguard(
     "rename",
     /Quarantined/,
