@@ -111,7 +111,7 @@ export class Draft {
 
   /** The address that this owner gave back, while it is cooling down and has not been promised to anybody else. */
   get returnable(): Range | undefined {
-    const range = formerAddress(this.request("exact"), heededBy("exact", this.workspace));
+    const range = this.document.coolDown && formerAddress(this.request("exact"), heededBy("exact", this.workspace));
     // Its own machine's Node may still show the address, and it waits for that to go.
     const isLost = ({ reason, addresses }: Exclusion): boolean =>
       reason !== "withheld" && addresses.overlaps(range as Range);

@@ -93,7 +93,7 @@ export class Space {
     for (const { addresses } of this.sources.values()) all.push({ reason: "source", addresses });
     for (const { range, until } of this.askedFor)
       if (until) all.push({ reason: "asked-for", addresses: IpSet.of([parseRange(range)]), until: Date.parse(until) });
-    return all.map((each) => ({ ...each, space: this.name }));
+    return all.map((each) => ({ space: this.name, ...each }));
   }
 
   with(changes: Partial<Space>, addedBytes = 0): Space {
