@@ -4,13 +4,13 @@ import { FUNCTION_SCENARIOS } from "./scenarios.ts";
 
 const { runSchedule, SCENARIOS } = await buildSimulation();
 
-// The short form runs one schedule of every second scenario. A fleet's schedule takes ten times as long as a function's.
+// The short form runs one schedule of every second scenario. A fleet's schedule takes longer than a function's.
 describe.each([
   ["in short", []],
   ["in full", ["slow"]],
 ])("%s", (_, tags) => {
   const isShort = tags.length === 0;
-  const schedulesOf = (name) => (isShort ? 1 : name in FUNCTION_SCENARIOS ? 20 : 5);
+  const schedulesOf = (name) => (isShort ? 1 : name in FUNCTION_SCENARIOS ? 20 : 10);
 
   it.each(SCENARIOS.flatMap(([name], i) => (isShort && i % 2 ? [] : [[schedulesOf(name), name, i]])))(
     "keeps every guarantee through %i schedules: %s",
