@@ -11,7 +11,7 @@ import { blockAround, formatRange, type IpSet, parseRange, type Range, sameRange
 import { isTerminating, othersFinalizers, withCondition } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { createAddress, deleteAddress, repairAddress, tidyUp } from "./address.ts";
-import { type ClaimConfig, type ClaimContext, FILTERED, finalizersOf, passesFilter } from "./config.ts";
+import { type ClaimConfig, type ClaimContext, FILTERED, finalizersOf, kindOf, passesFilter } from "./config.ts";
 import { CLAIM_OWNERS, type ClaimSubject, type ClaimTarget } from "./load.ts";
 import type { Claim } from "./objects.ts";
 import {
@@ -69,7 +69,7 @@ async function prepare(target: ClaimTarget, context: ClaimContext): Promise<Resu
     return isBound(claim)
       ? ignored("PoolNotReady", target.poolError)
       : waiting(claim, "PoolNotReady", target.poolError);
-  if (stale) await deleteAddress(kind, stale, context);
+  if (stale) await deleteAddress(kindOf(context.config, stale.spec.poolRef) ?? kind, stale, context);
   if (!isMovedAway(claim)) return undefined;
   // The repair has quarantined its address, or handed it over to the claim in the target cluster.
   await target.setMetadata({ remove: [kind.finalizers.claim] });

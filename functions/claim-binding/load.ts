@@ -64,8 +64,9 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
   const isHeld = claim !== undefined && heldBy(owner, claim).length > 0;
   // The claim exists, but its pool kind has been taken out of the config.
   const isForeign = owner.allocations.some(({ uid }) => uid === foreign?.metadata.uid);
-  const stale = (await isStale({ ...found, isHeld }, owner, context)) ? address : undefined;
-  return { ...found, isHeld, isForeign, stale, address: stale ? undefined : address };
+  const isLeft = (await isStale({ ...found, isHeld }, owner, context)) || (await isStaleObstacle(found, context));
+  const left = isLeft && { stale: address ?? asAddress(found.obstacle), address: undefined, obstacle: undefined };
+  return { ...found, isHeld, isForeign, ...left };
 }
 
 async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise<ClaimSubject> {
@@ -129,6 +130,15 @@ async function isStale(
   // A restored etcd brings back bound claims whose allocations have since ended. Their machines may be back too.
   const isInUse = claim && isBound(claim) && !isTerminating(claim) && !isHeld;
   return !isInUse && ledger.hasEnded(id);
+}
+
+/** A stalled reconcile of an earlier claim of this name, which asked another pool, has left the IPAddress. */
+async function isStaleObstacle({ object: claim, obstacle }: ClaimSubject, context: ClaimContext): Promise<boolean> {
+  const address = claim && !isBound(claim) ? asAddress(obstacle) : undefined;
+  const id = address?.metadata.annotations[ALLOCATION_ID_ANNOTATION];
+  const isOurs =
+    address?.spec.claimRef.name === claim?.metadata.name && address && kindOf(context.config, address.spec.poolRef);
+  return Boolean(id && isOurs && (await context.ledger.hasEnded(id)));
 }
 
 function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddress[] {

@@ -79,6 +79,27 @@ it("withholds an IPAddress that appears later, or that is in the way of a claim"
   await expect.poll(() => bindings(cluster)).toEqual({ next: "10.0.0.3" });
 });
 
+it("deletes the IPAddress that a stalled reconcile left for an earlier claim of the name, on another pool", async () => {
+  await cluster.create(ipPool("10.0.0.0/24"), pool("pool"), claim("c"));
+  const rig = await open();
+  const stall = rig.stallAt(({ method, path }) => method === "POST" && path.endsWith("/ipaddresses"));
+  const stalled = rig.reconcile(CLAIM, "c");
+  await stall.reached;
+  rig.restart();
+  await cluster.delete(CLAIM, "c");
+  await rig.reconcile(CLAIM, "c");
+  await cluster.create(claim("c", {}, inCluster()));
+  const dies = rig.stallAt(({ method }) => method === "GET");
+  stall.resume();
+  await dies.reached;
+  expect((await cluster.get("IPAddress", "c")).spec.poolRef).toEqual(OPENSHIFT);
+  await rig.sweep();
+  expect((await cluster.get("IPAddress", "c")).spec.poolRef).toEqual(inCluster());
+  expect([await bindings(cluster), await rig.findings()]).toEqual([{ c: "10.0.0.1" }, []]);
+  dies.resume();
+  await stalled;
+});
+
 it("frees nothing while the cluster cannot be read, and withholds again what a stalled reconcile has freed", async () => {
   await cluster.create(ipAddress("theirs", "10.0.0.1", INSTALLER));
   const rig = await open();

@@ -43,10 +43,10 @@ export class Judge {
     this.forgotten.add(metadata.uid);
   }
 
-  /** Its machine is gone, whatever it shows. */
+  /** Its machine is gone, whatever it shows. It may return to a namesake's address unseen, which ends that cool-down. */
   ignore({ metadata }) {
     this.ignored.add(metadata.uid);
-    for (const [address, { uid }] of this.resting) if (uid === metadata.uid) this.resting.delete(address);
+    for (const [address, { name }] of this.resting) if (name === metadata.name) this.resting.delete(address);
   }
 
   /** Every address that is known not to be free. */
