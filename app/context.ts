@@ -17,6 +17,8 @@ import { recordingCommand } from "../shared/ledger/commands.ts";
 import { FORMAT } from "../shared/ledger/documents.ts";
 import type { Ledger, Store } from "../shared/ledger/index.ts";
 import { MemoryStore } from "../shared/ledger/memory-store.ts";
+import { describePostgres, type PostgresConfig } from "../shared/postgres/config.ts";
+import type { PostgresStore } from "../shared/postgres/store.ts";
 import type { Worker } from "../shared/worker/worker.ts";
 import { type Notes, withNextStep } from "./operation.ts";
 import { type Selection, serverOf } from "./selection.ts";
@@ -45,14 +47,26 @@ export interface Fleet extends Selection {
 }
 
 export function describeLedger({ ledger }: Config): string {
+  if (ledger.postgres) return describePostgres(ledger.postgres);
   return ledger.firestore ? `Firestore ${ledger.firestore.project}/${ledger.firestore.database}` : `${ledger.path}`;
 }
 
-export function ledgerExists({ ledger }: Config): boolean {
-  return ledger.path === undefined || existsSync(resolve(ledger.path, "data.mdb"));
+/** A database that does not answer may well have one, and the first call to that ledger reports the cause. */
+export async function ledgerExists({ ledger }: Config): Promise<boolean> {
+  if (!ledger.postgres) return ledger.path === undefined || existsSync(resolve(ledger.path, "data.mdb"));
+  const store = await openPostgres(ledger.postgres);
+  return store
+    .hasTable()
+    .catch(() => true)
+    .finally(() => store.close());
+}
+
+async function openPostgres(config: PostgresConfig): Promise<PostgresStore> {
+  return new (await import("../shared/postgres/store.ts")).PostgresStore(config);
 }
 
 export async function openStore({ ledger }: Config): Promise<Store> {
+  if (ledger.postgres) return openPostgres(ledger.postgres);
   if (ledger.firestore) {
     const { FirestoreStore } = await import("../shared/ledger/firestore-store.ts");
     return new FirestoreStore(ledger.firestore.project, ledger.firestore.database);
@@ -93,7 +107,7 @@ export async function openFleet(selection: Selection, caller: Caller, ifAbsent?:
     const record = { format: FORMAT, id: systemClock.uniqueId(), by, command } as const;
     return over(ledgerOver(recordingCommand(store, record, config.ledger.historyDays), config, systemClock, by));
   };
-  if (ledgerExists(config)) return open();
+  if (await ledgerExists(config)) return open();
   if (!ifAbsent) throw noLedger(config);
   return { ...over(ledgerOver(new MemoryStore(), config)), forWriting: open };
 }

@@ -12,7 +12,7 @@ import { found, type Inquiry, type Verdict } from "./inquiry.ts";
 export async function ledgerOpens({ config, ledger }: Inquiry): Promise<Verdict> {
   const id = await ledger.meta(LEDGER_ID);
   if (id) return `${describeLedger(config)}: ledger ${id}`;
-  return `${describeLedger(config)}: ${ledgerExists(config) ? "empty" : "will be created"}`;
+  return `${describeLedger(config)}: ${(await ledgerExists(config)) ? "empty" : "will be created"}`;
 }
 
 export async function copy({ ledger }: Inquiry): Promise<Verdict> {

@@ -46,7 +46,7 @@ export async function verify(fleet: Fleet, timeoutMs: number): Promise<Outcome<V
 /** The ledger may be on a pod's volume, or be the very thing that is down. The probes are worth sending all the same. */
 async function readableLedger({ config, ledger }: Fleet, { warnings }: Notes): Promise<Ledger | undefined> {
   try {
-    if (!ledgerExists(config)) throw new Failure("NoLedger", `there is no ledger at ${describeLedger(config)}`);
+    if (!(await ledgerExists(config))) throw new Failure("NoLedger", `there is no ledger at ${describeLedger(config)}`);
     await ledger.meta(LEDGER_ID);
     return ledger;
   } catch (error) {

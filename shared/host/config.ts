@@ -8,6 +8,7 @@ import { readText } from "../base/files.ts";
 import { describeIssue, fleetName, plainMessages, secretName, suggestion, typedObject } from "../base/schema.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { netBoxConfig } from "../netbox/config.ts";
+import { postgresConfig } from "../postgres/config.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
 export type Outline = Pick<FunctionDefinition, "name" | "holds" | "isOnByDefault">;
@@ -22,9 +23,13 @@ const text = z.string().min(1, "is empty");
 const ledger = typedObject({
   path: text.optional(),
   firestore: typedObject({ project: text, database: text.default("(default)") }).optional(),
+  postgres: postgresConfig.optional(),
   // Thirteen months: the same day of last year is still there when an audit asks for it.
   historyDays: z.int().min(31).max(36_500).default(396),
-}).refine(({ path, firestore }) => !(path && firestore), "set path or firestore, not both");
+}).refine(
+  ({ path, firestore, postgres }) => [path, firestore, postgres].filter(Boolean).length <= 1,
+  "set only one of path, firestore and postgres",
+);
 
 function clusterSchema(registry: Registry) {
   const functions = registry.map((each) => [each.name, settingsOf(each)] as const);
@@ -132,7 +137,8 @@ export function parseConfig(source: string, registry: Registry, sourceName: stri
     );
   }
   const config = result.data;
-  if (!config.ledger.firestore) config.ledger.path = resolve(folder, config.ledger.path ?? ".ipledger");
+  if (config.ledger.postgres) config.ledger.postgres.urlFile &&= resolve(folder, config.ledger.postgres.urlFile);
+  else if (!config.ledger.firestore) config.ledger.path = resolve(folder, config.ledger.path ?? ".ipledger");
   for (const cluster of config.clusters) cluster.kubeconfig &&= resolve(folder, cluster.kubeconfig);
   for (const entry of config.netbox) entry.tokenFile &&= resolve(folder, entry.tokenFile);
   return config;

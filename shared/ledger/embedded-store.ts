@@ -5,7 +5,17 @@ import * as z from "zod";
 import { messageOf } from "../base/errors.ts";
 import { dataFileIn, openDataFile } from "./data-file.ts";
 import { SteadyTime } from "./steady-time.ts";
-import type { Collection, Key, Read, Scan, Store, Stored, Time, Write } from "./store.ts";
+import {
+  type Collection,
+  EXPIRED_PER_COMMIT,
+  type Key,
+  type Read,
+  type Scan,
+  type Store,
+  type Stored,
+  type Time,
+  type Write,
+} from "./store.ts";
 
 interface Row {
   body: string;
@@ -14,8 +24,8 @@ interface Row {
   expiresAt?: number;
 }
 
-/** More than a commit can add, so that expired documents never pile up, and few enough to go unnoticed. */
-const EXPIRED_PER_COMMIT = 500;
+/** The steady time's key. It is in no collection, so no scan and no export has it. */
+const TIME = "time";
 
 /** The library gives the cause of a failed commit as a second promise, which ends the process unless it is awaited. */
 const failedCommit = z.object({ commitError: z.instanceof(Promise) });
@@ -29,6 +39,7 @@ export class EmbeddedStore implements Store {
   /** Every document is also listed under the empty tag, which is what a scan without tags reads. */
   private readonly byTag: Database<true, [Collection, string, string]>;
   private readonly byExpiry: Database<true, [number, Collection, string]>;
+  private readonly times: Database<number, string>;
   private readonly steady: SteadyTime;
 
   constructor(private readonly path: string) {
@@ -41,7 +52,8 @@ export class EmbeddedStore implements Store {
     this.rows = this.root.openDB({ name: "documents" });
     this.byTag = this.root.openDB({ name: "tags" });
     this.byExpiry = this.root.openDB({ name: "expiry" });
-    this.steady = new SteadyTime(this.root.openDB({ name: "documents" }), Number(mtimeMs));
+    this.times = this.root.openDB({ name: "documents" });
+    this.steady = new SteadyTime(this.times.get(TIME) ?? Math.min(Date.now(), Number(mtimeMs)));
   }
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
@@ -79,7 +91,7 @@ export class EmbeddedStore implements Store {
   }
 
   time(own: number): Time {
-    return { now: own, reached: this.steady.read() };
+    return { now: own, reached: this.steady.read(this.times.get(TIME), Date.now()) };
   }
 
   /** An open file can be read and written after it has been deleted, but no other process would ever see those writes. */
@@ -111,7 +123,8 @@ export class EmbeddedStore implements Store {
       const hasChanged = ({ collection, id, expected }: Read): boolean =>
         this.read(collection, id)?.version !== expected;
       if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
-      const [steady, version] = [this.steady.advance(), randomUUID()];
+      const [steady, version] = [this.steady.advance(this.times.get(TIME), Date.now()), randomUUID()];
+      this.times.putSync(TIME, steady);
       const expired = [...this.byExpiry.getKeys({ end: [steady], limit: EXPIRED_PER_COMMIT })];
       for (const [, collection, id] of expired) this.remove(collection, id);
       for (const { collection, id, body, tags, ...write } of writes) {

@@ -7,8 +7,12 @@ export class MemoryStore implements Store {
 
   constructor(
     private readonly base?: Store,
-    readonly location: string = base?.location ?? "memory",
+    private readonly ownLocation: string = "memory",
   ) {}
+
+  get location(): string {
+    return this.base?.location ?? this.ownLocation;
+  }
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
     const beneath = await this.base?.get(keys);

@@ -1,32 +1,21 @@
-import type { Database } from "lmdb";
-
-/** It is in no collection, so no scan and no export has it. */
-const KEY = "time";
-
 /**
- * The embedded ledger's own time, by which it forgets. It follows the machine's clock, but never goes back, and gains
- * at most two seconds in one. So it makes up for a time in which nothing ran, and a jump of the clock deletes nothing.
+ * The time by which a ledger forgets. It follows a machine's clock, but never goes back, and gains at most two seconds in
+ * one. So it makes up for a time in which nothing ran, and a jump of the clock deletes nothing.
  */
 export class SteadyTime {
-  private last: { time: number; monotonic: number };
+  private monotonic = performance.now();
 
-  /** A file that has no time yet starts from when it was last written. */
-  constructor(
-    private readonly rows: Database<number, string>,
-    writtenAt: number,
-  ) {
-    this.last = { time: rows.get(KEY) ?? Math.min(Date.now(), writtenAt), monotonic: performance.now() };
+  constructor(private time: number) {}
+
+  /** `stored` is what any process has last stored, and `now` is by the clock that it follows. */
+  read(stored: number | undefined, now: number): number {
+    const most = this.time + 2 * (performance.now() - this.monotonic);
+    return Math.max(stored ?? this.time, Math.min(now, Math.floor(most)));
   }
 
-  read(): number {
-    const most = this.last.time + 2 * (performance.now() - this.last.monotonic);
-    return Math.max(this.rows.get(KEY) ?? this.last.time, Math.min(Date.now(), Math.floor(most)));
-  }
-
-  /** Stores the time, inside a transaction, and returns it. */
-  advance(): number {
-    this.last = { time: this.read(), monotonic: performance.now() };
-    this.rows.putSync(KEY, this.last.time);
-    return this.last.time;
+  /** The same as `read`, for a commit that stores the result. */
+  advance(stored: number | undefined, now: number): number {
+    [this.time, this.monotonic] = [this.read(stored, now), performance.now()];
+    return this.time;
   }
 }

@@ -38,6 +38,9 @@ export interface Scan {
 /** Firestore's limit on the values of one `array-contains-any`. */
 export const MOST_TAGS_IN_A_SCAN = 30;
 
+/** More than a commit can add, so that expired documents never pile up, and few enough to go unnoticed. */
+export const EXPIRED_PER_COMMIT = 500;
+
 export interface Time {
   /** By the store's clock if it has one, and by this machine's otherwise. */
   now: number;
@@ -47,8 +50,10 @@ export interface Time {
 
 /** All that the ledger asks of a database. Reads are strongly consistent. */
 export interface Store {
-  /** Tells this store from a copy of it. Every process that opens the same store gets the same text. */
+  /** Tells this store from a copy of it, once it has been read. Every process that opens the same store gets the same text. */
   readonly location: string;
+  /** Its database may have lost commits since it was opened. No call succeeds any more, and it must be opened again. */
+  readonly isOutdated?: boolean;
   /** Reads all of them as of one moment. */
   get(keys: readonly Key[]): Promise<(Stored | undefined)[]>;
   /** One page, in order of id. */
@@ -68,7 +73,10 @@ export interface Store {
 /** The same store, with another way to commit. */
 export function withCommit(store: Store, commit: Store["commit"]): Store {
   return {
-    ...{ location: store.location, get: store.get.bind(store), scan: store.scan.bind(store), commit },
+    get location() {
+      return store.location;
+    },
+    ...{ get: store.get.bind(store), scan: store.scan.bind(store), commit },
     ...{ time: store.time.bind(store), fault: store.fault?.bind(store), close: store.close.bind(store) },
   };
 }

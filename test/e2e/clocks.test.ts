@@ -5,7 +5,7 @@ import { bindAll, bindings, ipPool } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { ipledger, logLines, startIpledger } from "../support/processes.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
 const HOUR_MS = 3_600_000;
@@ -33,7 +33,7 @@ async function leaveCooling(ledger) {
   return rig;
 }
 
-describeBothStores("a command whose clock is ahead", (newLedger) => {
+describeEachStore("a command whose clock is ahead", (newLedger) => {
   it("leaves the cool-downs running, also in its export", async () => {
     const rig = await leaveCooling(newLedger());
     const cli = (...args) => ipledger([...args, "-c", rig.configFile], aheadBy(2.4));

@@ -12,7 +12,7 @@ import { capiCluster, metalLb } from "../support/in-use.ts";
 import { allocation } from "../support/prefixes.ts";
 import { BIN, ipledger, logLines, startService, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const cluster = useCluster("cluster-api", "ippool", "metallb");
 const other = useCluster("cluster-api", "ippool", "later-nephio");
@@ -93,7 +93,7 @@ it.runIf(existsSync("/dev/full"))("fails and says why when none of its output ca
   expect([status, stderr]).toEqual([1, expect.stringMatching(/the output is incomplete.*no space left/)]);
 });
 
-describeBothStores("where there is no ledger", (newLedger) => {
+describeEachStore("where there is no ledger", (newLedger) => {
   it("exports no empty one, not even after a refused command has left its own files there", async () => {
     await (await open()).sweep();
     const config = writeConfig({ ledger: newLedger(), clusters: [{ ...entry, kubeconfig: cluster.kubeconfig }] });

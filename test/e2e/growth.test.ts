@@ -8,7 +8,7 @@ import { bindings, inherit, ipPool } from "../support/claims.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { blocksOf, shellIn } from "../support/guides.ts";
 import { ipledger, logLines, startIpledger, writeConfig } from "../support/processes.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const [a, b, c] = [1, 2, 3].map(() => useCluster("cluster-api", "ippool"));
 const entry = (name, { kubeconfig }, more) => ({ name, kubeconfig, functions: { "claim-binding": {} }, ...more });
@@ -50,7 +50,7 @@ class Operator {
   }
 }
 
-describeBothStores("a fleet", (newLedger) => {
+describeEachStore("a fleet", (newLedger) => {
   it("grows from one cluster to three while claims come and go, and pauses only the one that changes", async () => {
     const operator = new Operator(newLedger());
     const churn = stopAfterTest(new Churn());

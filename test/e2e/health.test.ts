@@ -13,7 +13,7 @@ import { describeIf } from "../support/needs.ts";
 import { ipledger, logLines, startService, writeConfig } from "../support/processes.ts";
 import { isWrite } from "../support/rig.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const cluster = useCluster("cluster-api", "ippool", "in-cluster", "machines");
 const CLAIMS = { "claim-binding": {}, "in-use": false };
@@ -28,7 +28,7 @@ async function status(configFile, ...args) {
   return { code, ...JSON.parse(stdout) };
 }
 
-describeBothStores("status", (newLedger) => {
+describeEachStore("status", (newLedger) => {
   it("tells never run, problems, failing and overdue apart, with waiters, findings and spaces, and asks no cluster", async () => {
     const ledger = newLedger();
     const functions = { ...CLAIMS, "node-pod-cidr": {} };

@@ -6,7 +6,7 @@ import { inProcess } from "../support/commands.ts";
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { node } from "../support/in-use.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
 const [cluster, other] = [0, 1].map(() => useCluster("cluster-api", "in-cluster"));
@@ -56,7 +56,7 @@ it.each([
   await expect.poll(() => cured.findings()).toEqual([]);
 });
 
-describeBothStores("switching", (newLedger) => {
+describeEachStore("switching", (newLedger) => {
   it("on and off again keeps every allocation, quarantine, reservation, cool-down and withheld address", async () => {
     const ledger = newLedger();
     await cluster.create(pool("red", 20, { "ipledger.io/cool-down": "1h" }));

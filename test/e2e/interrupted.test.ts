@@ -13,7 +13,7 @@ import { bindAll, claim, ipPool, numbered, OPENSHIFT } from "../support/claims.t
 import { openRig, useCluster } from "../support/fixtures.ts";
 import { allocation, instance, prefix } from "../support/prefixes.ts";
 import { ipledger } from "../support/processes.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
 const [a, b] = [1, 2].map(() => useCluster("cluster-api", "ippool", "nephio"));
@@ -71,7 +71,7 @@ async function runInMemory(rig, run, store = new MemoryStore(rig.store), landing
   return { commits, state: await stateOf(new Ledger(store, rig.ledger.options)) };
 }
 
-describeBothStores("a command that is killed", (newLedger) => {
+describeEachStore("a command that is killed", (newLedger) => {
   it.each(Object.keys(COMMANDS))("ends in the same state when it is run again: cluster %s", async (name) => {
     const { args, edited, run } = COMMANDS[name];
     const ledger = newLedger();

@@ -12,7 +12,7 @@ import { node } from "../support/in-use.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
 import { ipledger, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
 const cluster = useCluster("cluster-api", "ippool", "in-cluster", "machines");
@@ -165,7 +165,7 @@ it("knows an address that ended while its cluster was detached by a field, and n
   expect(await rig.allocations()).toEqual(["lost 10.0.0.2 quarantined"]);
 });
 
-describeBothStores("an address that is reserved for an object", (newLedger) => {
+describeEachStore("an address that is reserved for an object", (newLedger) => {
   it("goes to that object each time, and to no other", async () => {
     await cluster.create(ipPool("10.0.0.0/24"));
     const rig = await open(undefined, newLedger());
@@ -299,7 +299,7 @@ it("refuses what it could not keep", async () => {
   expect(await rig.allocations()).toEqual(before);
 });
 
-describeBothStores("an audit", (newLedger) => {
+describeEachStore("an audit", (newLedger) => {
   it("finds addresses by name and by range, with their Cluster and machine, and who ran each command", async () => {
     const owner = { apiVersion: "infrastructure.cluster.x-k8s.io/v1beta1", kind: "VSphereVM", name: "vm-1", uid: "1" };
     const metadata = { labels: { "cluster.x-k8s.io/cluster-name": "shop" }, ownerReferences: [owner] };

@@ -17,7 +17,7 @@ import { blocksOf, shellIn } from "../support/guides.ts";
 import { instance, prefix } from "../support/prefixes.ts";
 import { ipledger } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const [cluster, other] = [0, 1].map(() => useCluster("cluster-api", "ippool", "nephio"));
 const functions = { "claim-binding": {} };
@@ -35,7 +35,7 @@ async function open(ledger, entries = [{ cluster, functions }]) {
   return Object.assign(rig, { cli, command, reserved, sync: (rows, ...args) => cli(...command(rows), ...args) });
 }
 
-describeBothStores("a source", (newLedger) => {
+describeEachStore("a source", (newLedger) => {
   it("adds, updates and drops its own rows, and reports those that Kubernetes holds", async () => {
     await cluster.create(ipPool("10.0.0.0/24"));
     const rig = await open(newLedger());

@@ -8,7 +8,7 @@ import { spaceWrite } from "../../shared/ledger/documents.ts";
 import { addressesOf, Ledger } from "../../shared/ledger/index.ts";
 import { spaceFrom } from "../../shared/ledger/records.ts";
 import { Space } from "../../shared/ledger/space.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const DAY_MS = 86_400_000;
 const grant = { uid: "u", pool: "pool" };
@@ -36,7 +36,7 @@ function coolDownMany(count, start) {
   return { space, ends };
 }
 
-describeBothStores("a space", (newLedger) => {
+describeEachStore("a space", (newLedger) => {
   async function open(clock = systemClock) {
     const { path, firestore } = newLedger();
     const store = await openStore({

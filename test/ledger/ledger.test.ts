@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http2";
 import fc from "fast-check";
-import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { openStore } from "../../app/context.ts";
 import { systemClock } from "../../shared/base/clock.ts";
 import { lazily } from "../../shared/base/coalesce.ts";
@@ -12,7 +12,8 @@ import { Fenced, Ledger, LedgerUnavailable, reservationKey } from "../../shared/
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { Space } from "../../shared/ledger/space.ts";
 import { withCommit } from "../../shared/ledger/store.ts";
-import { describeWithEmulators } from "../support/needs.ts";
+import { describeWithEmulators, describeWithPgBouncer, describeWithPostgres } from "../support/needs.ts";
+import { newPostgres, startPgBouncer } from "../support/postgres.ts";
 import { newFirestore } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
@@ -100,6 +101,23 @@ function suite(open, hasClock = false) {
     await store.commit([write("a", "new", version)]);
     expect(await ids({ tags: ["x"], limit: 9 })).toBe("c");
     expect(await store.scan("history", { limit: 9 })).toEqual([]);
+  });
+
+  it("keeps any text as it is, and orders ids by their bytes", async () => {
+    const { store } = await setUp();
+    const [ids, text] = [["%2F", "B", "a", "a-b", "a:b", "ab"], `'); drop table x; -- \\ "$1" é 😀 \\u0000`];
+    await store.commit(ids.toReversed().map((id) => write(id, text, undefined, [text])));
+    for (const tags of [undefined, [text]])
+      expect(await store.scan("owners", { tags, limit: 9 })).toMatchObject(ids.map((id) => ({ id, body: text })));
+  });
+
+  it("lets one of several commits on one version land", async () => {
+    const { store } = await setUp();
+    for (const round of [1, 2, 3, 4, 5]) {
+      const expected = (await store.get([key("a")]))[0]?.version;
+      const results = await Promise.all([1, 2, 3, 4].map((n) => store.commit([write("a", `${round} ${n}`, expected)])));
+      expect(results.filter((each) => each !== "conflict")).toHaveLength(1);
+    }
   });
 
   it("fills a pool exactly from four instances, in few commits", async () => {
@@ -246,11 +264,9 @@ function suite(open, hasClock = false) {
   });
 }
 
-describe("the embedded ledger", () => {
-  suite(() => openStore({ ledger: { path: scratch() } }));
-
+function forgets(open) {
   it("forgets expired documents, but not one that was written again", async () => {
-    const store = await openStore({ ledger: { path: scratch() } });
+    const store = await open();
     const [, version] = await store.commit([
       { ...write("a", ""), expiresAt: 1 },
       { ...write("b", ""), expiresAt: 1 },
@@ -260,6 +276,23 @@ describe("the embedded ledger", () => {
     expect((await store.scan("owners", { limit: 9 })).map(({ id }) => id)).toEqual(["b", "c"]);
     await store.close();
   });
+}
+
+describeWithPostgres("the PostgreSQL ledger", () => {
+  suite(() => openStore({ ledger: newPostgres() }), true);
+  forgets(() => openStore({ ledger: newPostgres() }));
+});
+
+describeWithPgBouncer("the PostgreSQL ledger behind PgBouncer", () => {
+  const bouncer = {};
+  beforeAll(async () => Object.assign(bouncer, await startPgBouncer(process.env.IPLEDGER_TEST_POSTGRES)).stop);
+  suite(() => openStore({ ledger: newPostgres(bouncer.port) }), true);
+});
+
+describe("the embedded ledger", () => {
+  suite(() => openStore({ ledger: { path: scratch() } }));
+
+  forgets(() => openStore({ ledger: { path: scratch() } }));
 
   it.each([400, -400])("forgets nothing while the clock is %i days off, nor once it is right again", async (days) => {
     const store = await openStore({ ledger: { path: scratch() } });

@@ -17,7 +17,7 @@ import { spaceFrom } from "../../shared/ledger/records.ts";
 import { COLLECTIONS } from "../../shared/ledger/store.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { ipledger, writeConfig } from "../support/processes.ts";
-import { describeBothStores } from "../support/stores.ts";
+import { describeEachStore } from "../support/stores.ts";
 
 const read = (...parts) => readFileSync(packagePath(...parts), "utf8");
 
@@ -83,7 +83,7 @@ const lasting = ({ spaces, meta, owners, history }) => ({
   })),
 });
 
-describeBothStores("an export", (newLedger) => {
+describeEachStore("an export", (newLedger) => {
   async function load(name) {
     const ledger = { ...newLedger(), historyDays: 36_500 };
     const config = writeConfig({ ledger, clusters: [{ name: "new", functions: { "claim-binding": {} } }] });

@@ -1,5 +1,6 @@
 import { describe, it } from "vitest";
 import { INSTALL_EMULATORS } from "../../testkit/emulators.ts";
+import { PGBOUNCER } from "./postgres.ts";
 
 /** A suite that needs something optional. Without it the suite is skipped by name, or fails where skips are forbidden. */
 export function describeIf(isPresent, howToGetIt, name, body) {
@@ -16,3 +17,9 @@ export function describeIf(isPresent, howToGetIt, name, body) {
 
 export const describeWithEmulators = (name, body) =>
   describeIf(process.env.FIRESTORE_EMULATOR_HOST, INSTALL_EMULATORS, name, body);
+
+export const describeWithPostgres = (name, body) =>
+  describeIf(process.env.IPLEDGER_TEST_POSTGRES, "install PostgreSQL 15 or later", name, body);
+
+export const describeWithPgBouncer = (name, body) =>
+  describeIf(process.env.IPLEDGER_TEST_POSTGRES && PGBOUNCER, "install PostgreSQL and PgBouncer", name, body);

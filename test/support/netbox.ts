@@ -1,22 +1,15 @@
 /** A real NetBox on loopback, with its PostgreSQL and Redis. */
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { chownSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { Daemon, freePort } from "../../testkit/processes.ts";
-import { findProgram } from "../../testkit/servers.ts";
+import { POSTGRES, TestPostgres } from "./postgres.ts";
 import { scratch } from "./scratch.ts";
 import { INSTALL_TOOLS, toolPath } from "./tools.ts";
 
 const run = promisify(execFile);
-const DEBIAN = "/usr/lib/postgresql";
-const POSTGRES =
-  findProgram("postgres", existsSync(DEBIAN) ? readdirSync(DEBIAN).map((each) => join(DEBIAN, each, "bin")) : []) ??
-  findProgram("postgres");
-/** PostgreSQL does not run as root, so root hands it to the user "nobody". */
-const DATABASE_USER = process.getuid() === 0 ? { uid: 65_534, gid: 65_534 } : {};
 
 export const HAS_NETBOX = Boolean(POSTGRES && toolPath("netbox") && existsSync(toolPath("netbox", "bin", "gunicorn")));
 export const INSTALL_NETBOX = `install PostgreSQL, ${INSTALL_TOOLS}`;
@@ -25,16 +18,16 @@ export class TestNetBox {
   daemons = [];
 
   async start() {
-    const [port, redis] = [await freePort(), await freePort()];
+    this.database = await new TestPostgres().create();
+    const [{ port }, redis] = [this.database, await freePort()];
     this.url = `http://127.0.0.1:${await freePort()}`;
-    await this.startDatabase(port);
     const cache = ["--bind", "127.0.0.1", "--port", `${redis}`, "--save", ""];
     this.daemons.push(new Daemon(toolPath("netbox", "bin", "redis-server"), cache));
     const [root, secret] = [scratch(), randomBytes(32).toString("hex")];
     mkdirSync(join(root, "conf"));
     const settings = [
       'ALLOWED_HOSTS = ["127.0.0.1"]',
-      `DATABASES = {"default": {"NAME": "postgres", "USER": "netbox", "HOST": "127.0.0.1", "PORT": ${port}, "CONN_MAX_AGE": 300}}`,
+      `DATABASES = {"default": {"NAME": "postgres", "USER": "admin", "HOST": "127.0.0.1", "PORT": ${port}, "CONN_MAX_AGE": 300}}`,
       `REDIS = {name: {"HOST": "127.0.0.1", "PORT": ${redis}, "DATABASE": i} for i, name in enumerate(["tasks", "caching"])}`,
       `SECRET_KEY = "${secret}"`,
       `API_TOKEN_PEPPERS = {1: "${secret}"}`,
@@ -51,20 +44,6 @@ export class TestNetBox {
     return this;
   }
 
-  async startDatabase(port) {
-    // Not in the scratch folder, which only its owner may enter.
-    this.data = mkdtempSync(join(tmpdir(), "ipledger-postgres-"));
-    if (DATABASE_USER.uid) chownSync(this.data, DATABASE_USER.uid, DATABASE_USER.gid);
-    const [bin, options] = [dirname(POSTGRES), { cwd: this.data, ...DATABASE_USER }];
-    const init = ["-D", this.data, "-U", "netbox", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
-    await run(join(bin, "initdb"), init, options);
-    const args = ["-D", this.data, "-h", "127.0.0.1", "-p", `${port}`, "-k", "", "-F"];
-    this.database = new Daemon(POSTGRES, args, options);
-    await this.database.ready(() => this.database.output.includes("ready to accept connections"));
-    const psql = ["-h", "127.0.0.1", "-p", `${port}`, "-U", "netbox", "-d", "postgres", "-Atc"];
-    this.sql = async (statement) => (await run(join(bin, "psql"), [...psql, statement])).stdout.trim();
-  }
-
   /** Also after `goDown`, on the same data and port. */
   async serve() {
     const args = ["netbox.wsgi", "--bind", new URL(this.url).host, "--threads", "4", "--no-control-socket"];
@@ -79,8 +58,11 @@ export class TestNetBox {
 
   async stop() {
     await Promise.all([this.goDown(), ...this.daemons.map((daemon) => daemon.stop())]);
-    await this.database?.stop("SIGQUIT");
-    if (this.data) rmSync(this.data, { recursive: true, force: true });
+    await this.database?.stop();
+  }
+
+  sql(statement) {
+    return this.database.sql(statement);
   }
 
   /** As NetBox's administrator. */

@@ -75,7 +75,7 @@ export class Rig {
     const commit = (writes, reads) =>
       effect({ method: "COMMIT", path: writes.map(({ id }) => id).join(), writes }, () => store.commit(writes, reads));
     this.ledger = ledgerOver(
-      { ...withCommit(store, commit), get: (keys) => store.get(keys), fault: undefined },
+      Object.assign(withCommit(store, commit), { get: (keys) => store.get(keys), fault: undefined }),
       this.config,
       clock,
     );

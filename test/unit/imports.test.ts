@@ -10,6 +10,7 @@ const LAYERS = [
   "shared/aws",
   "shared/kube",
   "shared/ledger",
+  "shared/postgres",
   "shared/controller",
   "shared/fleet",
   "shared/allocation",
