@@ -2,15 +2,14 @@
 
 import { InvalidArgumentError, Option } from "commander";
 import { serverOf } from "../app/index.ts";
-import type { Forwarder } from "../forwarder/forwarder.ts";
 import { serveHealth } from "../forwarder/health.ts";
+import type { Vitals } from "../forwarder/vitals.ts";
 import { pause, systemClock } from "../shared/base/clock.ts";
 import { messageOf } from "../shared/base/errors.ts";
 import { type Log, logTo } from "../shared/controller/log.ts";
 import type { ClusterConfig, Config } from "../shared/host/config.ts";
 import { limitOldGeneration, limitYoungGeneration } from "../shared/host/heap.ts";
 import { createLog } from "../shared/host/log-sinks.ts";
-import type { Worker } from "../shared/worker/worker.ts";
 
 /** Under the 30 s after which Kubernetes kills a pod. Whatever is cut short is finished after the next start. */
 const STOP_GRACE_MS = 15_000;
@@ -59,33 +58,40 @@ export async function announceClusters(
   }
 }
 
-export interface Service {
-  log: Log;
-  /** Resolves once a signal has come and the forwarders have stopped. */
-  serve(forwarders: Forwarder[], workers?: Worker[]): Promise<void>;
+export interface Task {
+  vitals(): Vitals;
+  /** Resolves once `signal` has aborted, and the task has stopped. */
+  run(signal: AbortSignal): Promise<void>;
 }
 
-export async function openService(
-  { logLevel, logProject, ledger }: Config,
-  { health }: ServiceOptions,
-): Promise<Service> {
+export interface Service {
+  log: Log;
+  /** Resolves once a signal has come and the task has stopped. */
+  serve(task: Task): Promise<void>;
+}
+
+/** `config` returns the one that is in force. */
+export async function openService(config: () => Config, { health }: ServiceOptions): Promise<Service> {
   limitOldGeneration();
   limitYoungGeneration();
+  const { logProject, ledger } = config();
   const metrics = health && new (await import("../forwarder/metrics.ts")).Metrics();
   const copy = logProject ? new (await import("./cloud-logging.ts")).CloudLogging(logProject) : undefined;
-  const output = createLog(logLevel, ledger.firestore?.project, copy?.sink);
+  const output = createLog(() => config().logLevel, ledger.firestore?.project, copy?.sink);
   const log = logTo((severity, message, fields) => {
     metrics?.count(fields);
     output.write(severity, message, fields);
   });
-  const serve: Service["serve"] = async (forwarders, workers) => {
-    const stopping = stopRequested();
-    metrics?.watchForwarders(forwarders, () => copy?.dropped ?? 0);
-    if (workers) metrics?.watchWorkers(workers);
-    const server = health && (await serveHealth(forwarders, health.host, health.port, metrics?.registry));
-    await stopping;
+  const serve = async (task: Task): Promise<void> => {
+    const [requested, stopping] = [stopRequested(), new AbortController()];
+    metrics?.watchForwarders(() => copy?.dropped ?? 0);
+    if (task.vitals().workers) metrics?.watchWorkers();
+    const server = health && (await serveHealth(() => task.vitals(), health.host, health.port, metrics));
+    const running = task.run(stopping.signal);
+    await Promise.race([requested, running]);
     server?.close();
-    await Promise.race([Promise.all(forwarders.map((each) => each.stop())), pause(systemClock, STOP_GRACE_MS)]);
+    stopping.abort();
+    await Promise.race([running, pause(systemClock, STOP_GRACE_MS)]);
     log.write("info", "stopped");
   };
   return { log, serve };

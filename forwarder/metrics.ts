@@ -13,6 +13,8 @@ import { sweepMsOf } from "../shared/worker/report.ts";
 import type { Swept } from "../shared/worker/sweep.ts";
 import type { Worker } from "../shared/worker/worker.ts";
 import type { Forwarder } from "./forwarder.ts";
+import type { Lane } from "./lane.ts";
+import type { Vitals } from "./vitals.ts";
 
 type Labels = Record<string, string>;
 type Sample = [Labels, number];
@@ -21,8 +23,12 @@ const MEMBER = ["cluster", "function"];
 /** From one quick reconcile to a function's whole time budget. */
 const DURATION_BUCKETS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 45];
 
+const memberOf = ({ parts }: Worker): Labels => ({ cluster: parts.cluster.name, function: parts.definition.name });
+
 export class Metrics {
-  readonly registry = new Registry();
+  private readonly registry = new Registry();
+  readonly contentType = this.registry.contentType;
+  private vitals: Vitals = { forwarders: [] };
   private readonly results = this.counter("results_total", "Reconciles, by how they ended.", [
     ...MEMBER,
     "outcome",
@@ -62,19 +68,37 @@ export class Metrics {
     if (reason === "LedgerBehind") this.behind.setToCurrentTime({ cluster });
   }
 
-  watchForwarders(forwarders: readonly Forwarder[], droppedLogLines: () => number): void {
-    const lanes = forwarders.flatMap(({ parts, lanes }) =>
+  scrape(vitals: Vitals): Promise<string> {
+    this.vitals = vitals;
+    // A counter that appears with its first event would show no increase.
+    for (const { member } of this.lanes)
+      for (const counter of [this.published, this.unpublished]) counter.inc(member, 0);
+    for (const worker of this.workers) this.sweeps.inc({ ...memberOf(worker), outcome: "failed" }, 0);
+    return this.registry.metrics();
+  }
+
+  private get forwarders(): Forwarder[] {
+    return [...this.vitals.forwarders, ...(this.vitals.discovered ?? [])];
+  }
+
+  private get lanes(): (Lane & { member: Labels })[] {
+    return this.forwarders.flatMap(({ parts, lanes }) =>
       lanes.map((lane) => ({ member: { cluster: parts.cluster, function: lane.route.function }, ...lane })),
     );
-    // A counter that appears with its first event would show no increase.
-    for (const { member } of lanes) for (const counter of [this.published, this.unpublished]) counter.inc(member, 0);
+  }
+
+  private get workers(): readonly Worker[] {
+    return this.vitals.workers ?? [];
+  }
+
+  watchForwarders(droppedLogLines: () => number): void {
     this.gauge("build_info", "Always 1, with the version as a label.", ["version"], () => [[{ version: VERSION }, 1]]);
     this.gauge("watches_fresh", "1 while every watch of the cluster is fresh.", ["cluster"], () =>
-      forwarders.map((each) => [{ cluster: each.parts.cluster }, Number(each.health().fresh)]),
+      this.forwarders.map((each) => [{ cluster: each.parts.cluster }, Number(each.health().fresh)]),
     );
     const startedAt = systemClock.monotonic();
     this.gauge("watch_age_seconds", "How long ago a watch was last known to be current.", [...MEMBER, "resource"], () =>
-      lanes.flatMap(({ member, loops }) =>
+      this.lanes.flatMap(({ member, loops }) =>
         loops.map(
           ({ health: { resource, confirmedAt = startedAt } }): Sample => [
             { ...member, resource },
@@ -84,19 +108,18 @@ export class Metrics {
       ),
     );
     this.gauge("queued_messages", "Messages that have yet to be sent.", MEMBER, () =>
-      lanes.map(({ member, outbox }) => [member, outbox.size]),
+      this.lanes.map(({ member, outbox }) => [member, outbox.size]),
     );
     this.gauge("backlog_age_seconds", "For how long the oldest unsent message has been due.", MEMBER, () =>
-      lanes.map(({ member, outbox }) => [member, outbox.backlogMs / 1000]),
+      this.lanes.map(({ member, outbox }) => [member, outbox.backlogMs / 1000]),
     );
     this.total("log_lines_dropped_total", "Lines that did not reach Cloud Logging.", droppedLogLines);
   }
 
-  watchWorkers(workers: readonly Worker[]): void {
-    const memberOf = ({ parts }: Worker): Labels => ({ cluster: parts.cluster.name, function: parts.definition.name });
+  watchWorkers(): void {
     const ofWorkers = (name: string, help: string, labels: string[], read: (worker: Worker) => Sample[]): void =>
       this.gauge(name, help, [...MEMBER, ...labels], () =>
-        workers.flatMap((worker) =>
+        this.workers.flatMap((worker) =>
           read(worker).map(([own, value]): Sample => [{ ...memberOf(worker), ...own }, value]),
         ),
       );
@@ -105,7 +128,6 @@ export class Metrics {
     const ofPools = (name: string, help: string, read: (pool: Swept["pools"][number]) => number | bigint): void =>
       ofSweeps(name, help, ["pool"], ({ pools }) => pools.map((pool) => [{ pool: pool.name }, Number(read(pool))]));
 
-    for (const worker of workers) this.sweeps.inc({ ...memberOf(worker), outcome: "failed" }, 0);
     ofPools("pool_size", "The addresses or blocks that a pool offers", ({ usage }) => usage.size);
     ofPools("pool_free", "The addresses or blocks that a pool can still issue", ({ usage }) => usage.free);
     ofPools("pool_used_ratio", "The share of a pool that is not free", ({ usage }) => usage.usedPercent / 100);
@@ -123,14 +145,22 @@ export class Metrics {
     ofWorkers("sweep_period_seconds", "How often a sweep is due.", [], ({ parts }) => [
       [{}, sweepMsOf(parts.definition) / 1000],
     ]);
-    ofWorkers("problem", "1 while a function cannot serve its cluster.", ["reason"], ({ problem }) =>
-      problem ? [[{ reason: problem.reason }, 1]] : [],
-    );
+    this.gauge("problem", "1 while a function or the process has this problem.", [...MEMBER, "reason"], () => [
+      ...this.workers.flatMap((each): Sample[] =>
+        each.problem ? [[{ ...memberOf(each), reason: each.problem.reason }, 1]] : [],
+      ),
+      ...[this.vitals.problems ?? [], this.vitals.warnings ?? []]
+        .flat()
+        .map(({ cluster = "", reason }): Sample => [{ cluster, function: "", reason }, 1]),
+    ]);
+    this.gauge("standby", "1 while another replica does the work.", [], () => [
+      [{}, Number(this.vitals.isStandby ?? 0)],
+    ]);
     // The workers of a process share one ledger.
     this.total(
       "ledger_conflicts_total",
       "Commits that lost to another.",
-      () => workers[0]?.parts.ledger.records.conflicts ?? 0,
+      () => this.workers[0]?.parts.ledger.records.conflicts ?? 0,
     );
   }
 

@@ -26,9 +26,10 @@ export async function apiServer({ cluster, kube, server }: ServedCluster, { unre
   return url;
 }
 
-/** A cluster whose functions hold no addresses is registered with no ledger. */
+/** A cluster that was discovered, or whose functions hold no addresses, is registered with no ledger. */
 function inspection({ cluster, kube }: ServedCluster, { ledger }: Inquiry): Promise<Inspection> | undefined {
-  return Object.keys(cluster.scopes).length > 0 ? inspect({ cluster, kube, ledger }) : undefined;
+  const isRegistered = Object.keys(cluster.scopes).length > 0 && cluster.discoveredEpoch === undefined;
+  return isRegistered ? inspect({ cluster, kube, ledger }) : undefined;
 }
 
 export async function registration(served: ServedCluster, inquiry: Inquiry): Promise<Verdict> {

@@ -40,7 +40,7 @@ const SHORT_NAMES: Record<string, string> = {
 const PENDING_ADVICE =
   'Nothing stands in its way. If it stays so, run "ipledger verify", and see the Events for a write that is refused.';
 const OTHER_CONFIG_ADVICE =
-  "This config would serve it, but the function runs with other settings. Restart or deploy ipledger with this config.";
+  "This config would serve it, but the function runs with other settings. Deploy this config.";
 
 /** `kind` is as kubectl takes it. Without a namespace, it explains each object of that name. */
 export async function explain(fleet: Fleet, kind: string, { name, namespace }: Name): Promise<Outcome<Explanation[]>> {

@@ -5,6 +5,7 @@ import { isCopy } from "../../shared/fleet/mismatch.ts";
 import { clusterOf, commandFor, gatesOf, LEDGER_ID, presentMembers } from "../../shared/ledger/index.ts";
 import { reportedAt } from "../../shared/worker/report.ts";
 import { describeLedger, type Fleet, ledgerExists } from "../context.ts";
+import { describeDiscovered, isWatched } from "../discovery/standing.ts";
 import { age } from "../text.ts";
 import { type Health, latestTime } from "./health.ts";
 import { found, type Inquiry, type Verdict } from "./inquiry.ts";
@@ -24,10 +25,15 @@ export async function copy({ ledger }: Inquiry): Promise<Verdict> {
 /** Clusters and functions that the ledger counts on, and that this config does not run. */
 export async function unconfigured({ config, ledger, only }: Fleet & Pick<Inquiry, "only">): Promise<Finding[]> {
   const findings: Finding[] = [];
-  for (const record of (await ledger.clusters()).clusters.filter(
-    ({ retired, name }) => !retired && name === (only ?? name),
-  )) {
-    const { name: cluster, change } = record;
+  const records = await ledger.clusters();
+  for (const record of records.clusters.filter(({ retired, name }) => !retired && name === (only ?? name))) {
+    const { name: cluster, change, discovered } = record;
+    if (discovered && !change) {
+      const message = describeDiscovered(config, records, record) ?? "";
+      if (!isWatched(config, records, record))
+        findings.push({ severity: "problem", cluster, reason: "UnknownCluster", message });
+      continue;
+    }
     const configured = config.clusters.find(({ name }) => name === cluster);
     if (!configured) {
       const advice = change

@@ -8,6 +8,7 @@ import type { ClusterConfig } from "../../shared/host/config.ts";
 import { type Ledger, memberName, type SweepReport } from "../../shared/ledger/index.ts";
 import { configDigest, MOST_MISSED_SWEEPS, reportedAt, sweepMsOf } from "../../shared/worker/report.ts";
 import type { Fleet } from "../context.ts";
+import { isWatched } from "../discovery/standing.ts";
 
 export interface Health {
   cluster: string;
@@ -38,14 +39,18 @@ export async function healthOf({ config, ledger }: Fleet): Promise<Health[]> {
   return names.sort(compare).flatMap((cluster) =>
     FUNCTIONS.flatMap((definition): Health[] => {
       const { name } = definition;
-      const [entry, report] = [configured.get(cluster), reports.get(memberName(cluster, name))];
+      const [entry, record, report] = [
+        configured.get(cluster),
+        recorded.get(cluster),
+        reports.get(memberName(cluster, name)),
+      ];
       const isConfigured = entry !== undefined && name in entry.functions;
       // A record keeps a function that has been switched off, which is no fault once its sweeps have ended.
       const state = stateOf(definition, report, latestTime(ledger));
       const isExpected =
-        isConfigured ||
-        (recorded.get(cluster)?.scopes[name] && (!entry || (state !== "overdue" && state !== "never run")));
-      const compared = isConfigured ? compareConfig(entry, name, report) : "absent";
+        isConfigured || (record?.scopes[name] && (!entry || (state !== "overdue" && state !== "never run")));
+      const isDiscovered = record?.discovered && isWatched(config, records, record);
+      const compared = isConfigured ? compareConfig(entry, name, report) : isDiscovered ? "same" : "absent";
       return isExpected ? [{ cluster, function: name, state, config: compared, report }] : [];
     }),
   );

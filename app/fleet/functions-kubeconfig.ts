@@ -1,4 +1,4 @@
-/** Makes the kubeconfig with which the deployed functions reach a cluster. */
+/** Makes the kubeconfig with which the deployed functions, or a hub, reach a cluster. */
 
 import * as z from "zod";
 import { pause, systemClock } from "../../shared/base/clock.ts";

@@ -8,8 +8,9 @@ import {
   membershipsOf,
 } from "../../shared/ledger/index.ts";
 import type { Fleet } from "../context.ts";
+import { describeDiscovered } from "../discovery/standing.ts";
 
-type State = "joining" | "active" | "retired";
+type State = "joining" | "active" | "discovered" | "lost" | "retired";
 
 export interface ClusterRow extends Pick<ClusterRecord, "name" | "space" | "allowedSpaces" | "uid"> {
   state: State;
@@ -21,15 +22,18 @@ export interface ClusterRow extends Pick<ClusterRecord, "name" | "space" | "allo
 /** The ledger's cluster records, each with what is amiss between it and the config. It asks no cluster. */
 export async function listClusters({ config, ledger }: Fleet, only?: ClusterNames): Promise<ClusterRow[]> {
   const records = await ledger.clusters();
-  const noteOn = ({ name, change, retired }: ClusterRecord): string | undefined => {
+  const noteOn = (record: ClusterRecord): string | undefined => {
+    const { name, change, retired, discovered } = record;
     if (change) return `unfinished: run "${commandFor(name, change)}"`;
     if (retired) return `since ${retired.since.slice(0, 10)}: ${retired.reason}`;
+    if (discovered) return describeDiscovered(config, records, record);
     const configured = config.clusters.find((each) => each.name === name);
     const mismatch = configured && contradictionOf(configured, records);
     return configured ? mismatch && describeMismatch(mismatch) : "not in this config";
   };
   const rowOf = async (record: ClusterRecord): Promise<ClusterRow> => {
-    const [{ name, space, allowedSpaces, uid }, functions] = [record, Object.keys(record.scopes).sort()];
+    const [{ name, space, allowedSpaces }, functions] = [record, Object.keys(record.scopes).sort()];
+    const uid = record.discovered?.uid ?? record.uid;
     const [state, formerNames] = [await stateOf(record, ledger), record.formerNames.map((each) => each.name)];
     return { name, state, space, allowedSpaces, functions, uid, formerNames, note: noteOn(record) };
   };
@@ -39,6 +43,7 @@ export async function listClusters({ config, ledger }: Fleet, only?: ClusterName
 /** A cluster is joining until each of its functions has been imported once. */
 async function stateOf(record: ClusterRecord, ledger: Ledger): Promise<State> {
   if (record.retired) return "retired";
+  if (record.discovered) return record.discovered.state === "lost" ? "lost" : "discovered";
   const members = await Promise.all(
     membershipsOf(record).map(async ({ gate, member }) => (await ledger.space(gate)).members[member]),
   );

@@ -8,6 +8,7 @@ import { ownersOfCluster } from "../../shared/fleet/change.ts";
 import { retireCluster, retiringRecord } from "../../shared/fleet/retire.ts";
 import { allocationsOf, type ClusterRecord, gatesOf } from "../../shared/ledger/index.ts";
 import { type Fleet, patientContext } from "../context.ts";
+import { describeDiscovered, isWatched } from "../discovery/standing.ts";
 import { nothingToDo, type Plan } from "../operation.ts";
 import { requireOwnLedger } from "../own-ledger.ts";
 import { counted } from "../text.ts";
@@ -25,8 +26,14 @@ export async function planClusterRetire(
 ): Promise<Plan<Freed[] | undefined>> {
   const { ledger } = fleet;
   const epoch = await requireOwnLedger(fleet);
-  const record = retiringRecord(await ledger.clusters(), name);
+  const records = await ledger.clusters();
+  const record = retiringRecord(records, name);
   if (!record) return nothingToDo(undefined);
+  if (record.discovered && !record.change && isWatched(fleet.config, records, record))
+    throw new Failure(
+      "Refused",
+      `cluster ${name} is discovered through ${describeDiscovered(fleet.config, records, record)}. Its addresses come free when that is deleted`,
+    );
   const warnings = record.change ? [] : await requireUnused(fleet, record);
   const result = allocationsOf(await ownersOfCluster(ledger, record)).map(
     ({ owner, allocation: { space, range, state } }) => ({ space, address: range, object: refKey(owner), state }),

@@ -14,7 +14,8 @@ export function check(root: Command, terminal: Terminal): void {
   ])
     .addOption(outputOption())
     .action(async (flags: Flags) => {
-      const inquiry = app.inquiryInto(await terminal.open(flags), { only: flags.cluster });
+      const fleet = await app.withDiscovered(await terminal.openForRecords(flags), flags.cluster);
+      const inquiry = app.inquiryInto(fleet, { only: flags.cluster });
       const findings = app.findingsIn(terminal.take(await app.diagnose(inquiry, "check")));
       const verdict =
         terminal.exitCode === 0 ? "The ledger, the clusters and the clouds agree." : "Nothing else was found.";

@@ -11,7 +11,7 @@ export function cluster(root: Command, terminal: Terminal): void {
   for (const register of [list, entry, kubeconfig, move, rename, retire]) register(parent, terminal);
 }
 
-const RESTART = "Now restart or deploy ipledger with this config.";
+const DEPLOY = 'Now deploy this config, unless "ipledger run" reads this very file.';
 
 /** For a command that looks at kubectl's cluster before any config names it. */
 function contextCommand(parent: Command, name: string, description: string, examples: string[]): Command {
@@ -65,7 +65,7 @@ function kubeconfig(parent: Command, terminal: Terminal): void {
   contextCommand(
     parent,
     "kubeconfig",
-    "print the kubeconfig with which the deployed functions reach kubectl's cluster",
+    "print the kubeconfig with which a hub or the deployed functions reach kubectl's cluster",
     [
       "cluster kubeconfig | gcloud secrets versions add SECRET --project PROJECT --data-file=-",
       "cluster kubeconfig --server https://10.0.0.10:6443",
@@ -90,7 +90,7 @@ function move(parent: Command, terminal: Terminal): void {
       const moved = await terminal.carryOut(plan, flags, "Moving");
       terminal.print(flags, moved, () => {
         if (moved.clusters.length === 0) return `Cluster ${name} is in space ${flags.to} already.`;
-        return flags.dryRun ? `Would move ${app.whatMoves(moved)}.` : `Moved ${app.whatMoves(moved)}. ${RESTART}`;
+        return flags.dryRun ? `Would move ${app.whatMoves(moved)}.` : `Moved ${app.whatMoves(moved)}. ${DEPLOY}`;
       });
     });
 }
@@ -106,7 +106,7 @@ function rename(parent: Command, terminal: Terminal): void {
       const { what, ...renamed } = await terminal.carryOut(plan, flags, "Renaming");
       terminal.print(flags, renamed, () => {
         if (!what) return `Cluster ${from} is named ${to} already.`;
-        return flags.dryRun ? `Would rename ${what}.` : `Renamed ${what}. ${RESTART}`;
+        return flags.dryRun ? `Would rename ${what}.` : `Renamed ${what}. ${DEPLOY}`;
       });
     });
 }

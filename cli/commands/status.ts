@@ -149,7 +149,7 @@ function notesOn(health: app.Health[], { all }: Options): string {
       `No recent sweep by ${names(silent)}. The ledger cannot know why: run "ipledger verify" and, if that passes, check the jobs in Cloud Scheduler.`,
     withProblems.length > 0 && `The last sweep found problems for ${names(withProblems)}. "ipledger check" lists them.`,
     differing.length > 0 &&
-      `Other settings than this config's are in use by ${names(differing)}. Restart or deploy ipledger to apply it.`,
+      `Other settings than this config's are in use by ${names(differing)}. Deploy this config to apply them.`,
     unknown.length > 0 &&
       `The ledger cannot know of ${unknown.join(", ")}, which has no access to it. "ipledger verify" covers it.`,
     partial.length > 0 && `Subnets are counted without some pools of ${names(partial)}, which has too many to report.`,

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { verify } from "../../app/diagnose/verify.ts";
 import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from "../../app/index.ts";
+import { runInProcess } from "../../forwarder/in-process.ts";
 import { inUse } from "../../functions/in-use/index.ts";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
 import { compare } from "../../shared/base/text.ts";
@@ -15,7 +16,6 @@ import { createAll, packagePath, readManifests } from "../../testkit/manifests.t
 import { OFFLINE_ENVIRONMENT } from "../../testkit/offline.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
-import { runInProcess } from "../commands/run.ts";
 import { describeResults } from "../commands/verify.ts";
 import { printText, table } from "../output.ts";
 import { startDemoClouds } from "./clouds.ts";

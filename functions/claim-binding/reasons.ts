@@ -6,8 +6,7 @@ export const REASON = defineReasons({
   ClusterNotFound: "Create the Cluster, or correct the claim's cluster name.",
   Filtered: "Give it the label that watchFilter names, if this deployment should serve it.",
   ForeignWriter: "Stop any other controller of this pool.",
-  IndependentPoolsDiffer:
-    "Give all the clusters of the space the same independentPools, and restart or deploy ipledger.",
+  IndependentPoolsDiffer: "Give all the clusters of the space the same independentPools, and deploy that config.",
   InvalidPool: "Correct the pool's field that the message names.",
   MovedAway: "Let clusterctl move finish. The claim in the target cluster inherits the address.",
   NoClaim: "Delete the IPAddress if nothing uses it, or create its claim again.",

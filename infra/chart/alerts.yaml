@@ -54,6 +54,18 @@ LedgerBehind:
   advice: The clusters are imported again by themselves. Repeat the reservations and freezes that were made since the backup.
   logs: jsonPayload.reason="LedgerBehind"
   expr: time() - ipledger_ledger_behind_timestamp_seconds{SELECTOR} < 1800
+ClusterUnserved:
+  title: nobody serves a cluster of a shared space
+  runbook: nobody-serves-a-cluster
+  advice: Addresses that the cluster begins to use can be issued to others. Serve it, or retire it.
+  logs: jsonPayload.reason="ClusterUnserved"
+  expr: count(ipledger_problem{SELECTOR, reason="ClusterUnserved"}) > 0
+ConfigRefused:
+  title: a changed config is not in force
+  runbook: a-changed-config-is-refused
+  advice: The old config still serves, but the next start would read the new one. The log says what to correct.
+  logs: jsonPayload.reason="ConfigRefused"
+  expr: count(ipledger_problem{SELECTOR, reason="ConfigRefused"}) > 0
 NetBoxSync:
   title: a sync with NetBox fails or finds a problem
   runbook: a-sync-with-netbox-fails
@@ -64,7 +76,7 @@ ForwarderSilent:
   title: the forwarder is silent
   runbook: nothing-is-served
   advice: The pod is down, or one of its watches is stale. In the cloud, only the sweep serves this cluster meanwhile.
-  expr: absent(ipledger_watches_fresh{SELECTOR} == 1)
+  expr: max by (cluster) (ipledger_watches_fresh{SELECTOR}) == 0 or absent(ipledger_watches_fresh{SELECTOR})
   for: 10m
 SweepsMissing:
   title: sweeps are missing

@@ -1,16 +1,30 @@
-# Terraform's output `helm_values` sets all of this but the image.
+# For the serverless deployment, Terraform's output `helm_values` sets all of this but the image.
 
 # The image that you built from the Dockerfile. It has no default. Give it as one string, or by its parts:
 #   image: registry.example.com/ipledger:1
 #   image: {registry: registry.example.com, repository: ipledger, tag: "1", digest: "sha256:…", pullPolicy: Always}
 imagePullSecrets: []
 
-# forward: publish to Pub/Sub, for functions in the cloud. run: run the functions in this pod.
+# forward: publish to Pub/Sub, for functions in the cloud.
+# run: run the functions in this pod.
+# access: start no pod, and only make the account with which a hub in another cluster serves this one.
 mode: forward
 
 # ipledger's config, and which of its clusters this is.
 cluster: ""
 config: {}
+
+# For a hub, in mode run: by cluster, the Secret with its kubeconfig. The cluster that the pod runs in needs none.
+#   kubeconfigs: {mgmt-b: {secretName: mgmt-b-kubeconfig, key: kubeconfig}}
+kubeconfigs: {}
+
+# Keeps the ledger in PostgreSQL, in mode run.
+postgres:
+  # The Secret and the key that have the database's URL.
+  secretName: ""
+  key: url
+  # A Secret whose key ca.crt has the authority of the server's certificate. Setting it asks for TLS.
+  caSecretName: ""
 
 # The name by which log lines and alerts tell this installation from another. Default in alerts: the release's name.
 deployment: ""
@@ -26,12 +40,12 @@ functions:
   # By function: its user names, such as a Google service account's email.
   users: {}
 
-# The volume of an embedded ledger: for mode run, when the config names no Firestore.
+# The volume of an embedded ledger: for mode run, with neither PostgreSQL nor Firestore.
 storage:
   size: 1Gi
   className: ""
 
-# Two forwarders are harmless. An embedded ledger must have one pod.
+# In mode run, one replica works and the others stand by. Two forwarders are harmless. An embedded ledger must have one pod.
 replicas: 1
 # It is made only for two or more replicas. For one it would either block every drain, or do nothing.
 podDisruptionBudget:

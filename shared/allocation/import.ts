@@ -31,6 +31,7 @@ function memberOf({ cluster, functionName }: Context): string {
 }
 
 export async function isImported(context: Context): Promise<boolean> {
+  if (context.cluster.discoveredEpoch !== undefined) return true;
   return (await readGates(context)).every((gate) => isImportedIn(gate, memberOf(context)));
 }
 

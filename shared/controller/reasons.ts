@@ -10,6 +10,8 @@ type Informative =
   | "AlarmCleared"
   | "Announced"
   | "Bound"
+  | "ConfigChanged"
+  | "Discovered"
   | "Handover"
   | "Heartbeat"
   | "Imported"
@@ -18,6 +20,7 @@ type Informative =
   | "NotOurs"
   | "Probed"
   | "Released"
+  | "RoleChanged"
   | "Swept"
   | "Synced"
   | "UpToDate"
@@ -39,6 +42,8 @@ const ADVICE = {
   ClusterRangeOverlap:
     "Take the cluster's pod or service range out of the pool. Its pods cannot reach a machine there.",
   ClusterUnreachable: DOCTOR,
+  ClusterUnserved: 'Serve that cluster too or, if it is gone for good, run "ipledger cluster retire".',
+  ConfigRefused: CORRECT,
   Contested: 'Its address has another owner: "ipledger whois ADDRESS" shows both. Delete the one that is wrong.',
   Forbidden: "Upgrade the chart, which grants the roles, and undo any edit of them.",
   ImportPending: 'Run "ipledger import". It needs to reach every cluster that shares the space.',

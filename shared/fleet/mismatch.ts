@@ -124,7 +124,7 @@ function identityMismatch(name: string, { uid, registered, records }: Sides): Mi
     );
   }
   const namesake = recordNamed(records, name);
-  if (namesake && !namesake.retired) {
+  if (namesake && !namesake.retired && namesake.discovered?.uid !== uid) {
     const cause = "this ledger knows another cluster by that name (the UID of kube-system differs)";
     return { kind: "other cluster", cause, advice: REBIND };
   }

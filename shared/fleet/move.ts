@@ -3,14 +3,14 @@
 import { Failure, InputError } from "../base/errors.ts";
 import { listSome } from "../base/text.ts";
 import type { Allocation, ClusterRecord, ClusterRecords, Draft, Ledger, Member, Space } from "../ledger/index.ts";
-import { clusterOf, isOutdated, membershipsOf, presentMembers } from "../ledger/index.ts";
+import { clusterOf, isOutdated, managementOf, membershipsOf, presentMembers } from "../ledger/index.ts";
 import type { Changing } from "./change.ts";
 import { begin, end, forEachOwner, leave, memberAt, requireFree, requireRecord, STEP, step } from "./change.ts";
 import { copyAllocations, copyReservationsAndCoolDowns, movedTo } from "./copy.ts";
 
 /**
  * The clusters that a move takes. Those that share the cluster's space, and that the config puts in the same new one,
- * go with it: apart, each could be given the others' addresses.
+ * go with it: apart, each could be given the others' addresses. A discovered cluster goes with its management cluster.
  */
 export function moversOf(ledger: Ledger, records: ClusterRecords, name: string, to: string): ClusterRecord[] {
   const intent = { command: "move", to } as const;
@@ -23,7 +23,9 @@ export function moversOf(ledger: Ledger, records: ClusterRecords, name: string, 
       `the ledger does not know yet which space is ${name}'s own: run "ipledger import" with the old config`,
     );
   const isHeaded = (each: ClusterRecord): boolean =>
-    ledger.options.configured.some((cluster) => cluster.name === each.name && cluster.space === to);
+    ledger.options.configured.some(
+      ({ name, space }) => name === (managementOf(records, each) ?? each).name && space === to,
+    );
   if (!isHeaded(record)) throw new InputError(`give cluster ${name} "space: ${to}" in the config first`);
   return records.clusters
     .filter((each) => each.space === record.space && !each.retired && isHeaded(each))

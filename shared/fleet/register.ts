@@ -133,7 +133,11 @@ function located({ records, location, registered, ledgerId }: Sides, random: num
  */
 function withCluster(records: ClusterRecords, cluster: ClusterShape, uid: string): ClusterRecords {
   const named = recordNamed(records, cluster.name);
-  const { isSpaceGuessed: _, ...before } = named && !named.retired ? named : ({} as Partial<ClusterRecord>);
+  const {
+    isSpaceGuessed: _,
+    discovered: __,
+    ...before
+  } = named && !named.retired ? named : ({} as Partial<ClusterRecord>);
   const spaces = new Set([before.space ?? [], before.allowedSpaces ?? [], cluster.allowedSpaces].flat());
   spaces.delete(cluster.space);
   return withRecord(records, {

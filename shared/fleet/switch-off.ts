@@ -14,10 +14,14 @@ import {
   withRecord,
 } from "../ledger/index.ts";
 
-/** The record changes last, so the next contact finishes a switch that was cut short. */
-export async function switchOff(ledger: Ledger, record: ClusterRecord, functionName: string): Promise<void> {
+/** Frees all that a function withholds for a cluster. */
+export async function freeWithheld(
+  ledger: Ledger,
+  record: ClusterRecord,
+  functionName: string,
+  reason: string,
+): Promise<void> {
   const member = memberName(record.name, functionName);
-  const reason = `${functionName} was switched off`;
   await forEachInParallel(await ledger.ownersOf(member), OWNERS_AT_ONCE, ({ key }) =>
     withRestarts(ledger.clock, async () => {
       const owner = await ledger.owner(key, functionName, { epoch: record.epoch, member });
@@ -25,6 +29,12 @@ export async function switchOff(ledger: Ledger, record: ClusterRecord, functionN
       await owner.changeEach(withheld, (draft, each) => draft.release(each, reason));
     }),
   );
+}
+
+/** The record changes last, so the next contact finishes a switch that was cut short. */
+export async function switchOff(ledger: Ledger, record: ClusterRecord, functionName: string): Promise<void> {
+  const member = memberName(record.name, functionName);
+  await freeWithheld(ledger, record, functionName, `${functionName} was switched off`);
   // A process whose config still runs the function then finds itself missing, and imports the cluster again.
   for (const gate of gatesOf(record, functionName))
     await ledger.editSpace(gate, (space) => space.withoutMembers((name) => name === member));

@@ -54,8 +54,13 @@ export function connect(cluster: ClusterConfig, isDeployed = false): Kube {
   return new Kube(new HttpsTransport(load, systemClock), systemClock);
 }
 
-/** A process has one ledger, so these are all its workers of one function. */
-const turnsOf = memoized((_: Ledger) => memoized((__: FunctionDefinition) => new ClusterTurns()));
+/**
+ * A process has one ledger, so these are all its workers of one function. Discovered clusters have turns of their own, or
+ * an import that a space waits for would wait for them.
+ */
+const turnsOf = memoized((_: Ledger) =>
+  memoized((__: FunctionDefinition) => ({ configured: new ClusterTurns(), discovered: new ClusterTurns() })),
+);
 
 export function workerFor(
   definition: FunctionDefinition,
@@ -74,7 +79,7 @@ export function workerFor(
     ledger,
     log,
     clock: ledger.clock,
-    turns: turnsOf(ledger)(definition),
+    turns: turnsOf(ledger)(definition)[cluster.discoveredEpoch === undefined ? "configured" : "discovered"],
   });
 }
 

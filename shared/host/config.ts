@@ -7,6 +7,7 @@ import { InputError } from "../base/errors.ts";
 import { readText } from "../base/files.ts";
 import { describeIssue, fleetName, plainMessages, secretName, suggestion, typedObject } from "../base/schema.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
+import type { ClusterShape } from "../ledger/index.ts";
 import { netBoxConfig } from "../netbox/config.ts";
 import { postgresConfig } from "../postgres/config.ts";
 
@@ -31,6 +32,13 @@ const ledger = typedObject({
   "set only one of path, firestore and postgres",
 );
 
+const namespace = z.string().regex(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "is not the name of a namespace");
+
+const discover = typedObject({
+  matchLabels: z.record(text, z.string("must be text: put quotes around it")).default({}),
+  namespaces: z.array(namespace).min(1, "is empty: leave it out to take every namespace").optional(),
+});
+
 function clusterSchema(registry: Registry) {
   const functions = registry.map((each) => [each.name, settingsOf(each)] as const);
   return typedObject({
@@ -45,6 +53,7 @@ function clusterSchema(registry: Registry) {
     space: fleetName.optional(),
     allowedSpaces: z.array(fleetName).default([]),
     joining: z.boolean().default(false),
+    discover: z.preprocess((value) => value ?? {}, discover).optional(),
     topic: z
       .string()
       .regex(/^projects\/[^/]+\/topics\/[^/]+$/, "must be projects/PROJECT/topics/TOPIC")
@@ -68,6 +77,11 @@ function clusterSchema(registry: Registry) {
       const switchedOff = Object.keys(cluster.functions).filter((name) => !(name in enabled));
       const space = cluster.space ?? cluster.name;
       return { ...cluster, space, functions: enabled, switchedOff, scopes: Object.fromEntries(scopes) };
+    })
+    .refine(({ discover, scopes }) => !discover || Object.values(scopes).includes("in-cluster-space"), {
+      path: ["discover"],
+      error: "needs in-use, or another function that has addresses in the cluster's space",
+      when: ({ issues }) => issues.length === 0,
     });
 }
 
@@ -116,7 +130,7 @@ export function configSchema(registry: Registry) {
 }
 
 export type Config = z.infer<ReturnType<typeof configSchema>>;
-export type ClusterConfig = Config["clusters"][number];
+export type ClusterConfig = Config["clusters"][number] & Pick<ClusterShape, "discoveredEpoch">;
 
 export function readConfig(file: string, registry: Registry): Config {
   return parseConfig(readText(file), registry, file, dirname(resolve(file)));

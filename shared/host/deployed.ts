@@ -15,7 +15,7 @@ export function deployedParts(registry: Registry): { config: Config; ledger: Led
   if (!config.ledger.firestore) throw new InputError("IPLEDGER_CONFIG: ledger.firestore: a deployed function needs it");
   const { project, database } = config.ledger.firestore;
   const ledger = ledgerOver(new FirestoreStore(project, database), config);
-  return { config, ledger, log: createLog(config.logLevel, project) };
+  return { config, ledger, log: createLog(() => config.logLevel, project) };
 }
 
 function configFromEnvironment(registry: Registry): Config {

@@ -12,10 +12,10 @@ const MOST_UNWRITTEN_BYTES = 1_000_000;
 export const APP = "ipledger";
 
 /** Cloud Logging JSON, or readable lines on a terminal. `project` links lines to their trace. */
-export function createLog(least: Severity, project?: string, copyTo?: LogSink): Log {
+export function createLog(least: () => Severity, project?: string, copyTo?: LogSink): Log {
   const sink = process.stdout.isTTY ? readableSink(process.stdout) : jsonSink(process.stdout.fd, project);
   const write: LogSink = (severity, message, fields) => {
-    if (SEVERITIES.indexOf(severity) < SEVERITIES.indexOf(least)) return;
+    if (SEVERITIES.indexOf(severity) < SEVERITIES.indexOf(least())) return;
     sink(severity, message, fields);
     copyTo?.(severity, message, fields);
   };

@@ -20,8 +20,10 @@ export type EndpointSource = (wasRefused: boolean) => Promise<Endpoint>;
 const REQUEST_DEADLINE_MS = 10_000;
 /** How often kubelets and client-go reread a rotated token. */
 const CREDENTIALS_REREAD_MS = 60_000;
+/** A cluster that is down fails many requests a second, and its kubeconfig may be a Secret in another cluster. */
+const REREAD_AFTER_FAILURE_MS = 2000;
 
-/** Long-lived connections, a deadline on every request, and fresh credentials after a minute or a 401. */
+/** Long-lived connections, a deadline on every request, and fresh credentials after a minute, a 401 or a failure. */
 export class HttpsTransport implements Transport {
   private loaded?: { until: number; endpoint: Promise<Endpoint> };
   private inUse?: Endpoint;
@@ -62,7 +64,12 @@ export class HttpsTransport implements Transport {
 
   private async signedIn(request: Request, signal?: AbortSignal): Promise<http.IncomingMessage> {
     const endpoint = this.endpoint();
-    const message = await this.open(await endpoint, request, signal);
+    const message = await this.open(await endpoint, request, signal).catch((error: unknown) => {
+      // The kubeconfig may have another address or certificate by now.
+      if (this.loaded?.endpoint === endpoint && !signal?.aborted)
+        this.loaded.until = Math.min(this.loaded.until, this.clock.monotonic() + REREAD_AFTER_FAILURE_MS);
+      throw error;
+    });
     if (message.statusCode !== 401) return message;
     message.resume();
     return this.open(await this.endpoint(this.loaded?.endpoint === endpoint), request, signal);

@@ -69,6 +69,7 @@ function core(kind: string, plural: string, namespaced: boolean): Resource {
 export const CONFIG_MAP = core("ConfigMap", "configmaps", true);
 export const EVENT = core("Event", "events", true);
 export const NAMESPACE = core("Namespace", "namespaces", false);
+export const SECRET = core("Secret", "secrets", true);
 export const NODE: Resource = { ...core("Node", "nodes", false), trim: trimNode };
 
 const nodeStatus = z.object({ addresses: z.unknown().optional(), conditions: z.unknown().optional() }).optional();

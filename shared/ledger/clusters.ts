@@ -16,6 +16,18 @@ const change = z.discriminatedUnion("command", [
 ]);
 export type Change = z.infer<typeof change>;
 
+/** A workload cluster that `run` has found by its Cluster object. It is no member of its space, and its `uid` is empty. */
+const discovered = z.object({
+  /** The `uid` of its management cluster's record. */
+  management: z.string(),
+  cluster: z.object({ namespace: z.string(), name: z.string(), uid: z.string() }),
+  /** The UID of its own kube-system namespace. Until that has been read, nothing is withheld for it. */
+  uid: z.string().optional(),
+  /** It is `lost` once its Cluster is no longer selected, or has gone with no sign that its machines have. */
+  state: z.enum(["active", "paused", "deleting", "lost"]),
+});
+export type Discovered = z.infer<typeof discovered>;
+
 const clusterRecord = z.object({
   name: z.string(),
   /** The UID of its kube-system namespace, which is what tells one cluster from another. */
@@ -27,6 +39,7 @@ const clusterRecord = z.object({
   formerNames: z.array(z.object({ name: z.string(), until: time })),
   /** Format 1 did not say which of a cluster's spaces was its own. The first config that names one of them decides. */
   isSpaceGuessed: z.literal(true).optional(),
+  discovered: discovered.optional(),
   change: change.optional(),
   retired: z.object({ since: time, reason: z.string() }).optional(),
 });
@@ -54,6 +67,11 @@ export function parseClusters(text: string): ClusterRecords {
 
 export function recordNamed({ clusters }: ClusterRecords, name: string): ClusterRecord | undefined {
   return clusters.find((record) => record.name === name);
+}
+
+/** The record of the cluster whose Cluster object stands for this one, if it was discovered. */
+export function managementOf({ clusters }: ClusterRecords, { discovered }: ClusterRecord): ClusterRecord | undefined {
+  return discovered && clusters.find(({ uid, retired }) => uid === discovered.management && !retired);
 }
 
 /** Adds a record, or puts it in the place of the one named `name`. It displaces a retired cluster of its own name. */

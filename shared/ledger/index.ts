@@ -4,6 +4,8 @@ export {
   type ClusterRecord,
   type ClusterRecords,
   commandFor,
+  type Discovered,
+  managementOf,
   recordNamed,
   wasNamed,
   withRecord,
@@ -32,10 +34,12 @@ export { addressesOf, type Exclusion, obstaclesTo } from "./exclusions.ts";
 export * from "./ledger.ts";
 export * from "./members.ts";
 export {
+  type LeaseReport,
   type PoolReport,
   type ProbeReport,
   type Problem,
   problem,
+  type Report,
   type SweepReport,
   type SyncReport,
 } from "./reports.ts";

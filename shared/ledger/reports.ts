@@ -73,6 +73,10 @@ export type SyncReport = z.infer<typeof syncReport>;
 const probeReport = z.object({ problem: problem.optional() });
 export type ProbeReport = z.infer<typeof probeReport>;
 
+/** Which of several replicas does the work. app/serve/lease.ts has the rules. */
+const leaseReport = z.object({ holder: z.string().optional(), question: z.string().optional() });
+export type LeaseReport = z.infer<typeof leaseReport>;
+
 export interface Report<T> {
   read(): Promise<T | undefined>;
   /** `edit` may run several times. If it returns undefined, nothing is written. */
@@ -96,6 +100,10 @@ export class Reports {
 
   probe(trace: string): Report<ProbeReport> {
     return this.report(probeReport, DAY_MS, "probe", trace);
+  }
+
+  lease(work: string): Report<LeaseReport> {
+    return this.report(leaseReport, SWEEP_KEPT_MS, "lease", work);
   }
 
   private report<T>(schema: z.ZodType<T>, keptMs: number, tag: string, ...names: string[]): Report<T> {

@@ -38,7 +38,8 @@ export class Preflight {
 
   /**
    * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster
-   * is being taken from another ledger a preflight waits, unless it `isImpatient`: then it throws a Refusal.
+   * is being taken from another ledger a preflight waits, unless it `isImpatient`: then it throws a Refusal. A discovered
+   * cluster has nothing to check.
    */
   constructor(
     private readonly definition: FunctionDefinition,
@@ -46,6 +47,7 @@ export class Preflight {
     private readonly newContext: () => Context,
     private readonly turns: ClusterTurns,
     private readonly isImpatient = false,
+    private readonly discoveredEpoch?: number,
   ) {}
 
   /** Makes the next check compare the cluster with the ledger, however recent the last sweep is. */
@@ -55,12 +57,12 @@ export class Preflight {
 
   /** The epoch of the cluster's record when it was last found to agree with the config. */
   get epoch(): number | undefined {
-    return this.registered?.epoch;
+    return this.registered?.epoch ?? this.discoveredEpoch;
   }
 
   /** Concurrent callers share one check, and its success stands for a minute. */
   ensure(): Promise<void> {
-    if (this.definition.holds === "nothing") return Promise.resolve();
+    if (this.definition.holds === "nothing" || this.discoveredEpoch !== undefined) return Promise.resolve();
     const { clock } = this;
     if (this.latest && clock.monotonic() < this.latest.until) return this.latest.done;
     const done = withRestarts(clock, () => this.check(), [MembershipChanged]);

@@ -1,5 +1,5 @@
 /**
- * An embedded ledger can be put back from a copy in its own place, and `run` can then tell that only from a cluster that
+ * A folder or a PostgreSQL server can be put back from a copy in its own place, and `run` can then tell that only from a cluster that
  * it reaches. So soon after a shared space has changed, every cluster that issues addresses there gets a newer token.
  */
 
@@ -39,7 +39,9 @@ export async function keepTokensAhead(workers: readonly Worker[], ledger: Ledger
 /** For each cluster that shares a space: a text that changes whenever that space does, or one under its name. */
 async function statesOfSharedSpaces(clusters: ClusterShape[], ledger: Ledger): Promise<Map<ClusterShape, string>> {
   const spacesOf = ({ space, allowedSpaces }: ClusterShape): string[] => [space, ...allowedSpaces];
-  const recorded = (await ledger.clusters()).clusters.filter(({ retired }) => !retired).flatMap(spacesOf);
+  const recorded = (await ledger.clusters()).clusters
+    .filter(({ retired, discovered }) => !retired && !discovered)
+    .flatMap(spacesOf);
   const shared = new Set(recorded.toSorted().filter((space, i, sorted) => space === sorted[i - 1]));
   const stored = shared.size > 0 ? await ledger.records.scan("spaces") : [];
   const stateOf = (cluster: ClusterShape): string => {

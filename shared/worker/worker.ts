@@ -71,13 +71,20 @@ export class Worker {
   lastSweep?: Swept;
 
   constructor(readonly parts: WorkerParts) {
-    const { definition, config, kube, clock, isImpatient } = parts;
+    const { definition, config, cluster, kube, clock, isImpatient } = parts;
     this.events = new EventRecorder(kube, clock);
     const controllers: AnyController[] = definition.controllers(config);
     this.controllers = new Map(controllers.map((each) => ["resource" in each ? each.resource.kind : each.kind, each]));
     this.watches = controllers.filter((each) => "resource" in each);
     this.turns = parts.turns ?? new ClusterTurns();
-    this.preflight = new Preflight(definition, clock, () => ({ ...this.context(), kube }), this.turns, isImpatient);
+    this.preflight = new Preflight(
+      definition,
+      clock,
+      () => ({ ...this.context(), kube }),
+      this.turns,
+      isImpatient,
+      cluster.discoveredEpoch,
+    );
     this.kube = kube.forFunction(() => this.preflight.confirm());
   }
 

@@ -11,6 +11,7 @@ import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
 import { costs } from "./costs.ts";
 import { fleetOfClaims, fleetOfNodes } from "./fleet.ts";
+import { discoveredFleet, postgresCost, takeover } from "./hub.ts";
 import { inUseCost } from "./in-use.ts";
 import { failover, hangingWebhook, silentCluster } from "./neighbours.ts";
 import { netboxSync } from "./netbox.ts";
@@ -51,6 +52,9 @@ if (values.kubeconfig) {
     failover,
     fleet: () => fleetOfClaims(Number(values.clusters)),
     nodes: fleetOfNodes,
+    postgres: postgresCost,
+    takeover,
+    hub: () => discoveredFleet(Number(values.clusters)),
     status,
     netbox: netboxSync,
     "cold-start": coldStart,

@@ -76,8 +76,18 @@ const CASES = {
   ],
   LedgerBehind: [{ "ledger_behind_timestamp_seconds{}": "0x20" }, { "ledger_behind_timestamp_seconds{}": "-601x20" }],
   NetBoxSync: [{ "netbox_problems_total{}": "1x10 2x10" }, { "netbox_problems_total{}": "1 2x19" }],
+  ...Object.fromEntries(
+    ["ClusterUnserved", "ConfigRefused"].map((reason) => [
+      reason,
+      [
+        { [`problem{reason="${reason}"}`]: "1x20" },
+        { 'problem{reason="LedgerMismatch"}': "1x20" },
+        { job: undefined, namespace: undefined },
+      ],
+    ]),
+  ),
   ForwarderSilent: [
-    { "watches_fresh{}": "1x5 0x4 stale" },
+    { 'watches_fresh{cluster="a"}': "1x5 0x15", 'watches_fresh{cluster="b"}': "1x20" },
     { "watches_fresh{}": "1x12 0x8" },
     { job: undefined, namespace: undefined },
   ],
@@ -136,7 +146,16 @@ describeIf(
                 ]),
               ]
             : [];
-        return [test(firing, [raised]), test(quiet, []), ...byPublish];
+        const { exp_labels: labelled } = raised;
+        const byAbsence =
+          name === "ForwarderSilent"
+            ? [
+                test({ "watches_fresh{}": "1x5 stale" }, [
+                  { ...raised, exp_labels: { ...labelled, job: "ipledger", namespace: "n" } },
+                ]),
+              ]
+            : [];
+        return [test(firing, [raised]), test(quiet, []), ...byPublish, ...byAbsence];
       });
       const file = join(scratch(), "tests.yaml");
       writeFileSync(file, stringify({ rule_files: [rulesFile], tests }, { aliasDuplicateObjects: false }));

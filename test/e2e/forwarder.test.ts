@@ -90,7 +90,7 @@ it("replaces a connection that stays open but goes silent, and shows it in its h
     kubeconfig: cluster.plane.writeKubeconfig("proxied", await cluster.token(), proxy.address().port),
     timing: { watchSeconds: 2, idleMs: 3000 },
   });
-  const health = await serveHealth([seen.forwarder], "127.0.0.1", 0);
+  const health = await serveHealth(() => ({ forwarders: [seen.forwarder] }), "127.0.0.1", 0);
   stopAfterTest(health, () => health.close());
   const status = async () => (await fetch(`http://127.0.0.1:${health.address().port}/healthz`)).status;
   await expect.poll(() => seen.watches).toBeGreaterThan(0);

@@ -235,7 +235,7 @@ describeIf(findProgram("prlimit"), "install util-linux", "with no room on the le
     const script = `
       import { execFileSync } from "node:child_process";
       import { createLog } from "./shared/host/log-sinks.ts";
-      const log = createLog("info");
+      const log = createLog(() => "info");
       for (const [limit, lines] of [[0, 5000], ["unlimited", 2]]) {
         execFileSync("prlimit", ["--pid=" + process.pid, "--fsize=" + limit + ":"]);
         for (let i = 0; i < lines; i++) log.write("info", (limit + " ").padEnd(300, "x"));

@@ -1,4 +1,4 @@
-/** A person at a shell, who follows docs/deploy.md in a checkout of the repository. */
+/** A person at a shell, who follows the docs in a checkout of the repository. */
 import { execFile } from "node:child_process";
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
@@ -54,7 +54,7 @@ export class Operator {
     writeFileSync(join(home, "kubeconfig"), stringify(kubeconfig));
     const kubectl = Object.values(sites).map(({ servers }) => dirname(servers.apiServer));
     this.env = {
-      ...{ ...process.env, ...cloud.front.env, HOME: home, KUBECONFIG: join(home, "kubeconfig") },
+      ...{ ...process.env, ...cloud.front?.env, HOME: home, KUBECONFIG: join(home, "kubeconfig") },
       PATH: [bin, ...kubectl, process.env.PATH, toolPath("deploy", "bin")].join(":"),
       ...{ TF_CLI_CONFIG_FILE: join(home, "tofurc"), TF_INPUT: "0", TF_CLI_ARGS: "-no-color" },
       ...{ TF_CLI_ARGS_apply: "-auto-approve -parallelism=40", TF_CLI_ARGS_destroy: "-auto-approve -parallelism=40" },

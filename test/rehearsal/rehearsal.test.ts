@@ -190,7 +190,7 @@ describeIf(isReady, `use Linux with the emulators, ${INSTALL_TOOLS}, and ${FETCH
     if (HAS_NETBOX) await addNetBox(test, { cloud, one, operator });
 
     // The forwarder is down, so only the payload of the scheduler's job can lead to this claim.
-    await one.pod.retire();
+    await one.retirePods();
     await one.create(claim("by-a-sweep"));
     await cloud.runJobs();
     await expect.poll(() => bindings(one)).toHaveProperty("by-a-sweep", HAS_NETBOX ? "10.0.0.7" : "10.0.0.5");

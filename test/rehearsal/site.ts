@@ -1,4 +1,4 @@
-/** A cluster of the rehearsal: a real API server and token controller, and a kubelet's part for the chart's one pod. */
+/** A cluster of the rehearsal: a real API server and token controller, and a kubelet's part for the chart's pods. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -13,7 +13,9 @@ import { startGateway } from "./gateway.ts";
 const DEPLOYMENT = "/apis/apps/v1/namespaces/ipledger/deployments/ipledger";
 
 export class Site extends TestCluster {
-  /** `images` has the path of the `ipledger` command for each image. */
+  pods = [];
+
+  /** `images` has the path of the `ipledger` command for each image. `cloud` collects the pods, and any faults. */
   async open(cloud, images, ...crdSets) {
     Object.assign(this, { cloud, images, servers: await obtainServers(console.error) });
     this.plane = await ControlPlane.create(this.servers, scratch());
@@ -36,10 +38,14 @@ export class Site extends TestCluster {
     return this;
   }
 
+  retirePods() {
+    return Promise.all(this.pods.map((pod) => pod.retire()));
+  }
+
   async stop() {
     this.isStopping = true;
     await this.kubelet;
-    await Promise.all([this.pod?.retire(), this.controllers.stop(), super.stop()]);
+    await Promise.all([this.retirePods(), this.controllers.stop(), super.stop()]);
   }
 
   async keepPod() {
@@ -47,16 +53,20 @@ export class Site extends TestCluster {
       const deployment = await this.send("GET", DEPLOYMENT).catch(() => undefined);
       const { uid, generation } = deployment?.metadata ?? {};
       if (running !== `${uid} ${generation}`) {
-        await this.pod?.retire();
-        this.pod = deployment && (await this.startPod(deployment.spec.template.spec));
+        await this.retirePods();
+        this.pods = [];
+        for (let n = 0; n < (deployment?.spec.replicas ?? 0); n++)
+          this.pods.push(await this.startPod(deployment.spec.template.spec));
         running = `${uid} ${generation}`;
       }
-      if (!deployment || deployment.status.observedGeneration === generation || !(await this.pod.isReady())) continue;
+      if (!deployment || deployment.status.observedGeneration === generation) continue;
+      if ((await Promise.all(this.pods.map((pod) => pod.isReady()))).includes(false)) continue;
+      const { replicas } = deployment.spec;
       const conditions = [
         { type: "Available", status: "True" },
         { type: "Progressing", status: "True", reason: "NewReplicaSetAvailable" },
       ];
-      const counts = { replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1 };
+      const counts = { replicas, updatedReplicas: replicas, readyReplicas: replicas, availableReplicas: replicas };
       await this.send("PATCH", `${DEPLOYMENT}/status`, {
         status: { observedGeneration: generation, ...counts, conditions },
       });
@@ -76,26 +86,29 @@ export class Site extends TestCluster {
       ).status.token;
     for (const { name, mountPath } of volumeMounts) {
       const { configMap, projected } = volumes.find((volume) => volume.name === name);
-      const { path, audience } = projected?.sources[0].serviceAccountToken ?? {};
-      const data = configMap
-        ? (await this.get("ConfigMap", `ipledger/${configMap.name}`)).data
-        : { [path]: await tokenFor(audience) };
+      const data = configMap ? (await this.get("ConfigMap", `ipledger/${configMap.name}`)).data : {};
+      for (const { serviceAccountToken: token, secret } of projected?.sources ?? []) {
+        if (token) data[token.path] = await tokenFor(token.audience);
+        const stored = secret && (await this.send("GET", `/api/v1/namespaces/ipledger/secrets/${secret.name}`));
+        for (const { key, path } of secret?.items ?? [])
+          data[path] = Buffer.from(stored.data[key], "base64").toString();
+      }
       for (const [key, text] of Object.entries(data)) files.set(join(root, mountPath, key), moved(text));
     }
     for (const [file, text] of files) {
       mkdirSync(dirname(file), { recursive: true });
       writeFileSync(file, text);
     }
-    const own = Object.fromEntries(env.map(({ name, value }) => [name, moved(value)]));
-    const { audience, credential_source } = JSON.parse(files.get(own.GOOGLE_APPLICATION_CREDENTIALS));
-    const gateway = await startGateway(this.cloud.control, () =>
-      this.cloud.control.exchange(audience, files.get(credential_source.file)),
-    );
+    const own = Object.fromEntries((env ?? []).map(({ name, value }) => [name, moved(value)]));
+    const { audience, credential_source } = JSON.parse(files.get(own.GOOGLE_APPLICATION_CREDENTIALS) ?? "{}");
+    const { control, front } = this.cloud;
+    const gateway =
+      audience && (await startGateway(control, () => control.exchange(audience, files.get(credential_source.file))));
     const KUBECONFIG = this.plane.writeKubeconfig("pod", await tokenFor());
     const onLoopback = args.map((arg) => moved(arg).replace(/^--health=.*/, `--health=127.0.0.1:${port}`));
     const options = {
       keepBytes: 1e6,
-      env: { ...this.cloud.front.env, ...gateway.env, ...own, KUBECONFIG, HOME: root },
+      env: { ...front?.env, ...gateway?.env, ...own, KUBECONFIG, HOME: root },
     };
     const pod = new Daemon(process.execPath, [this.images[image], ...onLoopback], options);
     this.cloud.processes.push(pod);
@@ -105,7 +118,7 @@ export class Site extends TestCluster {
           ({ ok }) => ok,
           () => false,
         ),
-      retire: () => pod.stop().then(gateway.stop),
+      retire: () => pod.stop().then(gateway?.stop),
     });
   }
 }

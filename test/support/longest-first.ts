@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { BaseSequencer } from "vitest/node";
 
 /** Vitest starts the largest files first. These are small, take minutes, and would leave one worker idle at the end. */
-const LONG = /simulation|safeguards|growth|guides|rehearsal|netbox|scale|plans/;
+const LONG = /simulation|safeguards|growth|guides|rehearsal|replicas|netbox|scale|plans/;
 
 /** A shared API server can lose these CRDs from one file to the next, and must be replaced to gain them. */
 const OWNER_SETS = ['"in-cluster"', '"ippool"', '"cluster-api"'];

@@ -38,3 +38,15 @@ export async function startProxies() {
     },
   };
 }
+
+/** Passes connections on to a port of loopback, until it is stopped. */
+export async function startRelay(port) {
+  const sockets = [];
+  const relay = createServer((client) => {
+    const server = connect(port, "127.0.0.1");
+    for (const socket of [client, server]) sockets.push(socket.on("error", () => {}));
+    client.pipe(server).pipe(client);
+  });
+  await once(relay.listen(0, "127.0.0.1"), "listening");
+  return { port: relay.address().port, stop: () => [relay.close(), sockets.map((socket) => socket.destroy())] };
+}

@@ -1,5 +1,5 @@
 import { openStore } from "../../app/context.ts";
-import { runInProcess } from "../../cli/commands/run.ts";
+import { runInProcess } from "../../forwarder/in-process.ts";
 import { FUNCTIONS } from "../../functions/registry.ts";
 import { fullAudit } from "../../shared/allocation/audit.ts";
 import { systemClock } from "../../shared/base/clock.ts";

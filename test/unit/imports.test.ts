@@ -70,9 +70,9 @@ it("imports point one way, and no function imports another", () => {
   ]);
 });
 
-/** What could write to a ledger without a plan. `run` hosts the functions, and the demo sets up a ledger of its own. */
+/** What could write to a ledger without a plan. The demo sets up a ledger of its own. */
 function bypassesApp(file, text) {
-  if (/^cli\/(demo\/|commands\/run\.ts|syncs\.ts)/.test(file)) return false;
+  if (/^cli\/(demo\/|syncs\.ts)/.test(file)) return false;
   const values = text.matchAll(
     /^import (?!type )\{([^}]*)\} from "[./]+(shared\/(?:ledger|fleet|allocation|netbox)\/|app\/(?!index))/gm,
   );

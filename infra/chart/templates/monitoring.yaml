@@ -1,4 +1,4 @@
-{{- $monitoring := .Values.monitoring }}
+{{- $monitoring := eq .Values.mode "access" | ternary dict .Values.monitoring }}
 {{- if $monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service
@@ -28,6 +28,9 @@ spec:
   | replace "LONG_WAIT_SECONDS" (toString $monitoring.longWaitSeconds)
   | fromYaml }}
 {{- $deployment := .Values.deployment | default .Release.Name }}
+{{- $labels := dict "severity" "warning" "deployment" $deployment }}
+{{- /* Where one pod serves several clusters, an alert keeps the cluster of its series. */}}
+{{- if not (or (include "ipledger.hub" .) (hasKey (include "ipledger.cluster" . | fromJson) "discover")) }}{{ $_ := set $labels "cluster" .Values.cluster }}{{ end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -41,7 +44,7 @@ spec:
         - alert: Ipledger{{ $name }}
           expr: {{ toJson $alert.expr }}
           for: {{ $alert.for | default "0m" }}
-          labels: {severity: warning, deployment: {{ quote $deployment }}, cluster: {{ quote $.Values.cluster }}}
+          labels: {{ toJson $labels }}
           annotations:
             summary: {{ printf "%s: %s" $deployment $alert.title | quote }}
             description: {{ quote $alert.advice }}

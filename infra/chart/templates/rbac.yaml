@@ -1,8 +1,11 @@
+{{- $isAccess := eq .Values.mode "access" }}
+{{- if not $isAccess }}
 # The name is fixed, since Google's grants are made to it.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: ipledger, namespace: {{ .Release.Namespace }}, annotations: {{ (.Values.serviceAccount).annotations | toJson }}}
-{{- if .Values.functions.token }}
+{{- end }}
+{{- if or .Values.functions.token $isAccess }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -19,18 +22,31 @@ metadata:
 {{- end }}
 
 {{- $known := .Files.Get "access.json" | fromJson }}
-{{- $pod := dict "kind" "ServiceAccount" "name" "ipledger" "namespace" .Release.Namespace }}
+{{- $watcher := dict "kind" "ServiceAccount" "name" ($isAccess | ternary "ipledger-functions" "ipledger") "namespace" .Release.Namespace }}
 {{- range $function := include "ipledger.functions" . | fromJsonArray }}
 {{- $access := index $known $function }}
 {{- $actors := list }}
-{{- if eq $.Values.mode "run" }}{{ $actors = append $actors $pod }}{{ end }}
-{{- if $.Values.functions.token }}
+{{- if ne $.Values.mode "forward" }}{{ $actors = append $actors $watcher }}{{ end }}
+{{- if and $.Values.functions.token (not $isAccess) }}
 {{- $actors = append $actors (dict "kind" "ServiceAccount" "name" "ipledger-functions" "namespace" $.Release.Namespace) }}
 {{- end }}
 {{- range index $.Values.functions.users $function }}
 {{- $actors = append $actors (dict "apiGroup" "rbac.authorization.k8s.io" "kind" "User" "name" (toString .)) }}
 {{- end }}
 {{- $name := printf "%s-%s" $.Release.Name $function }}
-{{- include "ipledger.grant" (dict "name" (printf "%s-watch" $name) "rules" $access.watch "subjects" (list $pod)) }}
+{{- include "ipledger.grant" (dict "name" (printf "%s-watch" $name) "rules" $access.watch "subjects" (list $watcher)) }}
 {{- include "ipledger.grant" (dict "name" $name "rules" $access.act "subjects" $actors) }}
+{{- end }}
+
+{{- $entry := include "ipledger.cluster" . | fromJson }}
+{{- if hasKey $entry "discover" }}
+{{- $clusters := dict "apiGroups" (list "cluster.x-k8s.io") "resources" (list "clusters") "verbs" (list "list" "watch") }}
+{{- include "ipledger.grant" (dict "name" (printf "%s-discover-watch" .Release.Name) "rules" (list $clusters) "subjects" (list $watcher)) }}
+{{- $secrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get") }}
+{{- $grant := dict "name" (printf "%s-discover" .Release.Name) "rules" (list $secrets) "subjects" (list $watcher) }}
+{{- range ($entry.discover).namespaces | default list | uniq }}
+{{- include "ipledger.grant" (merge (dict "namespace" .) $grant) }}
+{{- else }}
+{{- include "ipledger.grant" $grant }}
+{{- end }}
 {{- end }}

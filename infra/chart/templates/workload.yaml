@@ -1,7 +1,8 @@
+{{- if ne .Values.mode "access" }}
 {{- $embedded := include "ipledger.embedded" . }}
-{{- if and $embedded (gt (int .Values.replicas) 1) }}{{ fail "replicas: an embedded ledger is on one volume, so it can have only one pod" }}{{ end }}
-{{- $config := deepCopy .Values.config }}
-{{- if $embedded }}{{ $_ := set $config "ledger" (merge (dict "path" "/var/lib/ipledger") (default dict $config.ledger)) }}{{ end }}
+{{- if and $embedded (gt (int .Values.replicas) 1) }}{{ fail "replicas: an embedded ledger is on one volume, so it can have only one pod. Set postgres.secretName for more" }}{{ end }}
+{{- $config := include "ipledger.config" . | fromJson }}
+{{- $postgres := .Values.postgres | default dict }}
 {{- $security := merge (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) .Values.podSecurityContext }}
 {{- /* The image's user must be able to write the volume. OpenShift assigns a group itself, and refuses any other. */}}
 {{- if and $embedded (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}{{ $_ := merge $security (dict "fsGroup" 65532) }}{{ end }}
@@ -68,7 +69,7 @@ spec:
           imagePullPolicy: {{ . }}
           {{- end }}
           {{- end }}
-          args: [{{ .Values.mode }}, --config=/etc/ipledger/ipledger.yaml, --cluster={{ .Values.cluster }}, "--health=*:8081"]
+          args: [{{ .Values.mode }}, --config=/etc/ipledger/ipledger.yaml, {{ if not (include "ipledger.hub" .) }}--cluster={{ .Values.cluster }}, {{ end }}"--health=*:8081"]
           env:
             {{- if .Values.google.audience }}
             - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/ipledger/google.json}
@@ -76,6 +77,9 @@ spec:
             {{- end }}
             {{- with .Values.deployment }}
             - {name: IPLEDGER_DEPLOYMENT, value: {{ quote . }}}
+            {{- end }}
+            {{- if $postgres.caSecretName }}
+            - {name: PGSSLROOTCERT, value: /var/run/postgres/ca.crt}
             {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
@@ -94,6 +98,12 @@ spec:
             {{- if $embedded }}
             - {name: ledger, mountPath: /var/lib/ipledger}
             {{- end }}
+            {{- if or $postgres.secretName $postgres.caSecretName }}
+            - {name: postgres, mountPath: /var/run/postgres, readOnly: true}
+            {{- end }}
+            {{- if .Values.kubeconfigs }}
+            - {name: kubeconfigs, mountPath: /var/run/kubeconfigs, readOnly: true}
+            {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -106,6 +116,26 @@ spec:
         {{- end }}
         {{- if $embedded }}
         - {name: ledger, persistentVolumeClaim: {claimName: ipledger}}
+        {{- end }}
+        {{- if or $postgres.secretName $postgres.caSecretName }}
+        - name: postgres
+          projected:
+            sources:
+              {{- with $postgres.secretName }}
+              - secret: {name: {{ quote . }}, items: [{key: {{ $postgres.key | default "url" | quote }}, path: url}]}
+              {{- end }}
+              {{- with $postgres.caSecretName }}
+              - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+              {{- end }}
+        {{- end }}
+        {{- with .Values.kubeconfigs }}
+        # A Secret that is missing stops only its own cluster.
+        - name: kubeconfigs
+          projected:
+            sources:
+              {{- range $name, $from := . }}
+              - secret: {name: {{ quote $from.secretName }}, optional: true, items: [{key: {{ $from.key | default "kubeconfig" | quote }}, path: {{ quote $name }}}]}
+              {{- end }}
         {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
@@ -121,4 +151,5 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: ipledger}
+{{- end }}
 {{- end }}

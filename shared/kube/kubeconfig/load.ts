@@ -52,14 +52,15 @@ const REACHING_OUT = [
   "client-key",
 ];
 
-/** A deployed function holds the tokens of other clusters, so one cluster's kubeconfig must not be able to get at them. */
-export function selfContained(config: Kubeconfig): Kubeconfig {
+const AS_DEPLOYED =
+  'a deployed function runs no program and reads no file. "ipledger cluster kubeconfig" prints one that it accepts';
+
+/** A process holds the tokens of other clusters, so one cluster's kubeconfig must not be able to get at them. */
+export function selfContained(config: Kubeconfig, why = AS_DEPLOYED): Kubeconfig {
   const fields: Record<string, unknown> = { ...config.cluster, ...config.user };
   const found = REACHING_OUT.find((field) => fields[field]);
-  if (!found) return config;
-  throw new InputError(
-    `kubeconfig: ${found}: a deployed function runs no program and reads no file. "ipledger cluster kubeconfig" prints one that it accepts`,
-  );
+  if (found) throw new InputError(`kubeconfig: ${found}: ${why}`);
+  return config;
 }
 
 function parseFile(text: string): KubeconfigFile {
