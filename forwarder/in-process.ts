@@ -7,6 +7,10 @@ import { sweepMsOf } from "../shared/worker/report.ts";
 import type { Worker } from "../shared/worker/worker.ts";
 import { Forwarder } from "./forwarder.ts";
 import type { Route } from "./lane.ts";
+import { WATCH_TIMING } from "./list-watch.ts";
+
+/** Most kinds are absent from most workload clusters, and a hub may have hundreds of those to ask. */
+const DISCOVERED_TIMING = { ...WATCH_TIMING, mostPauseMs: 30_000 };
 
 /** Lets a delivery wait for something, or notes its end. */
 export type Around = (deliver: () => Promise<void>, ref: Ref) => Promise<void>;
@@ -34,6 +38,6 @@ export function runInProcess(
   const routes = workers
     .map(routeTo)
     .map((route): Route => ({ ...route, publish: (ref, trace) => around(() => route.publish(ref, trace), ref) }));
-  const takesProbes = cluster.discoveredEpoch === undefined;
-  return new Forwarder({ cluster: cluster.name, kube, routes, clock: systemClock, log, takesProbes });
+  const settings = cluster.discoveredEpoch === undefined ? { takesProbes: true } : { timing: DISCOVERED_TIMING };
+  return new Forwarder({ cluster: cluster.name, kube, routes, clock: systemClock, log, ...settings });
 }

@@ -25,6 +25,8 @@ export interface WatchTiming {
   watchSeconds: number;
   /** A watch that is silent for this long is on a dead connection. */
   idleMs: number;
+  /** The longest pause before a kind whose CRD is absent, or whose list fails, is tried again. */
+  mostPauseMs?: number;
 }
 
 export const WATCH_TIMING: WatchTiming = { watchSeconds: 50, idleMs: 60_000 };
@@ -52,7 +54,7 @@ export class ListWatch {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { clock } = this.parts;
+    const { clock, timing } = this.parts;
     for (let briefRounds = 0; !signal.aborted; ) {
       let watchedFrom: number | undefined;
       try {
@@ -68,7 +70,7 @@ export class ListWatch {
       }
       // Only a watch that lasted resets the back-off: not a list that fails slowly, nor a watch that is closed at once.
       briefRounds = watchedFrom !== undefined && clock.monotonic() - watchedFrom >= 5000 ? 0 : briefRounds + 1;
-      await pause(clock, backoff(clock, briefRounds, 100, 10_000), signal);
+      await pause(clock, backoff(clock, briefRounds, 100, timing.mostPauseMs ?? 10_000), signal);
     }
   }
 

@@ -1,5 +1,6 @@
 /** The way to a discovered cluster, which leads through a Secret that whoever owns its namespace controls. */
 
+import pLimit from "p-limit";
 import * as z from "zod";
 import { systemClock } from "../../shared/base/clock.ts";
 import { InputError, within } from "../../shared/base/errors.ts";
@@ -13,6 +14,9 @@ import { type Discovered, type Ledger, managementOf } from "../../shared/ledger/
 import { type Fleet, type ServedCluster, servedCluster } from "../context.ts";
 import { type DiscoveredRecord, discoveredIn, IN_USE } from "./records.ts";
 import { isWatched } from "./standing.ts";
+
+/** Each keeps a connection open afterwards, which takes about 100 KB, and a hub may have hundreds of clusters. */
+const REQUESTS_AT_ONCE = 2;
 
 const secretFields = z.object({ data: z.object({ value: z.base64() }) });
 
@@ -35,9 +39,12 @@ export function readerOf(management: Kube, cluster: Discovered["cluster"]): Kube
     endpointsFrom(() => kubeconfigOf(management, cluster)),
     systemClock,
   );
+  const limit = pLimit(REQUESTS_AT_ONCE);
   const transport: Transport = {
     send: (request) =>
-      request.method === "GET" ? real.send(request) : Promise.reject(new Error("a discovered cluster is only read")),
+      request.method === "GET"
+        ? limit(() => real.send(request))
+        : Promise.reject(new Error("a discovered cluster is only read")),
     stream: (path, signal) => real.stream(path, signal),
     close: () => real.close(),
   };

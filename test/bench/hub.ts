@@ -110,8 +110,8 @@ async function serveWorkloads(clusters, { folder }) {
 }
 
 const NODES = 50;
-/** Every watch is renewed twice in this time. */
-const IDLE_SECONDS = 120;
+/** Every cluster is swept again in this time. */
+const IDLE_SECONDS = 450;
 
 export const discoveredFleet = (size) =>
   withPostgres((newLedger) =>
@@ -152,7 +152,7 @@ export const discoveredFleet = (size) =>
       server.stop();
       report(
         `A hub with ${size} simulated workload clusters of ${NODES} Nodes (one run)`,
-        `${round(megabytes)} MB; all read in ${round(start)} s; ${round(idle)}% of a core while idle; 1,000 claims bound in ${round(bind)} s`,
+        `${round(megabytes)} MB; all read in ${round(start)} s; ${round(idle)}% of a core afterwards; 1,000 claims bound in ${round(bind)} s`,
         "400 MB",
         megabytes <= 400,
       );
