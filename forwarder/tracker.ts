@@ -91,6 +91,8 @@ export class Tracker implements Sink {
       if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);
     }
     this.wakeLater(entry);
+    // The change may be that the object has left one of its pools.
+    this.wakeLater({ soon: before?.soon, afterLull: undefined });
   }
 
   private forget(key: string): void {
@@ -103,7 +105,7 @@ export class Tracker implements Sink {
     this.wakeLater(entry);
   }
 
-  private wakeLater({ soon = [], afterLull = [] }: Entry): void {
+  private wakeLater({ soon = [], afterLull = [] }: Pick<Entry, "soon" | "afterLull">): void {
     for (const ref of soon) this.outbox.addAfter(SOON_MS, ref);
     for (const ref of afterLull) this.outbox.addAfterLull(ref);
   }

@@ -1,10 +1,11 @@
 /** How full each pool or subnet is, and the map of one pool. */
 
+import { heldByNamespace } from "../../shared/allocation/index.ts";
 import { Failure, InputError } from "../../shared/base/errors.ts";
 import { suggestion } from "../../shared/base/schema.ts";
 import { compare, quote } from "../../shared/base/text.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
-import { IpSet, parseRange, type Range } from "../../shared/ip/index.ts";
+import { blockSize, IpSet, parseRange, type Range } from "../../shared/ip/index.ts";
 import { type Allocation, describeOwner } from "../../shared/ledger/index.ts";
 import { type Fleet, importWarnings } from "../context.ts";
 import { type Notes, noNotes, type Outcome, withNextStep } from "../operation.ts";
@@ -18,6 +19,8 @@ export interface PoolRow {
   names: Record<string, string | string[]>;
   counts: Counts;
   asOf: string | undefined;
+  /** For a pool with a quota. Both count blocks if the pool does. */
+  quota?: { limit: bigint; namespaces: { namespace: string; used: bigint }[] };
 }
 
 export interface Segment {
@@ -52,6 +55,7 @@ export async function pools(
     names,
     counts: await countsOf(view, stateOf(view), fleet.ledger),
     asOf: members.flatMap(({ asOf }) => asOf ?? []).sort()[0],
+    quota: bySubnet ? undefined : quotaOf(members[0] as Pool, stateOf(view)),
   });
   const rows = await Promise.all(
     bySubnet
@@ -95,6 +99,16 @@ function findPool(all: Pool[], text: string): Pool {
       )}`,
     );
   return found[0];
+}
+
+function quotaOf(pool: Pool, { allocations }: SpaceState): PoolRow["quota"] {
+  const { namespaceQuota: limit, cluster, space, name, blockLength, addresses } = pool;
+  if (limit === undefined) return undefined;
+  const unit = blockLength === undefined ? 1n : blockSize(addresses.ranges[0]?.first ?? 0n, blockLength);
+  const namespaces = [...heldByNamespace(allocations, cluster, space, name)]
+    .map(([namespace, held]) => ({ namespace, used: (held + unit - 1n) / unit }))
+    .sort((a, b) => compare(b.used, a.used) || compare(a.namespace, b.namespace));
+  return { limit, namespaces };
 }
 
 function namesOfSubnet({ space, name, pools: members }: Subnet): PoolRow["names"] {

@@ -87,7 +87,7 @@ function ownerNamed(text: string, { served }: Fleet): { cluster: ClusterConfig; 
   const found = served.flatMap(({ cluster, workers }) =>
     workers.flatMap(({ watches, parts }) =>
       watches.flatMap(({ resource: { group, kind }, owners }) =>
-        owners?.keepsAddress && wordsFor(kind).includes(word.toLowerCase())
+        owners?.keepsAddress && !owners.hasMany && wordsFor(kind).includes(word.toLowerCase())
           ? [
               {
                 cluster,

@@ -19,7 +19,7 @@ export interface WhoisInput {
 
 export interface Tenure
   extends OwnerKey,
-    Pick<Allocation, "space" | "range" | "pool" | "since" | "origin" | "source" | "usedBy" | "by"> {
+    Pick<Allocation, "space" | "range" | "pool" | "since" | "origin" | "source" | "request" | "usedBy" | "by"> {
   state: string;
   reservedFor?: string;
   until?: string;
@@ -64,11 +64,11 @@ export async function whois(fleet: Fleet, { question, period, only, ...input }: 
 
 function rowOf(
   owner: OwnerKey,
-  { space, range, pool, since, origin, state, note, source, usedBy, by }: Allocation,
+  { space, range, pool, since, origin, state, note, source, request, usedBy, by }: Allocation,
   rest: Pick<Tenure, "state" | "until" | "reason" | "endedBy">,
 ): Tenure {
   const reservedFor = state === "reserved" ? note : undefined;
-  return { space, range, ...owner, pool, since, origin, reservedFor, source, usedBy, by, ...rest };
+  return { space, range, ...owner, pool, since, origin, reservedFor, source, request, usedBy, by, ...rest };
 }
 
 interface Horizon {

@@ -33,6 +33,7 @@ const SHORT_NAMES: Record<string, string> = {
   claim: "ipaddressclaim",
   claims: "ipaddressclaim",
   ma: "machine",
+  netclaim: "networkclaim",
   no: "node",
   ns: "namespace",
 };
@@ -98,7 +99,9 @@ async function explainObject(
   return {
     ...{ cluster: cluster.name, function: definition.name, object: refKey(refTo(object)), state, reason },
     message: state === "pending" ? `the next reconcile will end with: ${message}` : message,
-    holds: allocations.map(({ range, state, space }) => `${range} (${state} in ${space})`),
+    holds: allocations.map(
+      ({ range, state, space, request }) => `${range} (${state} in ${space}${request ? `, for ${request}` : ""})`,
+    ),
     findings: findings.map((finding) => `${finding.reason}: ${finding.message}`),
     advice: state === "pending" ? await pendingAdvice(worker) : adviceFor(state === "contested" ? "Contested" : reason),
     events: await eventsOf(worker, object),

@@ -106,16 +106,21 @@ async function stepsBack(kube: Kube, cluster: ClusterConfig, input: DetachInput,
   return steps;
 }
 
-async function removalsIn(kube: Kube, { keepOriginalFinalizers }: DetachInput, { errors }: Notes): Promise<Removal[]> {
+async function removalsIn(
+  kube: Kube,
+  { keepOriginalFinalizers }: DetachInput,
+  { errors, warnings }: Notes,
+): Promise<Removal[]> {
   const removals: Removal[] = [];
   for (const definition of FUNCTIONS) {
     const read = snapshotFor(definition, { kube, config: defaultsOf(definition) });
-    for (const { resource, finalizers = [], annotations = [], detachedStatus } of watchesOf(
+    for (const { resource, finalizers = [], annotations = [], detachedStatus, detachWarning } of watchesOf(
       definition,
       defaultsOf(definition),
     )) {
       for (const object of finalizers.length > 0 ? await read.list(resource) : []) {
         const { metadata } = object;
+        warnings.push(...[detachWarning?.(object) ?? []].flat());
         removals.push({
           resource,
           object,

@@ -35,32 +35,49 @@ function printMap(
 ): void {
   const ranges = segments.map(({ range, ...rest }) => ({ range: formatRange(range), ...rest }));
   const cells = ranges.map(Object.values);
-  const parts = [asTable(rows), grid(addresses, segments), table(["RANGE", "STATE", "HOLDER"], cells)];
+  const parts = [
+    asTable(rows),
+    quotaTable(rows[0]?.quota),
+    grid(addresses, segments),
+    table(["RANGE", "STATE", "HOLDER"], cells),
+  ];
   if (flags.output === "csv") terminal.write(csv(["range", "state", "holder"], cells));
   else terminal.print(flags, { ...rows.map(asJson)[0], ranges }, () => parts.filter(Boolean).join("\n\n"));
 }
 
-function asJson({ names, counts, asOf }: app.PoolRow): object {
-  return { ...names, ...counts, asOf };
+function quotaTable(quota: app.PoolRow["quota"]): string {
+  if (!quota?.namespaces[0]) return "";
+  const { limit, namespaces } = quota;
+  return table(
+    ["NAMESPACE", "USED", "QUOTA"],
+    namespaces.map(({ namespace, used }) => [namespace, briefCount(used), briefCount(limit)]),
+    (row) => ((namespaces[row]?.used ?? 0n) >= limit ? "red" : undefined),
+  );
+}
+
+function asJson({ names, counts, asOf, quota }: app.PoolRow): object {
+  return { ...names, ...counts, asOf, quota };
 }
 
 function asCsv(columns: string[], rows: app.PoolRow[]): string {
   const numbers = [...app.COUNTS, "waiting", "usedPercent", "frozen"] as const;
   return csv(
-    [...columns, ...numbers, "asOf"],
-    rows.map(({ names, counts, asOf = "" }) => [
+    [...columns, ...numbers, "asOf", "quota"],
+    rows.map(({ names, counts, asOf = "", quota }) => [
       ...Object.values(names).map((name) => [name].flat().join(" ")),
       ...numbers.map((column) => `${counts[column]}`),
       asOf,
+      `${quota?.limit ?? ""}`,
     ]),
   );
 }
 
 function asTable(rows: app.PoolRow[]): string {
-  const header = [...Object.keys(rows[0]?.names ?? {}), ...app.COUNTS, "waiting", "usage"].map((each) =>
+  const quotas = rows.some(({ quota }) => quota) ? ["quota"] : [];
+  const header = [...Object.keys(rows[0]?.names ?? {}), ...app.COUNTS, "waiting", ...quotas, "usage"].map((each) =>
     each.toUpperCase(),
   );
-  const lines = rows.map(({ names, counts, asOf }) => {
+  const lines = rows.map(({ names, counts, asOf, quota }) => {
     const { free, usedPercent, frozen, waiting } = counts;
     const bar = "#".repeat(free === 0n ? 10 : Math.min(9, Math.ceil(usedPercent / 10))).padEnd(10, ".");
     return [
@@ -69,6 +86,7 @@ function asTable(rows: app.PoolRow[]): string {
       ),
       ...app.COUNTS.map((column) => briefCount(counts[column])),
       `${waiting}`,
+      ...quotas.map(() => (quota ? briefCount(quota.limit) : "")),
       `[${bar}] ${Math.floor(usedPercent)}%${asOf ? ` (pools as of ${app.age(asOf)} ago)` : ""}`,
     ];
   });

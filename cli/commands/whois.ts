@@ -70,6 +70,7 @@ function listing(rows: app.Tenure[]): string {
     REASON: (row) => row.reason,
   };
   const whenKnown: typeof columns = {
+    REQUEST: (row) => row.request,
     "USED BY": ({ usedBy: { machine, cluster } = {} }) =>
       [machine && `machine ${machine}`, cluster && `Cluster ${cluster}`].filter(Boolean).join(" of "),
     "RECORDED BY": (row) => row.by,

@@ -126,7 +126,7 @@ async function heldRows({ cluster, workers }: ServedCluster, ledger: Ledger): Pr
       .filter(({ allocation }) => !isWithheld(allocation) || parts.definition === inUse)
       .map(({ owner, allocation }) => [
         parts.definition.name,
-        `${owner.kind}/${nameOf(owner)}`,
+        `${owner.kind}/${nameOf(owner)}${allocation.request ? ` (${allocation.request})` : ""}`,
         allocation.range,
         allocation.pool || "withheld from every pool",
       ]);

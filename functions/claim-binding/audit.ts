@@ -8,8 +8,9 @@ import { membersAskingFor } from "../../shared/fleet/independent-pools.ts";
 import { IpSet, parseHost } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
+import { grantsFrom, networkClaimsIn, queueOf } from "./network-claim/objects.ts";
 import { addressesIn, CLUSTER, type Claim, claimsIn, clusterNameOf, isBound, privateRangesOf } from "./objects.ts";
-import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf } from "./pools.ts";
+import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf, unitOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
 
@@ -23,12 +24,15 @@ export async function pools(context: ClaimContext, read: Reader): Promise<PoolVi
     const pool = kind && refKey(poolRefOf(kind, claim));
     if (pool && !isBound(claim)) waiting.set(pool, (waiting.get(pool) ?? 0) + 1);
   }
+  for (const pool of (await networkClaimsIn(read)).flatMap((claim) => queueOf(claim) ?? []).map(refKey))
+    waiting.set(pool, (waiting.get(pool) ?? 0) + 1);
   return (await allPools(context, read)).map(({ kind, object, pool }): PoolView => {
     const name = refKey(refTo(object));
     const view = { name, space: spaceOf(object, context), waiting: waiting.get(name) ?? 0 };
     if (pool instanceof InputError) return { ...view, addresses: IpSet.empty, problem: pool.message };
     const lengths = kind.issuesBlocks ? { blockLength: pool.blockLength } : { subnetLength: pool.prefix };
-    return { ...view, ...lengths, addresses: pool.addresses, gateway: pool.gateway, howToSeparate: HOW_TO_SEPARATE };
+    const [{ addresses, gateway }, namespaceQuota] = [pool, pool.quota && pool.quota.addresses / unitOf(pool)];
+    return { ...view, ...lengths, addresses, gateway, namespaceQuota, howToSeparate: HOW_TO_SEPARATE };
   });
 }
 
@@ -51,7 +55,11 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
   }
   for (const { object, pool } of all) {
     const users = isTerminating(object) ? claims.filter((claim) => refersTo(refTo(object), claim, config)) : [];
-    const names = users.filter(isBound).map(({ metadata }) => nameOf(metadata));
+    const networkClaims = isTerminating(object) ? await networkClaimsIn(read) : [];
+    const names = [
+      ...users.filter(isBound),
+      ...networkClaims.filter((each) => grantsFrom(refTo(object), each).length > 0),
+    ].map(({ metadata }) => nameOf(metadata));
     if (pool instanceof InputError) found(object, REASON.InvalidPool, pool.message);
     if (names.length > 0)
       found(object, REASON.PoolInUse, `it is being deleted, and waits for ${listSome(names.sort())}`);

@@ -6,7 +6,7 @@ import { allocating, Blocked, type Issuer, releasePending, rivalsOf } from "../.
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
-import { ignored, isAboutPool, isObjectName, refKey, unchanged, waiting } from "../../shared/controller/index.ts";
+import { ignored, isAboutPool, isObjectName, unchanged, waiting } from "../../shared/controller/index.ts";
 import { blockAround, formatRange, type IpSet, parseRange, type Range, sameRange } from "../../shared/ip/index.ts";
 import { isTerminating, othersFinalizers, withCondition } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
@@ -27,7 +27,7 @@ import {
   isPaused,
 } from "./objects.ts";
 import { graceSecondsOf } from "./pool-kinds.ts";
-import { coolDownOf, type Pool, poolRefOf, readPool } from "./pools.ts";
+import { coolDownOf, type Pool, poolRefOf, requireIssuing, requireReadable } from "./pools.ts";
 import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { checkAnnotations } from "./typos.ts";
@@ -111,14 +111,11 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
     const message = `IPAddress ${claim.status.addressRef.name} is gone and its address is unknown: set ${ADDRESS_ANNOTATION} to it`;
     throw new Blocked(REASON.AddressLost, message);
   }
-  const pool = target.pool ? readPool(kind, target.pool, context) : new InputError("it does not exist");
-  if (pool instanceof InputError)
-    throw new Blocked("PoolNotReady", `${refKey(poolRefOf(kind, claim))}: ${pool.message}`);
-  if (held) return { allocation: held, pool };
+  const poolRef = poolRefOf(kind, claim);
+  if (held) return { allocation: held, pool: requireReadable(kind, poolRef, target.pool, context) };
 
-  const { name, space, addresses, blockLength, draining } = pool;
-  if (draining || isTerminating(pool.object))
-    throw new Blocked("PoolNotReady", `${name} is ${draining ? "draining" : "being deleted"}`);
+  const pool = requireIssuing(kind, poolRef, target.pool, context);
+  const { name, space, addresses, blockLength, quota } = pool;
   const wanted = attempt(() => requestedRange(claim, pool));
   if (wanted instanceof InputError) throw new Blocked("InvalidRequest", wanted.message);
   await preparePool(kind, pool, context);
@@ -126,8 +123,8 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   const endpoint = target.cluster && endpointOf(target.cluster);
   const choose = (taken: IpSet): Range | undefined => addresses.lowestBlock(blockLength, taken);
   const allocation = await (wanted
-    ? issuer.exactly(space, name, wanted)
-    : issuer.any(space, [{ name, choose, onlyOnRequest: endpoint }]));
+    ? issuer.exactly(space, pool, wanted)
+    : issuer.any(space, [{ name, quota, choose, onlyOnRequest: endpoint }]));
   return { allocation, pool };
 }
 
@@ -184,10 +181,10 @@ async function report(
   return true;
 }
 
-/** Cluster API defines three reasons for a claim that has no address. The message says the rest. */
+/** Cluster API defines three reasons for a claim that has no address. A quota has one of ours. */
 function conditionReason(reason: Reason): string {
   if (reason === "UpToDate") return "Bound";
-  if (reason === "PoolExhausted" || reason === "ReleasePending") return reason;
+  if (["PoolExhausted", "QuotaExceeded", "ReleasePending"].includes(reason)) return reason;
   return isAboutPool(reason) ? "PoolNotReady" : "AllocationFailed";
 }
 

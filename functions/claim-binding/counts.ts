@@ -2,23 +2,25 @@
 
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { overlappingGroups, usageOf, withUsage } from "../../shared/allocation/index.ts";
+import { countIn, overlappingGroups, usageOf, withUsage } from "../../shared/allocation/index.ts";
 import { InputError } from "../../shared/base/errors.ts";
 import {
   forEachInParallel,
   type QueueController,
   type Ref,
   type Result,
+  refTo,
   snapshotOf,
   unchanged,
 } from "../../shared/controller/index.ts";
-import { formatRange } from "../../shared/ip/index.ts";
+import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject } from "../../shared/kube/index.ts";
 import { type ClaimContext, passesFilter, servedKinds } from "./config.ts";
+import { grantsFrom, type NetworkClaim } from "./network-claim/objects.ts";
 import { type IpAddress, isPaused } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { allPools, type Pool, rangeOf, readPool, UNLABELLED_ANNOTATION } from "./pools.ts";
-import { addressesOf, isLabelled } from "./users.ts";
+import { addressesOf, isLabelled, networkClaimsOf } from "./users.ts";
 
 /** A message for it recounts the pools that share addresses with another. */
 export const SHARED_POOLS: Ref = { kind: "SharedPools", name: "all" };
@@ -49,14 +51,29 @@ export function countsController(kind: PoolKind): QueueController<ClaimContext> 
   };
 }
 
-async function count(kind: PoolKind, pool: Pool, addresses: IpAddress[], { ledger }: ClaimContext): Promise<object> {
-  const outside = addresses
-    .flatMap((address) => rangeOf(kind, address) ?? [])
-    .filter((range) => !pool.addresses.covers(range));
+interface Users {
+  addresses: IpAddress[];
+  networkClaims: NetworkClaim[];
+}
+
+async function count(
+  kind: PoolKind,
+  pool: Pool,
+  { addresses, networkClaims }: Users,
+  { ledger }: ClaimContext,
+): Promise<object> {
+  const granted = networkClaims
+    .flatMap((each) => grantsFrom(refTo(pool.object), each))
+    .map(({ value }) => parseRange(value));
+  const outside = [
+    ...addresses.flatMap((address) => rangeOf(kind, address) ?? []).filter((range) => !pool.addresses.covers(range)),
+    ...granted.filter((range) => !pool.forBlocks.covers(range)),
+  ];
+  const touched = countIn(pool, pool.addresses) - countIn(pool, pool.addresses.subtract(IpSet.of(granted)));
   const { size, free } = await usageOf(pool, ledger);
   return {
     total: capped(size),
-    used: addresses.length,
+    used: capped(BigInt(addresses.length) + touched),
     free: capped(free),
     outOfRange: new Set(outside.map(formatRange)).size,
   };
@@ -66,16 +83,11 @@ function isMarked({ metadata }: KubeObject): boolean {
   return UNLABELLED_ANNOTATION in metadata.annotations;
 }
 
-/** Whether a recount that found these IPAddresses would write nothing. */
-export async function isCounted(
-  kind: PoolKind,
-  pool: Pool,
-  addresses: IpAddress[],
-  context: ClaimContext,
-): Promise<boolean> {
-  const areLabelled = addresses.every((address) => isLabelled(kind, address));
+/** Whether a recount that found these users would write nothing. */
+export async function isCounted(kind: PoolKind, pool: Pool, users: Users, context: ClaimContext): Promise<boolean> {
+  const areLabelled = users.addresses.every((address) => isLabelled(kind, address));
   if (areLabelled === isMarked(pool.object) && !isPaused(pool.object)) return false;
-  return isDeepStrictEqual(countsOf(pool.object), await count(kind, pool, addresses, context));
+  return isDeepStrictEqual(countsOf(pool.object), await count(kind, pool, users, context));
 }
 
 /**
@@ -93,7 +105,7 @@ export async function recount(kind: PoolKind, ref: Ref, context: ClaimContext, h
   const marked = isPaused(object)
     ? object
     : await ensureMetadata(kube, kind.resource, object, { annotations: { [UNLABELLED_ANNOTATION]: mark } });
-  const counts = await count(kind, pool, addresses, context);
+  const counts = await count(kind, pool, { addresses, networkClaims: await networkClaimsOf(ref, kube) }, context);
   if (!isDeepStrictEqual(countsOf(marked), counts))
     await kube.patch(kind.resource, marked, { status: { ipAddresses: counts } }, { subresource: "status" });
 }

@@ -10,7 +10,7 @@ import { addressesIn, asClaim, IPAM_GROUP, type IpAddress, isBound, readyOf } fr
 import { POOL_KINDS, type PoolKind } from "./pool-kinds.ts";
 import { rangeOf, refersTo } from "./pools.ts";
 
-const OUR_REASONS = ["Bound", "PoolExhausted", "PoolNotReady", "AllocationFailed", "ReleasePending"];
+const OUR_REASONS = ["Bound", "PoolExhausted", "PoolNotReady", "QuotaExceeded", "AllocationFailed", "ReleasePending"];
 
 /** The originals set no conditions, so ours would stay for ever, also on a claim that has been bound since. */
 export function detachedStatus(config: ClaimConfig, object: KubeObject): Patch | undefined {

@@ -1,4 +1,4 @@
-/** Binds Cluster API IPAddressClaims, from OpenShift's IPPool and the in-cluster provider's pools. */
+/** Binds Cluster API IPAddressClaims and our NetworkClaims, from OpenShift's IPPool and the in-cluster provider's pools. */
 
 import {
   type FunctionDefinition,
@@ -7,6 +7,7 @@ import {
   reconcileAll,
   refTo,
   unchanged,
+  type Watch,
 } from "../../shared/controller/index.ts";
 import { isTerminating } from "../../shared/kube/index.ts";
 import { othersAddress, reconcileAddress } from "./address.ts";
@@ -16,6 +17,8 @@ import { type ClaimConfig, type ClaimContext, claimConfig, finalizersOf, kindOf,
 import { countsController, recountSharedPools, SHARED_POOLS } from "./counts.ts";
 import { detachedStatus, wouldRefuse } from "./detach.ts";
 import { ADDRESS_OWNERS } from "./load.ts";
+import { networkClaims, progressOf, valuesController } from "./network-claim/claim.ts";
+import { NETWORK_CLAIM, networkClaimsIn } from "./network-claim/objects.ts";
 import { ADDRESS, asClaim, CLAIM, CLUSTER, clusterNameOf, readyOf } from "./objects.ts";
 import { poolController } from "./pool.ts";
 import { summarizeAddress, summarizeCluster } from "./watches.ts";
@@ -38,7 +41,9 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
     wouldRefuse,
   },
   controllers(config) {
-    const claimController = claims(config);
+    const [claimController, networkController] = [claims(config), networkClaims(config)];
+    const summarize: Watch["summarize"] = (object) =>
+      (object.kind === NETWORK_CLAIM.kind ? networkController : claimController).summarize(object);
     return [
       { ...claimController, detachedStatus: (claim) => detachedStatus(config, claim) },
       {
@@ -51,7 +56,9 @@ export const claimBinding: FunctionDefinition<ClaimConfig> = {
         reconcile: reconcileAddress,
       },
       { resource: CLUSTER, optional: true, summarize: summarizeCluster, reconcile: wakeClaimsOf },
-      ...servedKinds(config).map((kind) => poolController(kind, claimController)),
+      ...servedKinds(config).map((kind) => poolController(kind, { summarize })),
+      networkController,
+      valuesController,
       ...servedKinds(config)
         .filter(({ hasCounts }) => hasCounts)
         .map(countsController),
@@ -68,6 +75,11 @@ async function wakeClaimsOf(cluster: Ref, context: ClaimContext): Promise<Result
     const isItsOwn = claim && clusterNameOf(claim) === cluster.name && kindOf(context.config, claim.spec.poolRef);
     return isItsOwn && (isTerminating(claim) || !readyOf(claim));
   });
-  await reconcileAll(context, unfinished.map(refTo), 50);
-  return unchanged(`${unfinished.length} of its claims were reconciled`);
+  const waitingForIt = (await networkClaimsIn(context.kube, cluster.namespace)).filter(
+    (claim) =>
+      clusterNameOf(claim) === cluster.name &&
+      (isTerminating(claim) || progressOf(context.config, claim).state !== "done"),
+  );
+  await reconcileAll(context, [...unfinished, ...waitingForIt].map(refTo), 50);
+  return unchanged(`${unfinished.length + waitingForIt.length} of its claims were reconciled`);
 }

@@ -27,7 +27,16 @@ import {
   samePool,
 } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
-import { defaultSpaceOf, isPlausible, isRecordedIn, namesItsSpace, poolRefOf, rangeOf, spaceOf } from "./pools.ts";
+import {
+  isPlausible,
+  isRecordedIn,
+  namesItsSpace,
+  type PoolUser,
+  placeOf,
+  poolRefOf,
+  rangeOf,
+  spaceOf,
+} from "./pools.ts";
 
 /** A claim on a pool of ours, or what is left where there is none. */
 export type ClaimSubject = Subject & {
@@ -96,7 +105,7 @@ async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise
 }
 
 export async function poolOf(
-  user: Claim | IpAddress | undefined,
+  user: PoolUser | undefined,
   read: Reader,
   config: ClaimConfig,
 ): Promise<Pick<ClaimSubject, "pool" | "poolError">> {
@@ -146,12 +155,12 @@ function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddre
   const [user, stated] = [claim ?? address, kind && statedRange(kind, subject)];
   if (!kind || !user || !stated || whyGone) return [];
   const isBelieved = isPlausible(stated, kind, pool);
+  const place = placeOf(poolRefOf(kind, user), pool, context);
   const observed = {
-    space: pool ? spaceOf(pool, context) : defaultSpaceOf(poolRefOf(kind, user), context),
+    ...place,
     range: isBelieved ? stated : single(address ? parseAddress(address.spec.address) : stated.first),
-    pool: refKey(poolRefOf(kind, user)),
     allocationId: address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
-    isUnconfirmed: !isBelieved || !pool || !namesItsSpace(pool, context),
+    isUnconfirmed: !isBelieved || place.isUnconfirmed,
     problem: address ? undefined : "its IPAddress is missing",
   };
   return [observed];
@@ -203,7 +212,7 @@ async function claimBehind(address: IpAddress | undefined, read: Reader): Promis
 /**
  * Until its pool is recorded in the new space, a stalled reconcile could still allocate from that pool in the old one.
  */
-async function homeOf(allocation: Allocation, context: ClaimContext): Promise<string | undefined> {
+export async function homeOf(allocation: Allocation, context: ClaimContext): Promise<string | undefined> {
   const { kube, config } = context;
   const [kindName, ...path] = allocation.pool.split("/");
   const [name = "", namespace] = path.reverse();

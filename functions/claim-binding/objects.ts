@@ -7,7 +7,7 @@ import { parse } from "../../shared/base/schema.ts";
 import { shorten } from "../../shared/base/text.ts";
 import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
 import { parseHost, parseRange, type Range, single } from "../../shared/ip/index.ts";
-import { condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
+import { type Condition, condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 
 export const IPAM_GROUP = "ipam.cluster.x-k8s.io";
@@ -92,11 +92,11 @@ export function boundMessage(range: string | undefined): string {
   return `bound to ${range}`;
 }
 
-export function readyOf(claim: Claim): Claim["status"]["conditions"][number] | undefined {
+export function readyOf(claim: { status: { conditions: Condition[] } }): Condition | undefined {
   return claim.status.conditions.find(({ type }) => type === "Ready");
 }
 
-export function clusterNameOf(claim: Claim): string | undefined {
+export function clusterNameOf(claim: KubeObject & { spec: { clusterName?: string } }): string | undefined {
   return claim.spec.clusterName || claim.metadata.labels[CLUSTER_LABEL] || undefined;
 }
 

@@ -22,6 +22,8 @@ import { IPAM_GROUP } from "./objects.ts";
 
 export interface Offer {
   addresses: IpSet;
+  /** What a NetworkClaim's blocks are cut from. It has the subnet's first and last address, and never the gateway. */
+  forBlocks: IpSet;
   /** The prefix length of what a claim gets: 32 or 128 for one address. */
   blockLength: number;
   /** Copied to the IPAddress, like the gateway. */
@@ -87,9 +89,9 @@ const openShiftPool: PoolKind = {
   fields: [...Object.keys(openShiftSpec.shape.spec.shape), "nameserver"],
   offer(pool) {
     const { "address-cidr": block, prefix, gateway } = parse(openShiftSpec, pool).spec;
-    const withheld = [...edgesOf(block), ...checkCopiedFields(block.first, prefix, gateway).map(single)];
-    const addresses = IpSet.of([block]).subtract(IpSet.of(withheld));
-    return { addresses, blockLength: bitsOf(block.first), prefix, gateway: gateway || undefined };
+    const forBlocks = IpSet.of([block]).subtract(IpSet.of(checkCopiedFields(block.first, prefix, gateway).map(single)));
+    const addresses = forBlocks.subtract(IpSet.of(edgesOf(block)));
+    return { addresses, forBlocks, blockLength: bitsOf(block.first), prefix, gateway: gateway || undefined };
   },
 };
 
@@ -126,13 +128,10 @@ function addressPoolOffer(pool: KubeObject): Offer {
     if (familyOf(first) !== familyOf(lowest))
       throw new InputError(`spec.excludedAddresses[${i}]: is not IPv${familyOf(lowest)} like the pool`);
   }
-  const withheld = [
-    ...gateways,
-    ...spec.excludedAddresses,
-    ...(spec.allocateReservedIPAddresses ? [] : edgesOf(subnet)),
-  ];
+  const forBlocks = listed.subtract(IpSet.of([...gateways, ...spec.excludedAddresses]));
   return {
-    addresses: listed.subtract(IpSet.of(withheld)),
+    addresses: forBlocks.subtract(IpSet.of(spec.allocateReservedIPAddresses ? [] : edgesOf(subnet))),
+    forBlocks,
     blockLength: bitsOf(lowest),
     prefix: spec.prefix,
     gateway: spec.gateway || undefined,
@@ -157,9 +156,15 @@ function prefixPoolOffer(pool: KubeObject): Offer {
     if (prefix.length > length)
       throw new InputError(`spec.prefixes[${i}]: is smaller than the /${length} that the pool hands out`);
   }
-  checkCopiedFields(prefixes[0].first, length, gateway);
+  const gateways = IpSet.of(checkCopiedFields(prefixes[0].first, length, gateway).map(single));
   const addresses = IpSet.of(prefixes).subtract(IpSet.of(excludedPrefixes));
-  return { addresses, blockLength: length, prefix: length, gateway: gateway || undefined };
+  return {
+    addresses,
+    forBlocks: addresses.subtract(gateways),
+    blockLength: length,
+    prefix: length,
+    gateway: gateway || undefined,
+  };
 }
 
 /** The in-cluster provider's kinds, under its own finalizers: what it left is ours to remove, and it can come back. */

@@ -22,15 +22,17 @@ import { single } from "../../shared/ip/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, FILTERED, passesFilter } from "./config.ts";
 import { isCounted, recount } from "./counts.ts";
+import { grantsFrom } from "./network-claim/objects.ts";
 import { isBound, isPaused } from "./objects.ts";
 import { type PoolKind, parseGateway } from "./pool-kinds.ts";
 import { checkedOffer, POOL_MARKS, readPool, spaceOf } from "./pools.ts";
 import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
-import { addressesOf, claimsOf, listedUsersOf } from "./users.ts";
+import { addressesOf, claimsOf, listedUsersOf, networkClaimsOf } from "./users.ts";
 import { summarizePool } from "./watches.ts";
 
-export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimContext> {
+/** `claims` summarizes both kinds of claim, which wait in one queue. */
+export function poolController(kind: PoolKind, claims: Pick<Watch, "summarize">): Controller<ClaimContext> {
   return {
     resource: kind.resource,
     optional: true,
@@ -44,11 +46,17 @@ export function poolController(kind: PoolKind, claims: Watch): Controller<ClaimC
   };
 }
 
-async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, context: ClaimContext): Promise<Result> {
+async function reconcilePool(
+  kind: PoolKind,
+  claimWatch: Pick<Watch, "summarize">,
+  ref: Ref,
+  context: ClaimContext,
+): Promise<Result> {
   const object = await context.kube.getIfServed(kind.resource, ref);
   const listed = await listedUsersOf(ref, context);
   const claims = listed?.claims ?? (await claimsOf(ref, context));
-  if (!object || !isPaused(object)) await serveWaiters(context, claimWatch, ref, claims);
+  const networkClaims = await networkClaimsOf(ref, context.sweep?.listed ?? context.kube);
+  if (!object || !isPaused(object)) await serveWaiters(context, claimWatch, ref, [...claims, ...networkClaims]);
   if (!object) return GONE;
   if (!passesFilter(context.config, object)) return FILTERED;
   if (!isPaused(object)) {
@@ -57,7 +65,8 @@ async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, contex
   }
   const pool = readPool(kind, object, context);
   if (pool instanceof InputError) return tell(context, object, failed(REASON.InvalidPool, pool.message));
-  const needsRecount = kind.hasCounts && !(listed && (await isCounted(kind, pool, listed.addresses, context)));
+  const needsRecount =
+    kind.hasCounts && !(listed && (await isCounted(kind, pool, { ...listed, networkClaims }, context)));
   if (needsRecount) await recount(kind, ref, context, "thoroughly");
   return unchanged("its waiters were served");
 }
@@ -65,8 +74,11 @@ async function reconcilePool(kind: PoolKind, claimWatch: Watch, ref: Ref, contex
 /** A pool that is being deleted stays until no claim has an address from it. */
 async function letGo(kind: PoolKind, pool: KubeObject, context: ClaimContext): Promise<Result> {
   const claims = await claimsOf(refTo(pool), context);
-  const users = [...(await addressesOf(refTo(pool), context)), ...claims.filter(isBound)].map(({ metadata }) =>
-    nameOf(metadata),
+  const networkClaims = (await networkClaimsOf(refTo(pool), context.kube)).filter(
+    (each) => grantsFrom(refTo(pool), each).length > 0,
+  );
+  const users = [...(await addressesOf(refTo(pool), context)), ...claims.filter(isBound), ...networkClaims].map(
+    ({ metadata }) => nameOf(metadata),
   );
   if (users.length > 0) {
     return tell(

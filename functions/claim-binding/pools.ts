@@ -1,20 +1,31 @@
 /** What a pool means, whatever its kind: its offer, with the annotations of ours that every kind takes. */
 
+import { Blocked } from "../../shared/allocation/index.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
-import { type Reader, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
-import { bitsOf, blockAround, familyOf, lengthOf, parseAddress, type Range, single } from "../../shared/ip/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
-import { poolSpacesOf } from "../../shared/ledger/index.ts";
+import { type ObservedAddress, type Reader, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
+import {
+  bitsOf,
+  blockAround,
+  blockSize,
+  familyOf,
+  lengthOf,
+  parseAddress,
+  type Range,
+  single,
+} from "../../shared/ip/index.ts";
+import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import { poolSpacesOf, type Quota } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
-import type { Claim, IpAddress } from "./objects.ts";
+import type { Claim, IpAddress, PoolRef } from "./objects.ts";
 import type { Offer, PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
 
 const SPACE_ANNOTATION = "ipledger.io/space";
 const COOL_DOWN_ANNOTATION = "ipledger.io/cool-down";
 const DRAIN_ANNOTATION = "ipledger.io/drain";
+const QUOTA_ANNOTATION = "ipledger.io/namespace-quota";
 /** Written by us: the space in which all of this pool's existing addresses have been recorded. */
 export const RECORDED_ANNOTATION = "ipledger.io/recorded-in";
 
@@ -26,11 +37,18 @@ export const POOL_MARKS = [RECORDED_ANNOTATION, "ipledger.io/moving-to", UNLABEL
 
 type Setting = Pick<ClaimContext, "cluster" | "config" | "independentPools">;
 
+/** What names a pool. */
+export interface PoolUser {
+  metadata: { namespace?: string };
+  spec: { poolRef: PoolRef };
+}
+
 export interface Pool extends Offer {
   object: KubeObject;
   name: string;
   space: string;
   draining: boolean;
+  quota: Quota | undefined;
 }
 
 export function readPool(kind: PoolKind, object: KubeObject, context: Setting): Pool | InputError {
@@ -42,17 +60,52 @@ export function readPool(kind: PoolKind, object: KubeObject, context: Setting): 
       throw new InputError(
         `${SPACE_ANNOTATION}: ${quote(chosen)} is not among this cluster's spaces (${spacesOf(context).join(", ")})`,
       );
-    return { ...offer, object, name: refKey(refTo(object)), space, draining: drain === "true" };
+    return {
+      ...offer,
+      object,
+      name: refKey(refTo(object)),
+      space,
+      draining: drain === "true",
+      quota: quotaOf(object, offer),
+    };
   });
 }
 
 /** Throws an InputError for whatever makes a pool malformed in any cluster. */
 export function checkedOffer(kind: PoolKind, object: KubeObject): Offer {
-  checkAnnotations(object, [SPACE_ANNOTATION, COOL_DOWN_ANNOTATION, DRAIN_ANNOTATION]);
+  checkAnnotations(object, [SPACE_ANNOTATION, COOL_DOWN_ANNOTATION, DRAIN_ANNOTATION, QUOTA_ANNOTATION]);
   if (!["true", "false"].includes(object.metadata.annotations[DRAIN_ANNOTATION] ?? "false"))
     throw new InputError(`${DRAIN_ANNOTATION}: must be "true" or "false"`);
   coolDownOf(object);
+  if (!/^\d{1,39}$/.test(object.metadata.annotations[QUOTA_ANNOTATION] ?? "0"))
+    throw new InputError(`${QUOTA_ANNOTATION}: must be a whole number, such as "10"`);
   return kind.offer(object);
+}
+
+/** How many addresses the pool counts as one: a pool of prefixes counts its blocks. */
+export function unitOf({ addresses, blockLength }: Offer): bigint {
+  return addresses.ranges[0] ? blockSize(addresses.ranges[0].first, blockLength) : 1n;
+}
+
+function quotaOf({ metadata }: KubeObject, offer: Offer): Quota | undefined {
+  const [text, unit] = [metadata.annotations[QUOTA_ANNOTATION], unitOf(offer)];
+  if (text === undefined) return undefined;
+  const nouns = unit === 1n ? ["address", "addresses"] : ["block", "blocks"];
+  return { addresses: BigInt(text) * unit, text: `${BigInt(text)} ${nouns[BigInt(text) === 1n ? 0 : 1]}` };
+}
+
+/** Throws Blocked unless the pool can issue addresses. */
+export function requireIssuing(kind: PoolKind, ref: Ref, object: KubeObject | undefined, context: Setting): Pool {
+  const pool = requireReadable(kind, ref, object, context);
+  if (!pool.draining && !isTerminating(pool.object)) return pool;
+  throw new Blocked("PoolNotReady", `${pool.name} is ${pool.draining ? "draining" : "being deleted"}`);
+}
+
+/** Throws Blocked if the pool is missing or malformed. */
+export function requireReadable(kind: PoolKind, ref: Ref, object: KubeObject | undefined, context: Setting): Pool {
+  const pool = object ? readPool(kind, object, context) : new InputError("it does not exist");
+  if (pool instanceof InputError) throw new Blocked("PoolNotReady", `${refKey(ref)}: ${pool.message}`);
+  return pool;
 }
 
 export async function allPools(
@@ -93,6 +146,16 @@ export function namesItsSpace(pool: KubeObject, context: Setting): boolean {
   return !isMisspelt && [undefined, ...spacesOf(context)].includes(pool.metadata.annotations[SPACE_ANNOTATION]);
 }
 
+/** Where the ledger should have an address that an object shows from this pool, which may be missing. */
+export function placeOf(
+  ref: Ref,
+  pool: KubeObject | undefined,
+  context: Setting,
+): Pick<ObservedAddress, "space" | "pool" | "isUnconfirmed"> {
+  const space = pool ? spaceOf(pool, context) : defaultSpaceOf(ref, context);
+  return { space, pool: refKey(ref), isUnconfirmed: !pool || !namesItsSpace(pool, context) };
+}
+
 /** Whether all of the pool's addresses are recorded in this space. */
 export function isRecordedIn({ metadata: { annotations } }: KubeObject, space: string): boolean {
   return annotations[RECORDED_ANNOTATION] === space;
@@ -104,7 +167,7 @@ export function coolDownOf(pool: KubeObject): number {
   return within(COOL_DOWN_ANNOTATION, () => parseDuration(pool.metadata.annotations[COOL_DOWN_ANNOTATION] ?? "0s"));
 }
 
-export function poolRefOf({ resource }: PoolKind, { metadata, spec }: Claim | IpAddress): Ref {
+export function poolRefOf({ resource }: PoolKind, { metadata, spec }: PoolUser): Ref {
   return {
     kind: resource.kind,
     namespace: resource.namespaced ? metadata.namespace : undefined,

@@ -8,10 +8,12 @@ import type { Allocation } from "../../shared/ledger/index.ts";
 import { gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
 import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
+import { NETWORK_CLAIM_OWNERS } from "./network-claim/load.ts";
+import { grantsFrom, NETWORK_CLAIM } from "./network-claim/objects.ts";
 import { CLAIM, ownerRefOf } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { isRecordedIn, namesItsSpace, ownSpaceOf, type Pool, RECORDED_ANNOTATION, spaceOf } from "./pools.ts";
-import { addressesOf, claimsOf } from "./users.ts";
+import { addressesOf, claimsOf, networkClaimsOf } from "./users.ts";
 
 /**
  * Before a pool issues anything it gets its finalizer, and its existing addresses are recorded in its space. The
@@ -31,7 +33,7 @@ export async function preparePool(
     const addresses = namesItsSpace(fresh, context) && !(offer instanceof InputError) ? offer.addresses : undefined;
     const isRecorded = isRecordedIn(fresh, space);
     const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
-    if (!isRecorded) await forEachRef(context, (await addressesOf(refTo(fresh), context)).map(ownerRefOf), repair);
+    if (!isRecorded) await forEachRef(context, await ownersIn(refTo(fresh), context), repair);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
       annotations: addresses && { [RECORDED_ANNOTATION]: space },
@@ -41,7 +43,13 @@ export async function preparePool(
   });
 }
 
+async function ownersIn(pool: Ref, context: ClaimContext): Promise<Ref[]> {
+  const networkClaims = (await networkClaimsOf(pool, context.kube)).filter((each) => grantsFrom(pool, each).length > 0);
+  return [...(await addressesOf(pool, context)).map(ownerRefOf), ...networkClaims.map(refTo)];
+}
+
 async function repair(ref: Ref, context: ClaimContext): Promise<unknown> {
+  if (ref.kind === NETWORK_CLAIM.kind) return loadAndRepair(NETWORK_CLAIM_OWNERS, ref, context);
   const claim = ref.kind === CLAIM.kind ? ref : await claimOf(ref, context.kube);
   return claim ? loadAndRepair(CLAIM_OWNERS, claim, context) : loadAndRepair(ADDRESS_OWNERS, ref, context);
 }
@@ -71,7 +79,9 @@ async function bringAlong(pool: KubeObject, space: string, addresses: IpSet, con
   };
   // A reconcile that read the pool before its space changed may be about to allocate in the old one. Every claim is
   // fenced, so such a commit either fails, or has landed and is copied.
-  const claims = (await claimsOf(refTo(pool), context)).map(refTo);
+  const claims = [...(await claimsOf(refTo(pool), context)), ...(await networkClaimsOf(refTo(pool), context.kube))].map(
+    refTo,
+  );
   await forEachRef(context, claims, copy);
   const member = memberName(cluster.name, context.functionName);
   const fenced = new Set(claims.map(refKey));

@@ -1,10 +1,11 @@
-/** Finds the claims and IPAddresses of one pool. */
+/** Finds the claims, IPAddresses and NetworkClaims of one pool. */
 
 import { createHash } from "node:crypto";
 import { groupBy } from "../../shared/base/lists.ts";
 import { memoized } from "../../shared/base/memoized.ts";
 import { type Reader, type Ref, refKey } from "../../shared/controller/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf } from "./config.ts";
+import { type NetworkClaim, networkClaimsIn, poolNamedBy } from "./network-claim/objects.ts";
 import { ADDRESS, addressesIn, asAddress, asClaim, CLAIM, type Claim, claimsIn, type IpAddress } from "./objects.ts";
 import type { PoolKind } from "./pool-kinds.ts";
 import { poolRefOf, refersTo } from "./pools.ts";
@@ -28,6 +29,15 @@ export function isLabelled(kind: PoolKind, address: IpAddress): boolean {
 export async function claimsOf(pool: Ref, { kube, config }: ClaimContext): Promise<Claim[]> {
   const claims = (await kube.list(CLAIM, { namespace: pool.namespace })).flatMap((object) => asClaim(object) ?? []);
   return claims.filter((claim) => refersTo(pool, claim, config));
+}
+
+/** Those that ask the pool, or have anything from it. */
+export async function networkClaimsOf(pool: Ref, read: Reader): Promise<NetworkClaim[]> {
+  const names = (claim: NetworkClaim): boolean =>
+    [...claim.spec.requests, ...claim.status.allocations].some(
+      (each) => refKey(poolNamedBy(claim, each)) === refKey(pool),
+    );
+  return (await networkClaimsIn(read, pool.namespace)).filter(names);
 }
 
 export async function addressesOf(pool: Ref, { kube, config }: ClaimContext, only?: "labelled"): Promise<IpAddress[]> {

@@ -39,7 +39,8 @@ export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progre
     ready?.status === "True" &&
     ready.message === boundMessage(address) &&
     claim.metadata.finalizers.includes(kind.finalizers.claim);
-  const waitsOnPool = !isBound(claim) && (ready?.reason === "PoolExhausted" || ready?.reason === "PoolNotReady");
+  const waitsOnPool =
+    !isBound(claim) && ["PoolExhausted", "PoolNotReady", "QuotaExceeded"].includes(ready?.reason ?? "");
   const isRefused = ready?.status === "False" && !waitsOnPool;
   const isExact = address !== undefined && !isBound(claim);
   return {

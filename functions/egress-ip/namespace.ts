@@ -137,7 +137,7 @@ async function finish(begun: Begun): Promise<Result> {
   }
   if (request.mode === "none") return letGo(reconcile);
 
-  await releaseTogether(owner, releasing, "taken off its Namespace's list", { coolDownMs: COOL_DOWN_MS });
+  await releaseTogether(owner, releasing, "taken off its Namespace's list", { coolDownMs: () => COOL_DOWN_MS });
   if (moving.length + releasing.length > 0) return tell(context, namespace, summaryOf(begun));
   const [alarm] = reconcile.alarms;
   return alarm
@@ -162,7 +162,7 @@ async function letGo({ context, owner, namespace }: Reconcile): Promise<Result> 
   const annotations = { [ADDRESSES]: null, [IN_EFFECT]: null, ...(isDeleted && { [OPT_IN]: null }) };
   const cleared = await ensureMetadata(context.kube, NAMESPACE, namespace, { annotations });
   const reason = isDeleted ? "its Namespace was deleted" : "its Namespace opted out";
-  const result = await releaseAll(context, owner, namespace, reason, { coolDownMs: COOL_DOWN_MS });
+  const result = await releaseAll(context, owner, namespace, reason, { coolDownMs: () => COOL_DOWN_MS });
   await ensureMetadata(context.kube, NAMESPACE, cleared, { remove: [FINALIZERS.namespace] });
   return result;
 }

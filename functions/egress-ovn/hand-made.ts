@@ -26,7 +26,7 @@ export async function reconcileHandMade(ref: Ref, context: OvnContext): Promise<
 
   const left = owner.allocations.filter(({ range }) => !inUse.includes(range));
   await releaseTogether(owner, left, egressIp ? "it was taken off its EgressIP" : "its EgressIP was deleted", {
-    coolDownMs: COOL_DOWN_MS,
+    coolDownMs: () => COOL_DOWN_MS,
   });
   if (isNamespaces) {
     const isNamespacesNow = async ({ range, space }: Allocation): Promise<boolean> =>

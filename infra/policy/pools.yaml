@@ -24,7 +24,7 @@ spec:
       expression: >-
         oldObject == null || !has(object.metadata.deletionTimestamp) && (
           object.?spec != oldObject.?spec ||
-          ['ipledger.io/drain', 'ipledger.io/cool-down'].exists(key,
+          ['ipledger.io/drain', 'ipledger.io/cool-down', 'ipledger.io/namespace-quota'].exists(key,
             object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
   variables:
     - name: isPrefixPool
@@ -96,6 +96,8 @@ spec:
       message: ipledger.io/drain must be "true" or "false"
     - expression: object.metadata.?annotations[?'ipledger.io/cool-down'].orValue('0s').matches('^([0-9]{1,6}[smhd]){1,4}$')
       message: ipledger.io/cool-down must be a duration such as 90s or 15m
+    - expression: object.metadata.?annotations[?'ipledger.io/namespace-quota'].orValue('0').matches('^[0-9]{1,39}$')
+      message: ipledger.io/namespace-quota must be a whole number, such as "10"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -46,7 +46,9 @@ const CLASHES: { [Subject in Use["role"]]?: { [Other in Use["role"]]?: Rule } } 
   allocation: {
     gateway: always,
     reservation: always,
-    "load-balancer-pool": always,
+    // A NetworkClaim is how a load balancer gets its range.
+    "load-balancer-pool": ({ subject, other }) =>
+      !(subject.owner.kind === "NetworkClaim" && contains(subject.range, other.range)),
     "foreign-address": always,
     "foreign-pool": always,
   },

@@ -36,7 +36,7 @@ async function describeOwners(context: Context, space: string, range: Range, ask
 
 /** Names those who hold an owner's address too, other than its namesakes. Empty if there are none. */
 export async function rivalsOf({ ledger }: Context, key: OwnerKey, { space, range }: Allocation): Promise<string> {
-  const holders = await ledger.allocationsAt(parseRange(range), space);
+  const holders = await ledger.allocationsTouching(parseRange(range), space);
   const isRival = ({ owner, allocation }: OwnedAllocation): boolean =>
     !isWithheld(allocation) && !isNamesake(owner, key);
   return listSome(holders.filter(isRival).map(describe));
@@ -45,6 +45,8 @@ export async function rivalsOf({ ledger }: Context, key: OwnerKey, { space, rang
 /** An independent pool must also keep clear of what is in its gate. */
 async function allocationsThatCount({ ledger }: Context, space: string, range: Range): Promise<OwnedAllocation[]> {
   const spaces = isPoolSpace(space) ? [space, gateOf(space)] : [space];
+  if (range.first !== range.last)
+    return (await Promise.all(spaces.map((each) => ledger.allocationsTouching(range, each)))).flat();
   return (await ledger.allocationsAt(range)).filter(({ allocation }) => spaces.includes(allocation.space));
 }
 

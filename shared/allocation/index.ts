@@ -1,12 +1,22 @@
 export * from "./alarms.ts";
 export * from "./clashes.ts";
 export * from "./contested.ts";
-export { assignOrInherit } from "./handover.ts";
+export { assignOrInherit, isNamesake } from "./handover.ts";
 export { forEachRef } from "./import.ts";
 export type { Issuer } from "./issuer.ts";
 export * from "./lifecycle.ts";
 export * from "./owners.ts";
+export { heldByNamespace } from "./quota.ts";
 export * from "./release.ts";
-export { excludedFrom, knownPools, overlappingGroups, subnetOf, unpackedPool, usageOf, withUsage } from "./usage.ts";
+export {
+  countIn,
+  excludedFrom,
+  knownPools,
+  overlappingGroups,
+  subnetOf,
+  unpackedPool,
+  usageOf,
+  withUsage,
+} from "./usage.ts";
 export * from "./waiters.ts";
 export { inEverySpace } from "./withheld.ts";

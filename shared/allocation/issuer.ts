@@ -3,16 +3,22 @@
 import type { Context } from "../controller/index.ts";
 import { IpSet, parseRange, type Range, sameRange } from "../ip/index.ts";
 import type { KubeObject } from "../kube/index.ts";
-import type { Allocation, AllocationDetails, Draft, Owner } from "../ledger/index.ts";
+import type { Allocation, AllocationDetails, Draft, Owner, Quota } from "../ledger/index.ts";
 import { gateOf, isKept, orRefusal, Refusal } from "../ledger/index.ts";
 import { namingOwners } from "./contested.ts";
 import { assignOrInherit } from "./handover.ts";
 import { heldBy } from "./owners.ts";
+import { tally } from "./quota.ts";
 
-/** What one pool offers. */
-export interface Offer {
+/** The pool that an address comes from. */
+export interface Origin {
   /** The pool's name, which the allocation records. */
   name: string;
+  quota?: Quota;
+}
+
+/** What one pool offers. */
+export interface Offer extends Origin {
   /** Pure. Picks a range outside what is unavailable. */
   choose(unavailable: IpSet): Range | undefined;
   /** An address that the object gets only if it is reserved for the object, or was its own before. */
@@ -51,20 +57,21 @@ export class Issuer {
     if (kept[0]) {
       const here = kept.find((each) => each.space === space || each.space === gateOf(space));
       const offer = here && offerOf(parseRange(here.range), offers);
-      if (here && offer) return this.exactly(space, offer.name, parseRange(here.range));
+      if (here && offer) return this.exactly(space, offer, parseRange(here.range));
       const { range, space: its } = here ?? kept[0];
       throw new Refusal("NotOffered", `${range} in space ${its} is reserved for it, and ${names} does not offer that`);
     }
+    for (const offer of offers) await this.prepare(space, offer);
     let returnsTo: Range | undefined;
     const allocate = (draft: Draft): Allocation => {
       draft.requireOpen();
-      returnsTo = draft.returnable;
+      returnsTo = draft.returnable();
       const former = returnsTo && offerOf(returnsTo, offers);
-      if (returnsTo && former) return draft.assign(this.detailsFor(former.name), returnsTo);
+      if (returnsTo && former) return draft.assign(this.detailsFor(former), returnsTo);
       const { unavailable } = draft;
-      for (const { name, choose, onlyOnRequest } of offers) {
-        const range = choose(onlyOnRequest ? unavailable.add(onlyOnRequest) : unavailable);
-        if (range) return draft.assign(this.detailsFor(name), range, "allocated");
+      for (const offer of offers) {
+        const range = offer.choose(offer.onlyOnRequest ? unavailable.add(offer.onlyOnRequest) : unavailable);
+        if (range) return draft.assign(this.detailsFor(offer), range, "allocated");
       }
       throw new Refusal("PoolExhausted", whenFull ?? `${names} has no free address`);
     };
@@ -76,7 +83,8 @@ export class Issuer {
   }
 
   /** This address or none. */
-  async exactly(space: string, pool: string, range: Range): Promise<Allocation> {
+  async exactly(space: string, pool: Origin, range: Range): Promise<Allocation> {
+    await this.prepare(space, pool);
     const result = this.held[0] ?? (await orRefusal(this.assign(space, range, this.detailsFor(pool))));
     if (result instanceof Refusal)
       throw new Refusal(result.reason, await namingOwners(this.context, result, space, range, this.owner.key));
@@ -95,13 +103,18 @@ export class Issuer {
   }
 
   /** For a kind with rules of its own: commits what `decide` drafts. See `Owner.change`. */
-  change<T>(space: string, decide: (draft: Draft) => T): Promise<T> {
-    this.space = space;
-    return this.owner.change(space, decide);
+  change<T>(spaces: string | readonly [string, ...string[]], decide: (draft: Draft) => T): Promise<T> {
+    this.space = typeof spaces === "string" ? spaces : spaces[0];
+    return this.owner.change(spaces, decide);
   }
 
-  private detailsFor(pool: string): AllocationDetails {
-    return { uid: this.object.metadata.uid, pool, usedBy: this.usedBy };
+  /** Must come before a `change` that takes from this pool. */
+  async prepare(space: string, { name, quota }: Origin): Promise<void> {
+    if (quota) await tally(this.context, space, name);
+  }
+
+  detailsFor({ name, quota }: Origin): AllocationDetails {
+    return { uid: this.object.metadata.uid, pool: name, usedBy: this.usedBy, quota };
   }
 }
 

@@ -31,7 +31,7 @@ import { type Allocation, Refusal } from "../ledger/index.ts";
 import { reportContest } from "./contested.ts";
 import { Issuer } from "./issuer.ts";
 import { heldBy, type Loaded, loadAndRepair } from "./owners.ts";
-import { releaseAll, releaseTogether } from "./release.ts";
+import { type ReleaseOptions, releaseAll, releaseTogether } from "./release.ts";
 
 export interface Allocator<S extends Subject, Got, C extends Context>
   extends OwnerKind<S, C>,
@@ -66,7 +66,7 @@ export interface Allocator<S extends Subject, Got, C extends Context>
   /** Removes what else shows the address, before it is freed. Throws `releasePending` while that cannot be done. */
   cleanUp?(target: Target<S>, context: C): Promise<void>;
   /** How long the address rests after its release. */
-  coolDownMs?(target: Target<S>): number | undefined;
+  coolDownMs?(target: Target<S>, allocation: Allocation): number | undefined;
 }
 
 /** An object that exists, with all that `load` has read. Write to it only through these two, which keep it current. */
@@ -189,9 +189,12 @@ async function allocate<S extends Subject, Got, C extends Context>(
   for (const allocation of issuer.held) await reportContest(context, target.object, target.owner, allocation);
   const got = await allocator.obtain(target, issuer, context);
   const result = await allocator.apply(target, got, context);
-  await releaseTogether(target.owner, allocator.replaced?.(got) ?? [], `its ${allocator.resource.kind} was edited`, {
-    coolDownMs: allocator.coolDownMs?.(target),
-  });
+  await releaseTogether(
+    target.owner,
+    allocator.replaced?.(got) ?? [],
+    `its ${allocator.resource.kind} was edited`,
+    restOf(allocator, target),
+  );
   return result;
 }
 
@@ -213,12 +216,18 @@ async function release<S extends Subject, Got, C extends Context>(
   await allocator.cleanUp?.(target, context);
   const reason = `its ${allocator.noun ?? object.kind} ${isDeleted ? "was deleted" : allocator.withdrawal?.(target)}`;
   const result = await releaseAll(context, owner, object, reason, {
-    coolDownMs: allocator.coolDownMs?.(target),
-    mayReturn: allocator.keepsAddress,
+    ...restOf(allocator, target),
     usedBy: allocator.usedBy?.(object),
   });
   await target.setMetadata({ remove: ours });
   return result;
+}
+
+function restOf<S extends Subject, Got, C extends Context>(
+  allocator: Allocator<S, Got, C>,
+  target: Target<S>,
+): ReleaseOptions {
+  return { coolDownMs: (allocation) => allocator.coolDownMs?.(target, allocation), mayReturn: allocator.keepsAddress };
 }
 
 function targetOf<S extends Subject>(

@@ -4,7 +4,7 @@ import type { KubeObject } from "../kube/index.ts";
 import { type Allocation, gatesOf, type Owner } from "../ledger/index.ts";
 
 export interface ReleaseOptions {
-  coolDownMs?: number;
+  coolDownMs?(allocation: Allocation): number | undefined;
   /** The owner gets the address again if it asks during the cool-down. */
   mayReturn?: boolean;
   /** What the object says now. It may have got its machine only after its address. */
@@ -41,10 +41,10 @@ export function releaseTogether(
   owner: Owner,
   allocations: readonly Allocation[],
   reason: string,
-  { coolDownMs = 0, mayReturn, usedBy }: ReleaseOptions = {},
+  { coolDownMs, mayReturn, usedBy }: ReleaseOptions = {},
 ): Promise<void> {
   return owner.changeEach(allocations, (draft, allocation) => {
     const described = usedBy ? { ...allocation, usedBy: { ...allocation.usedBy, ...usedBy } } : allocation;
-    draft.release(described, reason, coolDownMs, mayReturn && allocation.state === "held");
+    draft.release(described, reason, coolDownMs?.(allocation), mayReturn && allocation.state === "held");
   });
 }

@@ -128,15 +128,21 @@ function apply(draft: Draft, repair: Repair, { uid, usedBy }: Observed): Allocat
     });
   if (repair.action === "revive")
     return draft.amend(repair.allocation, { state: "held", note: undefined, endedWhileDetached: undefined });
-  const { pool, nest, range } = repair.observed;
+  const { pool, nest, range, request, detail } = repair.observed;
   if (repair.action === "adopt") {
     return draft.adopt(
-      uid ? { uid, pool, nest, usedBy } : { uid: "", pool, nest, state: "quarantined", note: VANISHED },
+      uid
+        ? { uid, pool, nest, usedBy, request, detail }
+        : { uid: "", pool, nest, state: "quarantined", note: VANISHED },
       range,
     );
   }
   draft.release(repair.allocation, "handed over to its recreated owner");
-  return draft.adopt({ uid: uid ?? "", pool, nest, usedBy, detail: repair.allocation.detail }, range, "handed-over");
+  return draft.adopt(
+    { uid: uid ?? "", pool, nest, usedBy, request, detail: detail ?? repair.allocation.detail },
+    range,
+    "handed-over",
+  );
 }
 
 /** Brings the ledger in line with one owner's object. */

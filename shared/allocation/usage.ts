@@ -98,11 +98,12 @@ export function withUsage<Pool extends Omit<PoolView, "waiting">>(
   return Promise.all(pools.map(async (pool) => ({ ...pool, usage: await usageOf(pool, ledger) })));
 }
 
-export function unpackedPool({ addresses, nested, ...rest }: PoolReport): PoolView {
+export function unpackedPool({ addresses, nested, namespaceQuota, ...rest }: PoolReport): PoolView {
   return {
     ...rest,
     addresses: IpSet.unpack(addresses),
     nested: nested === undefined ? undefined : IpSet.unpack(nested),
+    namespaceQuota: namespaceQuota === undefined ? undefined : BigInt(namespaceQuota),
   };
 }
 

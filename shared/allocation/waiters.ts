@@ -28,7 +28,11 @@ export function queueFor<C extends Context>(watch: Watch, pools: Resource | stri
   };
 }
 
-export function waitersIn(watch: Watch, queue: Ref, objects: readonly KubeObject[]): (Waiter & { ref: Ref })[] {
+export function waitersIn(
+  watch: Pick<Watch, "summarize">,
+  queue: Ref,
+  objects: readonly KubeObject[],
+): (Waiter & { ref: Ref })[] {
   return objects
     .flatMap((object) => {
       const waiter = watch.summarize(object)?.waiter;
@@ -44,12 +48,12 @@ export function waitersIn(watch: Watch, queue: Ref, objects: readonly KubeObject
  */
 export async function serveWaiters(
   context: Context,
-  watch: Watch,
+  watch: Pick<Watch, "summarize">,
   queue: Ref,
   objects: readonly KubeObject[],
 ): Promise<void> {
   const requestOf = ({ isExact = false, wants }: Waiter): string => `${isExact} ${wants}`;
-  const refusals = new Map<string, string>();
+  const refusals = new Map<string, string[]>();
   let waiters = waitersIn(watch, queue, objects);
   let keptFor: Set<string> | undefined;
   for (let size = 1; waiters.length > 0 && context.clock.monotonic() < context.deadline; size *= 4) {
@@ -58,13 +62,15 @@ export async function serveWaiters(
       const { turn, over, end } = turnAfter(turnOfPrevious, context.clock);
       turnOfPrevious = over;
       const { reason, message } = await context.reconcile(waiter.ref, turn).finally(end);
-      if (isAboutPool(reason)) refusals.set(requestOf(waiter), message);
+      // A quota's message names the namespace, so that refusal stands only for the waiters that have had the same.
+      if (isAboutPool(reason) || reason === "QuotaExceeded")
+        refusals.set(requestOf(waiter), [...(refusals.get(requestOf(waiter)) ?? []), message]);
     });
     await Promise.all(wave);
     if (refusals.size > 0 && waiters.length > 0) keptFor ??= await objectsWithReservation(context);
     waiters = waiters.filter((waiter) => {
-      const refusal = refusals.get(requestOf(waiter));
-      return refusal === undefined || keptFor?.has(refKey(waiter.ref)) || (waiter.shown ?? refusal) !== refusal;
+      const isRefused = refusals.get(requestOf(waiter))?.some((refusal) => (waiter.shown ?? refusal) === refusal);
+      return !isRefused || keptFor?.has(refKey(waiter.ref));
     });
   }
 }

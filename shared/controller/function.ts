@@ -94,6 +94,8 @@ export interface Controller<C = Context> extends Watch {
   foreignField?: string;
   /** For `detach`: the patch that takes our part out of an object's status, if it has any. */
   detachedStatus?(object: KubeObject): Patch | undefined;
+  /** For `detach`: what will be unprotected once ipledger no longer serves this object. */
+  detachWarning?(object: KubeObject): string | undefined;
   /** For `ipledger validate`: throws an InputError if this manifest would not be served. */
   validate?(object: KubeObject): void;
   owners?: OwnerKind<Subject, C>;

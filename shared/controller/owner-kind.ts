@@ -24,7 +24,7 @@ export interface OwnerKind<S extends Subject = Subject, C = Context> {
   homeOf?(allocation: Allocation, context: C): Promise<string | undefined>;
   /** An object may have several addresses. Otherwise, showing one means that it has given up any other. */
   hasMany?: boolean;
-  /** An address can be reserved for one of its objects by name, and a namesake gets it back during a cool-down. */
+  /** A namesake gets its address back during a cool-down and, unless it `hasMany`, one can be reserved for it by name. */
   keepsAddress?: boolean;
   /** For the history: what the object wants its address for. */
   usedBy?(object: KubeObject): Allocation["usedBy"];
@@ -48,7 +48,7 @@ export interface Subject {
 }
 
 /** An address or block that an object in the cluster shows as its own. */
-export interface ObservedAddress {
+export interface ObservedAddress extends Pick<Allocation, "request" | "detail"> {
   space: string;
   range: Range;
   pool: string;

@@ -12,6 +12,8 @@ export interface PoolView {
   /** The prefix length of the network that its addresses are in, if it names one. */
   subnetLength?: number;
   gateway?: string;
+  /** The most addresses or blocks that one namespace may have. */
+  namespaceQuota?: bigint;
   waiting: number;
   /** Why it offers nothing, if it is malformed. */
   problem?: string;

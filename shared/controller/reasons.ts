@@ -75,6 +75,7 @@ const ADVICE = {
   PoolNotReady: "Create or correct the pool.",
   PoolOverlap: "Give the pools separate ranges, unless they are meant to share them.",
   PublishFailed: RETRIED,
+  QuotaExceeded: "Delete claims of that namespace, or raise ipledger.io/namespace-quota on the pool.",
   Quarantined: 'Make sure that nothing uses the address, and then run "ipledger release ADDRESS".',
   ReconcilesFail: "The Events of the object that the message names say what is refused.",
   ReleasePending: "Wait for the machine to be torn down. Do not strip finalizers: the address would be quarantined.",

@@ -1,7 +1,8 @@
 import { InputError } from "../base/errors.ts";
 import { firstIndex } from "../base/lists.ts";
 import { compare } from "../base/text.ts";
-import { blockSize, contains, type Range, sizeOf } from "./range.ts";
+import { bitsOf } from "./address.ts";
+import { blockAround, blockSize, type Cidr, cidrsOf, contains, type Range, sizeOf } from "./range.ts";
 
 const FAMILIES: Range[] = [
   { first: 0n, last: (1n << 32n) - 1n },
@@ -100,6 +101,27 @@ export class IpSet {
       const first = roundUp(gap.first, size);
       if (first + size - 1n <= gap.last) return { first, last: first + size - 1n };
     }
+    return undefined;
+  }
+
+  /**
+   * An aligned block of the given prefix length, from the smallest free block that has room for it. So a large free block is
+   * broken only when nothing else is left.
+   */
+  tightestBlock(length: number, taken: IpSet): Range | undefined {
+    let best: Cidr | undefined;
+    for (const gap of this.outside(taken)) {
+      if (length > bitsOf(gap.first) || sizeOf(gap) < blockSize(gap.first, length)) continue;
+      for (const block of cidrsOf(gap)) if (block.length <= length && block.length > (best?.length ?? -1)) best = block;
+      if (best?.length === length) break;
+    }
+    return best && { first: best.first, last: blockAround(best.first, length).last };
+  }
+
+  /** The lowest `count` consecutive addresses that lie in this set and outside `taken`. */
+  lowestRange(count: bigint, taken: IpSet): Range | undefined {
+    for (const { first, last } of this.outside(taken))
+      if (first + count - 1n <= last) return { first, last: first + count - 1n };
     return undefined;
   }
 

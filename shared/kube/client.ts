@@ -98,6 +98,7 @@ export class Kube {
 
   /** `group/version`, found by discovery. Throws NotServed. */
   async apiVersion(resource: Resource): Promise<string> {
+    if (resource.needs) await this.apiVersion(resource.needs);
     if (resource.group === "") return "v1";
     return (
       this.shared.versions.get(resource) ??
@@ -174,7 +175,7 @@ export class Kube {
   /** Every object of a kind, and none when its CRD is absent. So never conclude from this that one is gone. */
   list(resource: Resource, options?: ListOptions): Promise<KubeObject[]> {
     return this.shared.lists.run(
-      JSON.stringify([resource.group, resource.plural, resource.only, options]),
+      JSON.stringify([resource.group, resource.plural, scopeOf(resource), options]),
       async () => {
         const all = async (): Promise<KubeObject[]> => {
           const objects: KubeObject[] = [];
@@ -228,13 +229,13 @@ export class Kube {
 
   /** Ends when the server closes the watch. An error inside the stream is thrown like one in the HTTP status. */
   async *watch(resource: Resource, from: string, seconds: number, signal: AbortSignal): AsyncGenerator<WatchEvent> {
-    const { namespace, fieldSelector } = scopeOf(resource);
+    const { namespace, ...selectors } = scopeOf(resource);
     const query = new URLSearchParams({
       watch: "true",
       allowWatchBookmarks: "true",
       resourceVersion: from,
       timeoutSeconds: `${seconds}`,
-      ...(fieldSelector && { fieldSelector }),
+      ...selectors,
     });
     const request: Request = { method: "GET", path: `${await this.pathOf(resource, namespace)}?${query}` };
     const { throttle } = this.shared;
@@ -344,6 +345,7 @@ export class Kube {
   }
 }
 
-function scopeOf({ only }: Resource): ListOptions {
+function scopeOf({ only, labelSelector }: Resource): Omit<ListOptions, "limit"> {
+  if (labelSelector) return { labelSelector };
   return only ? { namespace: only.namespace, fieldSelector: `metadata.name=${only.name}` } : {};
 }

@@ -11,6 +11,10 @@ export interface Resource {
   namespaced: boolean;
   /** Set if we read only this one object of the kind. A role can then grant the reads by name. */
   only?: Required<Name>;
+  /** Set if lists and watches have only the objects with this label. */
+  labelSelector?: string;
+  /** Set if it is of use only in a cluster that has this other kind. Elsewhere it counts as not served, and needs no rights. */
+  needs?: Resource;
   /** Drops, from each object of a list, what is large and is never read from a list. */
   trim?(object: KubeObject): void;
 }

@@ -1,5 +1,5 @@
 /**
- * The allocation lock: one conditional commit over a space and the owners that change it.
+ * The allocation lock: one conditional commit over a space, or a few, and the owners that change it.
  *
  * Guarantees: a change lands only if every space that it read is as it was when the change was decided, and each of its
  * owners is as it was when the caller read it (the fence). A process can change nothing if, since it last checked, its
@@ -10,21 +10,14 @@
 
 import { backoff, pause } from "../base/clock.ts";
 import { InputError } from "../base/errors.ts";
-import {
-  describeOwner,
-  documentId,
-  historyWrite,
-  type OwnerDocument,
-  ownerId,
-  ownerWrite,
-  spaceWrite,
-} from "./documents.ts";
+import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite } from "./documents.ts";
 import { Draft, type Workspace } from "./draft.ts";
 import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
 import { isOutdated, type SeenEpoch } from "./members.ts";
 import type { Records } from "./records.ts";
-import { gateOf, isPoolSpace, poolSpacesOf, type Space } from "./space.ts";
-import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT, type Read, type Write } from "./store.ts";
+import { gateOf, poolSpacesOf } from "./space.ts";
+import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT, type Write } from "./store.ts";
+import { type Reading, Workspaces } from "./workspaces.ts";
 
 /** One full batch. With a history document each, it stays below the 500 writes that Firestore long allowed in a commit. */
 export const OWNERS_AT_ONCE = 200;
@@ -40,6 +33,8 @@ export interface OwnerSnapshot {
 }
 
 interface Change {
+  /** It waits in the queue of the first. */
+  spaces: readonly string[];
   owners: readonly OwnerSnapshot[];
   deadline: number;
   decide(drafts: Draft[], workspace: Workspace): unknown;
@@ -65,13 +60,14 @@ export class Committer {
 
   /** `decide` gets a draft for each owner. It may run several times, so it must have no other effect. */
   submit<T>(
-    space: string,
+    spaces: string | readonly [string, ...string[]],
     owners: readonly OwnerSnapshot[],
     decide: (drafts: Draft[], workspace: Workspace) => T,
   ): Promise<T> {
     return new Promise((resolve, reject) => {
       const deadline = this.options.clock.monotonic() + CHANGE_DEADLINE_MS;
-      const change: Change = { owners, deadline, decide, resolve, reject };
+      const [space, ...others] = typeof spaces === "string" ? [spaces] : spaces;
+      const change: Change = { spaces: [space, ...others], owners, deadline, decide, resolve, reject };
       const queue = this.queues.get(space);
       if (queue) queue.push(change);
       else void this.drain(space, [change]);
@@ -89,11 +85,14 @@ export class Committer {
           await pause(clock, backoff(clock, losses - 1, 20, 500));
           batch = await this.withoutFenced(losers);
         }
-        const [stored, gate] = await Promise.all([this.records.space(space), this.records.space(gateOf(space))]);
-        batch = fill(batch, queue);
-        const heedsPools = stored.pools === "merging" || (gate.name === space && batch.some(isReservation));
-        const pools = heedsPools ? await this.records.spacesUnder(poolSpacesOf(space)) : [];
-        losers = (await this.commit(batch, queue, stored, gate, pools)) ? [] : batch;
+        const first = await this.read(space, () => {
+          batch = fill(batch, queue);
+          return batch.some(isReservation);
+        });
+        const others = new Set(batch.flatMap(({ spaces }) => spaces).filter((each) => each !== space));
+        const readings = [first, ...(await Promise.all([...others].map((each) => this.read(each))))];
+        const workspaces = new Workspaces(readings, { time: this.records.time, options: this.options });
+        losers = (await this.commit(batch, queue, workspaces)) ? [] : batch;
       } catch (error) {
         for (const change of [...batch, ...queue.splice(0)]) change.reject(error);
         losers = [];
@@ -102,21 +101,20 @@ export class Committer {
     this.queues.delete(space);
   }
 
+  /** `isForAllPools` is asked once the space has been read, so that the changes which came meanwhile are taken along. */
+  private async read(space: string, isForAllPools = (): boolean => false): Promise<Reading> {
+    const [stored, gate] = await Promise.all([this.records.space(space), this.records.space(gateOf(space))]);
+    const heedsPools = (isForAllPools() && gate.name === space) || stored.pools === "merging";
+    return { stored, gate, pools: heedsPools ? await this.records.spacesUnder(poolSpacesOf(space)) : [] };
+  }
+
   /** Returns false when the batch must be decided afresh. The changes that do not fit go back to the queue. */
-  private async commit(batch: Change[], queue: Change[], stored: Space, gate: Space, pools: Space[]): Promise<boolean> {
-    const [{ options }, { time }] = [this, this.records];
-    const workspace: Workspace = { space: stored, gate, pools, time, options };
-    const decided = this.decideWhatFits(batch, workspace);
+  private async commit(batch: Change[], queue: Change[], workspaces: Workspaces): Promise<boolean> {
+    const decided = this.decideWhatFits(batch, workspaces);
     queue.unshift(...batch.splice(decided.length));
     const written = decided.flatMap((each) => each.written);
-    const writes = [...written.map(({ write }) => write), ...decided.flatMap((each) => each.history)];
-    if (workspace.space !== stored) writes.push(spaceWrite(workspace.space.toDocument(time), stored.version));
-    // A commit in the gate cannot be conditional on a pool's space of which it does not know. So a new one changes the gate.
-    if (workspace.space !== stored && isPoolSpace(stored.name) && (!stored.version || !gate.pools))
-      writes.push(spaceWrite(gate.with({ pools: gate.pools ?? "merging" }).toDocument(time), gate.version));
-    const reads = [stored, ...(gate.name === stored.name ? pools : [gate])]
-      .map(({ name, version }): Read => ({ collection: "spaces", id: documentId(name), expected: version }))
-      .filter(({ id }) => !writes.some((write) => write.collection === "spaces" && write.id === id));
+    const { writes: spaces, reads } = workspaces.toCommit();
+    const writes = [...written.map(({ write }) => write), ...decided.flatMap((each) => each.history), ...spaces];
     const versions = writes.length === 0 ? [] : await this.records.commit(writes, reads);
     if (versions === "conflict") return false;
     for (const [i, { owner, document }] of written.entries()) Object.assign(owner, { document, version: versions[i] });
@@ -124,15 +122,15 @@ export class Committer {
     return true;
   }
 
-  private decideWhatFits(batch: readonly Change[], workspace: Workspace): Decided[] {
+  private decideWhatFits(batch: readonly Change[], workspaces: Workspaces): Decided[] {
     const fitting: Decided[] = [];
     let bytes = 0;
     for (const change of batch) {
-      const before = workspace.space;
-      const decided = this.decide(change, workspace);
+      const before = workspaces.changed;
+      const decided = this.decide(change, workspaces);
       bytes += decided.bytes;
       if (bytes > MOST_BYTES_IN_A_BATCH && fitting.length > 0) {
-        workspace.space = before;
+        workspaces.changed = before;
         break;
       }
       fitting.push(decided);
@@ -140,11 +138,14 @@ export class Committer {
     return fitting;
   }
 
-  private decide(change: Change, workspace: Workspace): Decided {
-    const before = workspace.space;
+  private decide(change: Change, workspaces: Workspaces): Decided {
+    const before = workspaces.changed;
     try {
-      if (change.owners.some(({ seen }) => seen && isOutdated(workspace.gate, seen)))
-        throw new MembershipChanged(`the clusters of space ${workspace.gate.name} have just changed: try again`);
+      for (const { gate } of change.spaces.map((each) => workspaces.of(each))) {
+        if (change.owners.some(({ seen }) => seen && isOutdated(gate, seen)))
+          throw new MembershipChanged(`the clusters of space ${gate.name} have just changed: try again`);
+      }
+      const workspace = workspaces.of(change.spaces[0] as string);
       const drafts = change.owners.map((owner) => ({ owner, draft: new Draft(owner.document, workspace) }));
       const result = change.decide(
         drafts.map(({ draft }) => draft),
@@ -163,7 +164,7 @@ export class Committer {
         );
       return { settle: () => change.resolve(result), written, history, bytes };
     } catch (error) {
-      workspace.space = before;
+      workspaces.changed = before;
       // A refusal may be due to an earlier change of this batch, so it too stands only if the batch lands. And the last
       // address may have gone to this very owner, by way of another instance, so it is fenced like a write.
       const settle = (): void => void this.withoutFenced([change]).then(() => change.reject(error), change.reject);

@@ -72,6 +72,8 @@ const allocation = z.object({
   mayBeHeld: z.literal(true).optional(),
   /** For a reservation: the list that it is a row of. It then stands in its space's `sources`, and not in `taken`. */
   source: z.string().optional(),
+  /** For an owner that asks for several by name: which of its requests this is. */
+  request: z.string().optional(),
   /** What the owner wanted the address for. */
   usedBy: z.object({ cluster: z.string().optional(), machine: z.string().optional() }).optional(),
   /** Who ran the command that recorded it. */
@@ -94,6 +96,8 @@ export function isWithheld(allocation: Allocation): boolean {
 const alarm = z.object({ address: z.string(), reason: z.string(), message: z.string(), since: time });
 export type Alarm = z.infer<typeof alarm>;
 
+const coolDown = z.object({ range: z.string(), until: time });
+
 const storedOwner = z.object({
   format: storedFormat,
   key: ownerKey,
@@ -104,7 +108,9 @@ const storedOwner = z.object({
   holdings: z.array(allocation),
   alarms: z.array(alarm),
   /** The address that it gave back last, and that it gets again if it returns before that time. */
-  coolDown: z.object({ range: z.string(), until: time }).optional(),
+  coolDown: coolDown.optional(),
+  /** The same for an owner that asks for several by name, by that name. */
+  coolDowns: z.record(z.string(), coolDown).optional(),
 });
 
 /** Before format 3, only its note told such a quarantine from others. */
@@ -119,6 +125,11 @@ export const ownerDocument = storedOwner.transform((owner) => ({
   holdings: owner.format < 3 ? owner.holdings.map(withEnded) : owner.holdings,
 }));
 export type OwnerDocument = z.infer<typeof ownerDocument>;
+
+/** When the last cool-down ends in which the owner may return to an address, or 0 if it has none. */
+export function lastCoolDownOf({ coolDown, coolDowns = {} }: OwnerDocument): number {
+  return Math.max(0, ...[coolDown ?? [], Object.values(coolDowns)].flat().map(({ until }) => Date.parse(until)));
+}
 
 /** An owner has a range once at most in a space, so the two identify a block. */
 export const block = z.object({
@@ -180,6 +191,15 @@ const member = z.object({
 });
 export type Member = z.infer<typeof member>;
 
+/** How many addresses each namespace has from one pool. shared/ledger/tallies.ts keeps it. */
+const tally = z.object({
+  /** As decimal numbers. It is absent until the owners have been counted. */
+  byNamespace: z.record(z.string(), z.string().regex(/^\d+$/)).optional(),
+  /** Until then: the space's revision when one of the pool's allocations last began or ended. */
+  changedAt: z.int().optional(),
+});
+export type Tally = z.infer<typeof tally>;
+
 export const spaceDocument = z.object({
   format,
   name: z.string(),
@@ -198,6 +218,8 @@ export const spaceDocument = z.object({
   blocks: z.array(block).optional(),
   /** By name. */
   sources: z.record(z.string(), source).optional(),
+  /** By `cluster/pool`, for the pools that have had a quota. */
+  tallies: z.record(z.string(), tally).optional(),
   /** By `cluster/function`. */
   members: z.record(z.string(), member),
   frozen: z.object({ since: time, reason: z.string() }).optional(),
@@ -269,11 +291,11 @@ function blockTags({ range }: Allocation): string[] {
 }
 
 export function ownerWrite(document: OwnerDocument, expected: string | undefined): Write {
-  const { key, holdings, alarms, coolDown, updated } = document;
+  const { key, holdings, alarms, updated } = document;
   const write = { collection: "owners", id: ownerId(key), body: JSON.stringify(document), expected } as const;
-  const cooling = coolDown ? [tags.cooling(key.cluster)] : [];
+  const cooling = lastCoolDownOf(document) > 0 ? [tags.cooling(key.cluster)] : [];
   if (holdings.length + alarms.length === 0) {
-    const expiresAt = Math.max(Date.parse(updated) + EMPTY_OWNER_KEPT_MS, Date.parse(coolDown?.until ?? updated));
+    const expiresAt = Math.max(Date.parse(updated) + EMPTY_OWNER_KEPT_MS, lastCoolDownOf(document));
     return { ...write, tags: cooling, expiresAt };
   }
   const found = holdings.flatMap((each) => [tags.space(each.space), ...blockTags(each)]);

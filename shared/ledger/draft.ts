@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Clock } from "../base/clock.ts";
 import { listSome } from "../base/text.ts";
-import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
+import { formatRange, IpSet, parseRange, type Range, sizeOf } from "../ip/index.ts";
 import {
   type Alarm,
   type Allocation,
@@ -12,11 +12,12 @@ import {
   isWithheld,
   type OwnerDocument,
 } from "./documents.ts";
-import { Refusal } from "./errors.ts";
+import { Fenced, Refusal } from "./errors.ts";
 import { addressesOf, type Exclusion, formerAddress, obstaclesTo, type Request } from "./exclusions.ts";
 import { awaitedBy, type ExpectedMember, presentMembers } from "./members.ts";
 import { isPoolSpace, type Space } from "./space.ts";
 import type { Time } from "./store.ts";
+import { talliedFor, withoutTalliesOf, withTallied } from "./tallies.ts";
 
 /** Leaves room under Firestore's 1 MiB a document for adoptions and cool-downs. */
 export const MOST_SPACE_BYTES = 900 * 1024;
@@ -26,10 +27,20 @@ const MOST_STORABLE_BYTES = 1000 * 1024;
 
 /** What a new allocation records about its owner. */
 export interface AllocationDetails
-  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "source" | "usedBy"> {
+  extends Pick<Allocation, "uid" | "pool" | "detail" | "note" | "mayBeHeld" | "source" | "usedBy" | "request"> {
   state?: Allocation["state"];
   /** Makes it a block in which others may nest, with these labels. The caller's rules decide what may overlap it. */
   nest?: Record<string, string>;
+  /** The most that the owner's namespace may have from the pool. The pool must have been tallied. */
+  quota?: Quota;
+  /** Withheld addresses that are no obstacle, because it is the owner itself that uses them. */
+  despite?: IpSet;
+}
+
+export interface Quota {
+  addresses: bigint;
+  /** As the pool counts them, such as "5 addresses" or "2 blocks". */
+  text: string;
 }
 
 /** One space as a change sees it. The drafts of all the owners in that change share it. */
@@ -38,6 +49,8 @@ export interface Workspace {
   readonly gate: Space;
   /** The spaces of its independent pools, if a change must heed them. */
   readonly pools: readonly Space[];
+  /** Another space of the same change. */
+  beside(space: string): Workspace;
   readonly time: Time;
   readonly options: DraftOptions & { expectedMembers(gate: string): readonly ExpectedMember[] };
 }
@@ -80,18 +93,21 @@ function describeObstacle({ reason, space, exceptFor }: Exclusion, range: Range,
   return `${formatRange(range)} ${STATES[reason] ?? "is already in use"} in space ${space}`;
 }
 
+/** Which of its owner's requests asks, and for which Cluster. */
+type Asker = Pick<AllocationDetails, "usedBy" | "request">;
+
 function isSameAllocation(a: Allocation, b: Allocation): boolean {
   return a.tenure === b.tenure && a.space === b.space;
 }
 
-/** One owner's pending change to one space. It does no I/O, and is thrown away if its commit loses. */
+/** One owner's pending change. It does no I/O, and is thrown away if its commit loses. */
 export class Draft {
   readonly ended: HistoryDocument[] = [];
   private document: OwnerDocument;
 
   constructor(
     private readonly before: OwnerDocument,
-    private readonly workspace: Workspace,
+    private workspace: Workspace,
   ) {
     this.document = before;
   }
@@ -104,29 +120,40 @@ export class Draft {
     return this.workspace.space;
   }
 
+  get gate(): Space {
+    return this.workspace.gate;
+  }
+
+  /** Goes on in another space of the same change. */
+  enter(space: string): this {
+    this.workspace = this.workspace.beside(space);
+    return this;
+  }
+
   /** What a request for any address must not get. */
   get unavailable(): IpSet {
     return addressesOf(this.obstacles("any"));
   }
 
   /** The address that this owner gave back, while it is cooling down and has not been promised to anybody else. */
-  get returnable(): Range | undefined {
-    const range = this.document.coolDown && formerAddress(this.request("exact"), heededBy("exact", this.workspace));
+  returnable(request?: string): Range | undefined {
+    const asked = this.asking("exact", { request });
+    const range = asked.coolDown && formerAddress(asked, heededBy("exact", this.workspace));
     // Its own machine's Node may still show the address, and it waits for that to go.
     const isLost = ({ reason, addresses }: Exclusion): boolean =>
       reason !== "withheld" && addresses.overlaps(range as Range);
-    return range && !this.obstacles("exact").some(isLost) ? range : undefined;
+    return range && !this.obstacles("exact", { request }).some(isLost) ? range : undefined;
   }
 
-  /** `cluster` is the Cluster that this owner belongs to. */
-  private request(kind: Request["kind"], cluster?: string): Request {
+  private asking(kind: Request["kind"], { usedBy, request }: Asker): Request {
     const [{ key }, { now }] = [this.before, this.workspace.time];
-    const owners = cluster ? [key, { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name: cluster }] : [key];
-    return { kind, space: this.space.name, now, owners, coolDown: this.document.coolDown };
+    const name = usedBy?.cluster;
+    const owners = name ? [key, { ...key, group: "cluster.x-k8s.io", kind: "Cluster", name }] : [key];
+    return { kind, space: this.space.name, now, owners, coolDown: this.coolDownOf(request) };
   }
 
-  obstacles(kind: Request["kind"], cluster?: string): Exclusion[] {
-    return obstaclesTo(this.request(kind, cluster), heededBy(kind, this.workspace));
+  obstacles(kind: Request["kind"], asker: Asker = {}): Exclusion[] {
+    return obstaclesTo(this.asking(kind, asker), heededBy(kind, this.workspace));
   }
 
   /** Issues the address that `choose` picks outside what is unavailable. */
@@ -142,13 +169,16 @@ export class Draft {
     const kind = details.state === "reserved" ? "reservation" : origin === "handed-over" ? origin : "exact";
     // A reservation puts no address into use, so it may be made before the import and during a freeze.
     if (kind !== "reservation" || this.space.bytes >= MOST_SPACE_BYTES) this.requireOpen();
-    // The caller's own rules decide which allocations a block may overlap.
-    const obstacle = this.obstacles(kind, origin === "assigned" ? details.usedBy?.cluster : undefined).find(
-      ({ addresses, reason }) => addresses.overlaps(range) && !(details.nest && reason in STATES),
-    );
+    if (origin !== "handed-over") this.requireWithinQuota(details, sizeOf(range));
+    const { request, despite = IpSet.empty } = details;
+    const isInTheWay = ({ addresses, reason }: Exclusion): boolean =>
+      (reason === "withheld" ? addresses.subtract(despite) : addresses).overlaps(range) &&
+      // The caller's own rules decide which allocations a block may overlap.
+      !(details.nest && reason in STATES);
+    const obstacle = this.obstacles(kind, origin === "assigned" ? details : { request }).find(isInTheWay);
     if (obstacle) throw new Refusal("AddressHeld", describeObstacle(obstacle, range, kind));
-    if (this.document.coolDown) this.workspace.space = this.space.withoutCoolDown(range);
-    this.update({ coolDown: undefined });
+    if (this.coolDownOf(request)) this.workspace.space = this.space.withoutCoolDown(range);
+    this.setCoolDown(request, undefined);
     return this.adopt(details, range, origin);
   }
 
@@ -164,7 +194,7 @@ export class Draft {
 
   /** Records what an object already has. Never refused while it can be stored: an overlap becomes contested. */
   adopt(details: AllocationDetails, range: Range, origin: Allocation["origin"] = "adopted"): Allocation {
-    const { nest, state = "held", ...rest } = details;
+    const { nest, state = "held", quota: _, despite: __, ...rest } = details;
     const { clock, operator: by } = this.workspace.options;
     const where = { tenure: clock.uniqueId(), space: this.space.name, range: formatRange(range) };
     return this.record({ ...where, ...rest, state, since: this.now(), origin, nests: nest && true, by }, nest);
@@ -182,14 +212,15 @@ export class Draft {
     const { now, reached } = this.workspace.time;
     // A cool-down that began by a clock which is behind would be over as soon as that clock is right again.
     const [range, until] = [parseRange(allocation.range), coolDownMs > 0 ? Math.max(now, reached) + coolDownMs : now];
-    let { space } = this;
+    let space = withTallied(this.space, this.before.key, allocation, -1n);
     // Another row may cover the same addresses, so a source's are freed only at the end of its sync.
     if (allocation.source) space = space.withRowOf(allocation.source, range);
     else if (allocation.nests) space = space.withoutBlock(this.before.key, allocation.range);
     else space = space.giveBack(range, allocation.tenure);
     if (coolDownMs > 0 && (!allocation.nests || isWithheld(allocation))) {
       space = space.with({ coolDowns: [...space.coolDowns, { addresses: IpSet.of([range]), earliest: until, until }] });
-      if (mayReturn) this.update({ coolDown: { range: allocation.range, until: new Date(until).toISOString() } });
+      if (mayReturn)
+        this.setCoolDown(allocation.request, { range: allocation.range, until: new Date(until).toISOString() });
     }
     this.workspace.space = space.withHeadStart(range, until);
     this.update({ holdings: this.allocations.filter((each) => !isSameAllocation(each, allocation)) });
@@ -217,9 +248,11 @@ export class Draft {
     const [mine, theirs] = [this.document, renamed.document];
     const here = mine.holdings.filter(({ space }) => space === this.space.name);
     renamed.update({ holdings: [...theirs.holdings, ...here], alarms: [...theirs.alarms, ...mine.alarms] });
-    renamed.update({ coolDown: mine.coolDown ?? theirs.coolDown });
-    this.update({ holdings: mine.holdings.filter((each) => !here.includes(each)), alarms: [], coolDown: undefined });
-    this.workspace.space = this.space.withOwnerRenamed(this.before.key, renamed.before.key);
+    renamed.update({ coolDown: mine.coolDown ?? theirs.coolDown, coolDowns: mine.coolDowns ?? theirs.coolDowns });
+    this.update({ holdings: mine.holdings.filter((each) => !here.includes(each)), alarms: [] });
+    this.update({ coolDown: undefined, coolDowns: undefined });
+    const [from, to] = [this.before.key, renamed.before.key];
+    this.workspace.space = withoutTalliesOf(this.space.withOwnerRenamed(from, to), from.cluster, to.cluster);
   }
 
   /** From this commit on, the owner and all that it holds are another function's to serve and to audit. */
@@ -261,6 +294,30 @@ export class Draft {
       throw new Refusal("SpaceFull", `${name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
   }
 
+  /** Throws a Refusal if the owner's namespace may not have that many more addresses from the pool. */
+  requireWithinQuota({ pool, quota }: Pick<AllocationDetails, "pool" | "quota">, more: bigint): void {
+    if (!quota) return;
+    const [{ key }, held] = [this.before, talliedFor(this.space, this.before.key, pool)];
+    if (held === undefined) throw new Fenced(`${pool} has yet to be counted`);
+    if (held + more > quota.addresses)
+      throw new Refusal("QuotaExceeded", `namespace ${key.namespace} may have no more than ${quota.text} from ${pool}`);
+  }
+
+  private coolDownOf(request: string | undefined): OwnerDocument["coolDown"] {
+    const { coolDown, coolDowns = {} } = this.document;
+    return request === undefined ? coolDown : new Map(Object.entries(coolDowns)).get(request);
+  }
+
+  private setCoolDown(request: string | undefined, coolDown: OwnerDocument["coolDown"]): void {
+    const others = Object.entries(this.document.coolDowns ?? {}).filter(
+      ([name, { until }]) => name !== request && Date.parse(until) > this.workspace.time.reached,
+    );
+    const all = request !== undefined && coolDown ? [...others, [request, coolDown] as const] : others;
+    this.update(
+      request === undefined ? { coolDown } : { coolDowns: all.length > 0 ? Object.fromEntries(all) : undefined },
+    );
+  }
+
   private update(changes: Partial<OwnerDocument>): void {
     this.document = { ...this.document, ...changes };
   }
@@ -269,6 +326,7 @@ export class Draft {
     if (this.space.bytes >= MOST_STORABLE_BYTES)
       throw new Refusal("SpaceFull", `space ${this.space.name} cannot record more: split it`);
     this.update({ holdings: [...this.allocations, allocation] });
+    this.workspace.space = withTallied(this.space, this.before.key, allocation, 1n);
     if (!isWithheld(allocation))
       this.workspace.space = this.space.with({
         askedFor: this.space.askedFor.filter(({ range }) => range !== allocation.range),

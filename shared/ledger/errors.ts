@@ -11,7 +11,7 @@ export class LedgerUnavailable extends Error {}
 export class LedgerUnreadable extends Error {}
 
 export type RefusalReason =
-  "PoolExhausted" | "NotOffered" | "AddressHeld" | "SpaceFrozen" | "ImportPending" | "SpaceFull";
+  "PoolExhausted" | "QuotaExceeded" | "NotOffered" | "AddressHeld" | "SpaceFrozen" | "ImportPending" | "SpaceFull";
 
 /** The ledger will not issue this now. Nothing was written. */
 export class Refusal extends Error {

@@ -28,7 +28,15 @@ export {
   type OwnerKey,
   reservationKey,
 } from "./documents.ts";
-export { type AllocationDetails, awaitsNetBox, type Draft, heededBy, MOST_SPACE_BYTES, NETBOX } from "./draft.ts";
+export {
+  type AllocationDetails,
+  awaitsNetBox,
+  type Draft,
+  heededBy,
+  MOST_SPACE_BYTES,
+  NETBOX,
+  type Quota,
+} from "./draft.ts";
 export * from "./errors.ts";
 export { addressesOf, type Exclusion, obstaclesTo } from "./exclusions.ts";
 export * from "./ledger.ts";
@@ -45,3 +53,4 @@ export {
 } from "./reports.ts";
 export { gateOf, isPoolSpace, outerSpaceOf, poolSpacesOf, type Source, type Space } from "./space.ts";
 export type { Store } from "./store.ts";
+export { tallyOf, withTally } from "./tallies.ts";

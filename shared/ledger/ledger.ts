@@ -13,6 +13,7 @@ import {
   type HistoryDocument,
   historyDocument,
   LEDGER_ID,
+  lastCoolDownOf,
   memberName,
   metaDocument,
   metaWrite,
@@ -77,9 +78,12 @@ export class Owner {
     return this.snapshot.document.alarms;
   }
 
-  /** Commits what `decide` drafts. It may run several times, and throws Fenced if this owner changed since its read. */
-  change<T>(space: string, decide: (draft: Draft) => T): Promise<T> {
-    return this.turn(() => this.committer.submit(space, [this.snapshot], (drafts) => decide(drafts[0] as Draft)));
+  /**
+   * Commits what `decide` drafts, which begins in the first of `spaces`. It may run several times, and throws Fenced if this
+   * owner changed since its read.
+   */
+  change<T>(spaces: string | readonly [string, ...string[]], decide: (draft: Draft) => T): Promise<T> {
+    return this.turn(() => this.committer.submit(spaces, [this.snapshot], (drafts) => decide(drafts[0] as Draft)));
   }
 
   /** Makes one commit in each space that `allocations` are in, with all of them that are there. */
@@ -169,7 +173,7 @@ export class Ledger {
   /** The owners of a cluster that may be able to return to an address which is cooling down. */
   async coolingOwnersOf(cluster: string): Promise<OwnerDocument[]> {
     const owners = await this.owners([tags.cooling(cluster)]);
-    return owners.filter(({ coolDown }) => coolDown && Date.parse(coolDown.until) > this.records.time.reached);
+    return owners.filter((owner) => lastCoolDownOf(owner) > this.records.time.reached);
   }
 
   /** What the clusters have in a space and in its independent pools, and the reservations that have no source. */

@@ -24,6 +24,7 @@ const poolReport = z.object({
   nested: z.string().optional(),
   blockLength: z.int().optional(),
   subnetLength: z.int().optional(),
+  namespaceQuota: z.string().regex(/^\d+$/).optional(),
   waiting: z.int(),
 });
 export type PoolReport = z.infer<typeof poolReport>;

@@ -46,6 +46,7 @@ export class Space {
   readonly blocks: readonly Block[] = [];
   readonly sources: ReadonlyMap<string, Source> = new Map();
   readonly askedFor: NonNullable<SpaceDocument["askedFor"]> = [];
+  readonly tallies: NonNullable<SpaceDocument["tallies"]> = {};
   readonly members: SpaceDocument["members"] = {};
   readonly frozen: SpaceDocument["frozen"];
   readonly pools: SpaceDocument["pools"];
@@ -57,9 +58,9 @@ export class Space {
   constructor(readonly name: string) {}
 
   static from(document: SpaceDocument): Space {
-    const { name, revision, contested, members, frozen, pools, askedFor = [], sources = {} } = document;
+    const { name, revision, contested, members, frozen, pools, askedFor = [], sources = {}, tallies = {} } = document;
     return new Space(name).with({
-      ...{ revision, contested, members, frozen, pools, askedFor },
+      ...{ revision, contested, members, frozen, pools, askedFor, tallies },
       taken: IpSet.unpack(document.taken),
       coolDowns: unpackCoolDowns(document),
       blocks: document.packedBlocks ? packedBlocks.unpack(document.packedBlocks) : (document.blocks ?? []),
@@ -79,6 +80,7 @@ export class Space {
     return {
       ...{ format: FORMAT, name, revision: revision + 1, contested, members, frozen, pools },
       askedFor: askedFor.length > 0 ? askedFor : undefined,
+      tallies: Object.keys(this.tallies).length > 0 ? this.tallies : undefined,
       taken: this.taken.pack(),
       packedCooling: packCoolDowns(this.coolDowns, time),
       packedBlocks: this.blocks.length > 0 ? packedBlocks.pack(this.blocks) : undefined,

@@ -67,7 +67,7 @@ export async function exportLedger(ledger: Ledger): Promise<Export> {
 
 /** Programs read exports, so cool-downs and blocks are lists there, and each block names its allocation. */
 function unpacked(space: Space, owners: readonly OwnerDocument[], time: Time): SpaceDocument {
-  const { packedCooling: _, packedBlocks: __, ...document } = space.toDocument(time);
+  const { packedCooling: _, packedBlocks: __, tallies: ___, ...document } = space.toDocument(time);
   const cooling = space.coolDowns
     .filter(({ until }) => until > time.reached)
     .flatMap((each) => each.addresses.ranges.map((range) => ({ range: formatRange(range), ...endsOf(each) })));
@@ -101,7 +101,7 @@ export function parseExport(text: string): Export {
  */
 function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   const emptied = spaces.map((document) =>
-    Space.from(document).with({ taken: IpSet.empty, contested: [], blocks: [] }),
+    Space.from(document).with({ taken: IpSet.empty, contested: [], blocks: [], tallies: {} }),
   );
   const rebuilt = new Map(emptied.map((space) => [space.name, space]));
   const labels = new Map(

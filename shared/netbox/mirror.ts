@@ -2,7 +2,7 @@ import { groupBy } from "../base/lists.ts";
 import { printable } from "../base/text.ts";
 import type { PoolView } from "../controller/index.ts";
 import type { Cidr, Range } from "../ip/index.ts";
-import { cidrsOf, formatRange, IpSet, lengthOf, overlaps, parseRange, single } from "../ip/index.ts";
+import { cidrsOf, formatRange, IpSet, lengthOf, overlaps, parseRange, single, sizeOf } from "../ip/index.ts";
 import type { OwnedAllocation } from "../ledger/index.ts";
 import { describeOwner, isKept } from "../ledger/index.ts";
 import type { NetBoxRow } from "./rows.ts";
@@ -14,6 +14,7 @@ import type { NetBoxRow } from "./rows.ts";
  */
 
 const MOST_DESCRIPTION = 200;
+const MOST_ADDRESS_ROWS = 256n;
 const ANY_MARK = / \[ledger [^\]]*\]$/;
 
 /** A row as NetBox should have it. */
@@ -73,12 +74,19 @@ export function wantedRows({ prefixes, mark, allocations, cooling, pools }: Mirr
     for (const { owner, allocation } of allocations.filter((each) => each.allocation.state === state)) {
       const holder = owner.cluster ? describeOwner(owner) : allocation.note;
       const text = state === "held" ? holder : `${isKept(allocation) ? "reserved for" : `${state}:`} ${holder}`;
-      want(parseRange(allocation.range), text ?? "", state, allocation.pool);
+      const range = parseRange(allocation.range);
+      for (const part of allocation.detail?.value?.includes("-") ? rowsFor(range) : [range])
+        want(part, text ?? "", state, allocation.pool);
     }
   }
-  for (const { first, last } of cooling.intersect(mirrored).ranges)
-    for (let address = first; address <= last; address++) want(single(address), "cooling down", "cooling");
+  for (const part of cooling.intersect(mirrored).ranges.flatMap(rowsFor)) want(part, "cooling down", "cooling");
   return wanted;
+}
+
+/** Consecutive addresses get a row each, unless they are so many that they must be shown as prefixes. */
+function rowsFor(range: Range): Range[] {
+  if (sizeOf(range) > MOST_ADDRESS_ROWS) return cidrsOf(range);
+  return Array.from({ length: Number(sizeOf(range)) }, (_, i) => single(range.first + BigInt(i)));
 }
 
 /**

@@ -77,6 +77,8 @@ export function reportedAt({ sweep, failure }: SweepReport): number {
   return Date.parse((failure ?? sweep)?.at ?? "");
 }
 
-function packed({ name, space, addresses, nested, blockLength, subnetLength, waiting }: PoolView): PoolReport {
-  return { name, space, addresses: addresses.pack(), nested: nested?.pack(), blockLength, subnetLength, waiting };
+function packed(pool: PoolView): PoolReport {
+  const { name, space, addresses, nested, blockLength, subnetLength, namespaceQuota, waiting } = pool;
+  const sets = { addresses: addresses.pack(), nested: nested?.pack() };
+  return { name, space, ...sets, blockLength, subnetLength, namespaceQuota: namespaceQuota?.toString(), waiting };
 }

@@ -36,11 +36,12 @@ const read = (...parts) => readFileSync(packagePath(...parts), "utf8");
 const manifest = JSON.parse(read("dist", "functions", "manifest.json"));
 const unzip = (name) => unzipSync(readFileSync(packagePath("dist", "functions", manifest[name])));
 
-it("keeps the chart's roles and the module's functions in step with what the functions declare", async () => {
+it("keeps the chart's roles and CRD, and the module's functions, in step with what the functions declare", async () => {
   const byLine = JSON.stringify(chartAccess(), null, 2).replace(/\{\s+"apiGroups"[^}]*\}/g, (rule) =>
     JSON.stringify(JSON.parse(rule)),
   );
   await expect(`${byLine}\n`).toMatchFileSnapshot("../../infra/chart/access.json");
+  await expect(read("infra", "crds", "ipledger.yaml")).toMatchFileSnapshot("../../infra/chart/crds/ipledger.yaml");
   await expect(`${JSON.stringify(moduleFunctions(), null, 2)}\n`).toMatchFileSnapshot("../../infra/functions.json");
 });
 

@@ -125,6 +125,7 @@ function poolsOf(family) {
     fc.record({
       "ipledger.io/drain": fc.constantFrom("true", "false", "yes"),
       "ipledger.io/cool-down": fc.constantFrom("15m", "1h30m", "15", "1w"),
+      "ipledger.io/namespace-quota": fc.constantFrom("0", "10", "10", "10", "10", "-1", "1.5", "ten", ""),
     }),
   );
   const kinds = (names, spec) =>

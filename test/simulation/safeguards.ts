@@ -66,7 +66,7 @@ export const SAFEGUARDS = {
     "move",
     /both use|Contested|leaked|Leaked|reserved/,
     `${LEDGER}/committer.ts`,
-    "seen && isOutdated(workspace.gate, seen)",
+    "seen && isOutdated(gate, seen)",
     "false",
   ),
   "the refusal of another space": safeguard(
@@ -157,14 +157,14 @@ export const SAFEGUARDS = {
   "the condition on the pools' spaces": safeguard(
     "raceReservations",
     /uses the reserved/,
-    `${LEDGER}/committer.ts`,
-    "? pools : [gate]",
-    "? [] : [gate]",
+    `${LEDGER}/workspaces.ts`,
+    "({ name }) => !this.changed.has(name)",
+    "({ name }) => !this.changed.has(name) && (!isPoolSpace(name) || name === this.readings[0].stored.name)",
   ),
   "the gate in a pool's first commit": safeguard(
     "raceReservations",
     /uses the reserved/,
-    `${LEDGER}/committer.ts`,
+    `${LEDGER}/workspaces.ts`,
     "!stored.version ||",
     "",
   ),
@@ -193,7 +193,7 @@ export const SAFEGUARDS = {
     "disagreeOnPools",
     DUPLICATE,
     `${LEDGER}/committer.ts`,
-    'stored.pools === "merging" ||',
+    '|| stored.pools === "merging"',
     "",
   ),
   "the store's clock": safeguard(

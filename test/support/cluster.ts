@@ -148,9 +148,9 @@ export class TestCluster {
   /** Removes every object that a test or ipledger made. */
   async reset() {
     for (const kind of [...this.kinds.keys()].reverse()) {
-      const isOurs = ({ name }) =>
+      const isOurs = ({ name, namespace }) =>
         kind === "ConfigMap"
-          ? /^(ipledger|kubevip)/.test(name)
+          ? /^(ipledger|kubevip)/.test(name) || !namespace.startsWith("kube-")
           : !/^(Namespace (kube-|default$)|Service kubernetes$)/.test(`${kind} ${name}`);
       const objects = (await this.list(kind)).map(({ metadata }) => metadata).filter(isOurs);
       await Promise.all(objects.map(({ namespace, name }) => this.vanish(kind, `${namespace ?? ""}/${name}`)));

@@ -34,9 +34,9 @@ const isSame = (crd, { metadata }) =>
 
 /**
  * Admission refuses an owner reference to a kind that it does not know, and once it has looked, it learns of new kinds
- * only every 30 seconds. So a file that needs a new kind of owner for its IPAddresses gets a new server.
+ * only every 30 seconds. So a file that needs a new kind of owner gets a new server.
  */
-const OWNER_GROUPS = ["ipam.cluster.x-k8s.io", "ipamcontroller.openshift.io"];
+const OWNER_GROUPS = ["ipam.cluster.x-k8s.io", "ipamcontroller.openshift.io", "ipledger.io"];
 
 /** A cluster on an API server that earlier files have used. It has exactly the CRDs that this file asks for. */
 export class SharedCluster extends TestCluster {

@@ -7,6 +7,7 @@ import { cacheFolder, installFromCondaForge } from "../../testkit/servers.ts";
 const TOOLS = {
   moto: ["moto"],
   deploy: ["opentofu", "terraform-provider-google=7", "tflint", "kubernetes-helm", "nodejs=24"],
+  examples: ["terraform-provider-kubernetes=3", "flux"],
   netbox: ["python=3.12", "redis-server", "uv"],
 };
 
