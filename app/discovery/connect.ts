@@ -18,6 +18,9 @@ import { isWatched } from "./standing.ts";
 /** Each keeps a connection open afterwards, which takes about 100 KB, and a hub may have hundreds of clusters. */
 const REQUESTS_AT_ONCE = 2;
 
+/** Whoever controls the Secret chooses the server, whose endless answer must not fill the hub's memory. No object is this large. */
+const MOST_BYTES = 8_000_000;
+
 const secretFields = z.object({ data: z.object({ value: z.base64() }) });
 
 export async function kubeconfigOf(management: Kube, { namespace, name }: Discovered["cluster"]): Promise<Kubeconfig> {
@@ -41,10 +44,12 @@ export function readerOf(management: Kube, cluster: Discovered["cluster"]): Kube
   );
   const limit = pLimit(REQUESTS_AT_ONCE);
   const transport: Transport = {
-    send: (request) =>
-      request.method === "GET"
-        ? limit(() => real.send(request))
-        : Promise.reject(new Error("a discovered cluster is only read")),
+    async send(request) {
+      if (request.method !== "GET") throw new Error("a discovered cluster is only read");
+      const response = await limit(() => real.send({ ...request, mostBytes: request.mostBytes ?? MOST_BYTES }));
+      if (response.isTooLarge && !request.mostBytes) throw new Error(`its answer is over ${MOST_BYTES / 1e6} MB`);
+      return response;
+    },
     stream: (path, signal) => real.stream(path, signal),
     close: () => real.close(),
   };

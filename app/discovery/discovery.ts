@@ -6,7 +6,13 @@ import type { Trouble } from "../../forwarder/vitals.ts";
 import { backoff, pause } from "../../shared/base/clock.ts";
 import type { Log } from "../../shared/controller/log.ts";
 import type { KubeObject, Resource } from "../../shared/kube/index.ts";
-import { type Discovered, type Ledger, MembershipChanged, recordNamed } from "../../shared/ledger/index.ts";
+import {
+  type Discovered,
+  type Ledger,
+  LedgerUnavailable,
+  MembershipChanged,
+  recordNamed,
+} from "../../shared/ledger/index.ts";
 import type { ServedCluster } from "../context.ts";
 import { discoveredIn, stateOf } from "./records.ts";
 import { Workload, type WorkloadParts } from "./workload.ts";
@@ -18,6 +24,8 @@ const CLUSTER: Resource = {
 
 /** With the 8 s that a standby may take to notice, a takeover stays within 15 s. */
 const HEAD_START_MS = 3000;
+/** A ledger that is new or restored may lack any of their addresses. The benchmark reads 200 clusters in about a minute. */
+const HEAD_START_AFTER_IMPORT_MS = 120_000;
 
 export class Discovery implements Sink {
   /** By the UID of the Cluster. */
@@ -39,11 +47,7 @@ export class Discovery implements Sink {
     const [{ clock }, { kube, cluster }] = [ledger, management];
     const listed = new Promise((resolve) => Object.assign(this, { markListed: resolve }));
     const compared = listed.then(() => Promise.all([...this.workloads.values()].map((each) => each.compared)));
-    // The management cluster's functions report why it is not admitted.
-    this.headStart = this.admit().then(
-      () => Promise.race([compared, pause(clock, HEAD_START_MS)]),
-      () => {},
-    );
+    this.headStart = this.untilRead(compared);
     const parts = { kube, clock, log: log.with({ cluster: cluster.name }), timing: WATCH_TIMING };
     this.watch = new ListWatch(CLUSTER, this, parts);
     void this.watch.run(this.stopping.signal);
@@ -107,6 +111,24 @@ export class Discovery implements Sink {
       }
       if (records) return;
       await pause(clock, backoff(clock, failures, 1000, 30_000), signal);
+    }
+  }
+
+  /** A management cluster that is down must not hold up its neighbours. Its own functions report why it is not admitted. */
+  private async untilRead(compared: Promise<unknown>): Promise<void> {
+    const [{ clock }, { signal }] = [this.ledger, this.stopping];
+    while (!signal.aborted) {
+      try {
+        await this.admit();
+        const isUnknown = this.management.workers.some(({ preflight }) => preflight.hasImported);
+        await Promise.race([compared, pause(clock, HEAD_START_MS, signal)]);
+        if (isUnknown && !this.problem && this.workloads.size > 0)
+          await Promise.race([compared, pause(clock, HEAD_START_AFTER_IMPORT_MS, signal)]);
+        return;
+      } catch (error) {
+        if (!(error instanceof LedgerUnavailable)) return;
+        await pause(clock, 1000, signal);
+      }
     }
   }
 

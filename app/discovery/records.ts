@@ -7,6 +7,7 @@ import {
   type ClusterRecord,
   type ClusterRecords,
   type Discovered,
+  gatesOf,
   recordNamed,
   withRecord,
 } from "../../shared/ledger/index.ts";
@@ -45,9 +46,21 @@ export function withoutRecord(records: ClusterRecords, cluster: Discovered["clus
   return { ...records, clusters: records.clusters.filter((each) => each !== record) };
 }
 
-/** The record of a config's entry for the very same cluster, as for a management cluster that manages itself. */
-export function twinOf({ clusters }: ClusterRecords, uid: string | undefined): ClusterRecord | undefined {
-  return clusters.find((each) => each.uid === uid && !each.retired);
+/**
+ * The record of a config's entry for the very same cluster, if that stands in for its discovery: it is the management cluster
+ * itself, or withholds the same addresses in the same spaces.
+ */
+export function twinOf(
+  { clusters }: ClusterRecords,
+  management: ClusterRecord | undefined,
+  uid: string | undefined,
+  configured: readonly string[],
+): ClusterRecord | undefined {
+  const twin = clusters.find((each) => each.uid === uid && !each.retired && configured.includes(each.name));
+  const covers = (space: string): boolean => twin !== undefined && gatesOf(twin, IN_USE).includes(space);
+  const standsIn =
+    management && (management.uid === uid || [management.space, ...management.allowedSpaces].every(covers));
+  return standsIn ? twin : undefined;
 }
 
 /** `uid` is undefined for a cluster that has not been reached. `configured` are the names of the config's clusters. */
@@ -61,7 +74,7 @@ export function withSighting(
   // A record of a cluster that was never reached withholds nothing, so it can simply go.
   const others = own?.discovered.uid ? records : withoutRecord(records, cluster);
   const isEnding = state === "lost" || state === "deleting";
-  if (!own?.discovered.uid && (isEnding || twinOf(records, uid))) return others;
+  if (!own?.discovered.uid && (isEnding || twinOf(records, management, uid, configured))) return others;
   const predecessor = discoveredIn(others).find(
     ({ space, discovered: its }) =>
       uid &&

@@ -18,6 +18,7 @@ import {
   type Discovered,
   isImportedIn,
   type Ledger,
+  managementOf,
   membershipsOf,
   type Problem,
 } from "../../shared/ledger/index.ts";
@@ -119,7 +120,8 @@ export class Workload {
     const records = await editRecords((all, management) =>
       withSighting(all, management, { cluster, uid, state }, configured),
     );
-    const [record, twin] = [recordFor(records, cluster), twinOf(records, uid)];
+    const record = recordFor(records, cluster);
+    const twin = twinOf(records, record && managementOf(records, record), uid, configured);
     if (!record || record.change) await this.stopServing();
     else if (state === "deleting" && isGone) await this.free(record, "its Cluster was deleted");
     else if (twin && (await isImported(twin, ledger)))

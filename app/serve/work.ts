@@ -61,7 +61,8 @@ export class Work {
   /** Whether each function has swept its cluster, and nothing keeps it from serving that now. */
   get canServe(): boolean {
     const isSound = ({ lastSweep, problem }: Worker): boolean => lastSweep !== undefined && !problem;
-    return this.workers.every(isSound) && this.forwarders.every((each) => each.health().fresh);
+    const isDiscovering = this.discoveries.every(({ problem }) => !problem);
+    return this.workers.every(isSound) && isDiscovering && this.forwarders.every((each) => each.health().fresh);
   }
 
   vitals(): Required<Omit<Vitals, "isStandby">> {

@@ -23,6 +23,9 @@ const CREDENTIALS_REREAD_MS = 60_000;
 /** A cluster that is down fails many requests a second, and its kubeconfig may be a Secret in another cluster. */
 const REREAD_AFTER_FAILURE_MS = 2000;
 
+/** Several times the largest object that an API server takes. */
+const LONGEST_EVENT = 16_000_000;
+
 /** Long-lived connections, a deadline on every request, and fresh credentials after a minute, a 401 or a failure. */
 export class HttpsTransport implements Transport {
   private loaded?: { until: number; endpoint: Promise<Endpoint> };
@@ -140,6 +143,7 @@ async function* linesOf(message: http.IncomingMessage): AsyncGenerator<string> {
     const lines = (unfinished + String(chunk)).split("\n");
     unfinished = lines.pop() ?? "";
     yield* lines;
+    if (unfinished.length > LONGEST_EVENT) throw new Error("a watch event does not end");
   }
   if (unfinished) yield unfinished;
 }

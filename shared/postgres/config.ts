@@ -10,7 +10,7 @@ function parseUrl(text: string): URL {
     throw new InputError("names several hosts: give the one address that always leads to the primary");
   const url = /^postgres(ql)?:\/\//.test(text) && URL.canParse(text) ? new URL(text) : undefined;
   // A `/`, `?` or `#` in a password ends the host early, and the rest of the password would be shown as the database.
-  if (url && !`${url.pathname}${url.hash}${url.username ? "" : url.search}`.includes("@")) return url;
+  if (url && !`${url.pathname}${url.hash}${url.search}`.includes("@")) return url;
   throw new InputError(
     "must be a URL such as postgres://USER:PASSWORD@HOST:5432/DATABASE, with any punctuation in the password percent-encoded",
   );
@@ -21,7 +21,11 @@ export const postgresConfig = typedObject({
     .string()
     .transform(parsedBy((text) => parseUrl(text).href))
     .optional(),
-  urlFile: z.string().min(1, "is empty").optional(),
+  urlFile: z
+    .string()
+    .min(1, "is empty")
+    .refine((path) => !path.includes("://"), "must be a file's path: a URL goes under url")
+    .optional(),
 }).refine(({ url, urlFile }) => (url === undefined) !== (urlFile === undefined), "set either url or urlFile");
 export type PostgresConfig = z.infer<typeof postgresConfig>;
 

@@ -25,7 +25,7 @@ interface Opened {
   steady: SteadyTime;
 }
 
-const RESTORING = `its table ${sql.TABLE} is gone or empty. Finish the restore, or start a new ledger with "ipledger import"`;
+const RESTORING = `its table ${sql.TABLE} is gone or empty. Finish the restore, or drop any such table and start a new ledger with "ipledger import"`;
 
 /** By SQLSTATE: what to add to the server's own message. */
 const ADVICE: Record<string, string> = {

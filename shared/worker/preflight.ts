@@ -35,6 +35,8 @@ export class Preflight {
   independentPools?: boolean;
   /** Why the latest check failed, if it did. */
   failure?: unknown;
+  /** Whether a check has had to import the cluster, because the ledger was new or behind. */
+  hasImported = false;
 
   /**
    * `newContext` gives a context with a fresh deadline, whose writes to the cluster skip `confirm`. While the cluster
@@ -185,6 +187,7 @@ export class Preflight {
     if (wasImported && hasSwept && !this.mustCompare) return;
     const compare = wasImported ? recordMissing : importAddresses;
     await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
+    this.hasImported ||= !wasImported;
     this.mustCompare = false;
     await this.noteComparison();
   }

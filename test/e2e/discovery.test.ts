@@ -1,7 +1,10 @@
 /** Workload clusters that `run` finds by their Cluster objects. */
 
+import { once } from "node:events";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
+import { Readable } from "node:stream";
 import { describe, expect, it } from "vitest";
 import { parse, stringify } from "yaml";
 import { bindings, claim, ipPool } from "../support/claims.ts";
@@ -9,7 +12,7 @@ import { inProcess } from "../support/commands.ts";
 import { addCluster, setKubeconfig } from "../support/discovery.ts";
 import { stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { metalLb, node } from "../support/in-use.ts";
-import { logLines, startService } from "../support/processes.ts";
+import { startService } from "../support/processes.ts";
 import { startRelay } from "../support/proxies.ts";
 import { scratch } from "../support/scratch.ts";
 
@@ -20,6 +23,10 @@ const entry = (name, { plane }, more) => ({
   ...more,
 });
 const LOAD_BALANCER = { "10.0.0.1-10.0.0.2": "web.default" };
+
+function* endless() {
+  for (;;) yield "x".repeat(65_536);
+}
 
 /** `start` runs another process on the same ledger. */
 async function openHub(...clusters) {
@@ -144,13 +151,8 @@ describe("a discovered cluster", { tags: ["slow"] }, () => {
 
   it("is read before the claims that wait at the first start", async () => {
     await management.create(ipPool("10.0.0.0/24"), claim("c"));
-    const hub = await withWeb();
-    await expect.poll(() => bindings(management)).toHaveProperty("c");
-    const lines = logLines(hub.daemon);
-    const timeOf = (wanted) => Date.parse(lines.find(wanted).time);
-    const waited = timeOf(({ outcome }) => outcome === "bound") - timeOf(({ outcome }) => outcome === "imported");
-    // On a machine that is so busy that the head start runs out, the claim need not wait any longer.
-    expect((await bindings(management)).c === "10.0.0.3" || waited >= 3000).toBe(true);
+    await withWeb();
+    await expect.poll(() => bindings(management)).toEqual({ c: "10.0.0.3" });
   });
 
   it("is freed if its deletion had begun before the hub stopped, and is lost if it went unseen", async () => {
@@ -221,6 +223,44 @@ describe("a discovered cluster", { tags: ["slow"] }, () => {
     await hub.start([entry("mgmt", management), entry(name, workload, { discover: undefined })]);
     await expect.poll(hub.states).toEqual({ mgmt: "active", [name]: "active" });
     expect([await hub.withheld(), await hub.json("check")]).toEqual([{ "10.0.0.1-10.0.0.2": name }, []]);
+  });
+
+  it("stays withheld beside an entry that is in another space", async () => {
+    const hub = await withWeb();
+    await hub.daemon.stop();
+    await hub.start([entry("mgmt", management), entry("named", workload, { discover: undefined, space: "lab" })]);
+    await expect.poll(() => hub.withheld("lab")).toEqual({ "10.0.0.1-10.0.0.2": "named" });
+    await hub.daemon.stop();
+    await workload.create(node("later", "10.0.0.9"));
+    await hub.start([entry("mgmt", management), entry("named", workload, { discover: undefined, space: "lab" })]);
+    await expect.poll(hub.withheld).toEqual({ ...LOAD_BALANCER, "10.0.0.9": "web.default" });
+  });
+
+  it("takes over from an entry that has left the config, so that retiring that frees nothing", async () => {
+    const hub = await withWeb();
+    await hub.daemon.stop();
+    await hub.start([entry("mgmt", management), entry("named", workload, { discover: undefined })]);
+    await expect.poll(hub.states).toEqual({ mgmt: "active", named: "active" });
+    await hub.daemon.stop();
+    await hub.start([entry("mgmt", management)]);
+    await expect.poll(async () => (await hub.cli("whois", "10.0.0.1")).stdout).toMatch(/web\.default .* withheld/);
+    expect((await hub.cli("cluster", "retire", "named", "--reason", "discovered", "--yes")).code).toBe(0);
+    expect(await hub.withheld()).toEqual(LOAD_BALANCER);
+  });
+
+  it("is cut off if its answer has no end", async () => {
+    const server = createServer((_, response) => Readable.from(endless()).pipe(response));
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    stopAfterTest(server, () => server.close());
+    const file = join(scratch(), "kubeconfig");
+    const clusters = [{ name: "c", cluster: { server: `http://127.0.0.1:${server.address().port}` } }];
+    writeFileSync(
+      file,
+      stringify({ clusters, contexts: [{ name: "c", context: { cluster: "c" } }], "current-context": "c" }),
+    );
+    await addCluster(management, "web", file);
+    const hub = await openHub();
+    await expect.poll(async () => (await hub.row("web.default"))?.failure?.message).toContain("over 8 MB");
   });
 
   describe("with a second management cluster", () => {

@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, describe, expect, it } from "vitest";
 import { stringify } from "yaml";
+import { register } from "../../shared/fleet/register.ts";
 import { IpSet, parseRange, sizeOf } from "../../shared/ip/index.ts";
 import { bindings, claim, inCluster, ipPool, numbered, ready } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
@@ -13,7 +14,9 @@ import { scratch } from "../support/scratch.ts";
 import { describeBothWays } from "../support/ways.ts";
 
 const KIND = "NetworkClaim";
-const [cluster, other] = [0, 1].map(() => useCluster("cluster-api", "in-cluster", "ippool", "metallb", "network-claims"));
+const [cluster, other] = [0, 1].map(() =>
+  useCluster("cluster-api", "in-cluster", "ippool", "metallb", "network-claims"),
+);
 const functions = { "claim-binding": {} };
 const QUOTA = "ipledger.io/namespace-quota";
 const VALUES = {
@@ -184,7 +187,10 @@ describe("in one cluster", () => {
     expect(await serve(networkClaim("c", WHOLE))).toMatchObject({
       message: "request POD: GlobalInClusterIPPool/pods has no free /16",
     });
-    expect([await rig.allocations("a/pools/InClusterIPPool/default/nodes"), await dataOf("c")]).toEqual([[], undefined]);
+    expect([await rig.allocations("a/pools/InClusterIPPool/default/nodes"), await dataOf("c")]).toEqual([
+      [],
+      undefined,
+    ]);
     await remove("all");
     await rig.reconcile(PODS.kind, "pods");
     expect(await dataOf("c")).toEqual(VALUES);
@@ -206,7 +212,10 @@ describe("in one cluster", () => {
     [{ B: { address: "10.0.0.8/29" }, A: { address: "10.0.0.9" } }, "overlaps another request"],
   ])("says at once that %j can never be met", async (requests, message) => {
     await serve(networkClaim("c", requests));
-    expect(await conditionOf("c")).toMatchObject({ reason: "InvalidRequest", message: expect.stringContaining(message) });
+    expect(await conditionOf("c")).toMatchObject({
+      reason: "InvalidRequest",
+      message: expect.stringContaining(message),
+    });
     expect([(await statusOf("c")).waitingFor, await rig.allocations()]).toEqual(["A", []]);
   });
 
@@ -248,7 +257,8 @@ describe("in one cluster", () => {
     ["Cluster", "prod"],
   ])("writes nothing while its %s is paused", async (kind, name) => {
     await cluster.create(clusterNamed("prod"), networkClaim("c", WHOLE, { clusterName: "prod" }));
-    const pause = (value) => cluster.patch(kind, name, { metadata: { annotations: { "cluster.x-k8s.io/paused": value } } });
+    const pause = (value) =>
+      cluster.patch(kind, name, { metadata: { annotations: { "cluster.x-k8s.io/paused": value } } });
     await pause("");
     expect([await rig.reconcile(KIND, "c"), await statusOf("c")]).toMatchObject([{ reason: "Paused" }, undefined]);
     await pause(null);
@@ -360,7 +370,7 @@ describe("values that a first claim would not get", () => {
 
   async function loseLedger() {
     rig = await openRig([cluster, other].map((each) => ({ cluster: each, space: "s", functions })));
-    for (const { workers } of rig.served) await workers[0].preflight.rebind();
+    for (const { workers } of rig.served) await register(workers[0].parts, { rebind: true });
   }
 });
 
@@ -375,10 +385,14 @@ describe("a namespace quota", () => {
 
   it("is exact over both kinds of claim in two processes, and holds up no other namespace", async () => {
     await rig.sweep();
-    const instances = [rig.worker(KIND), (rig.restart(), rig.worker(KIND))];
+    const first = rig.worker(KIND);
+    rig.restart();
+    const instances = [first, rig.worker(KIND)];
     const claims = [
       ...numbered(12).map((name) => ordinary(name, "default")),
-      ...numbered(6, "n").map((name) => networkClaim(name, { A: { poolRef: shared, count: 2 } }, { namespace: "default" })),
+      ...numbered(6, "n").map((name) =>
+        networkClaim(name, { A: { poolRef: shared, count: 2 } }, { namespace: "default" }),
+      ),
       ...numbered(3, "other").map((name) => ordinary(name, "kube-public")),
     ];
     await cluster.createAtOnce(claims);
@@ -436,7 +450,10 @@ describe("the CRD and validate", () => {
     const object = { apiVersion: "ipledger.io/v1alpha1", ...(requests.kind ? requests : networkClaim("c", requests)) };
     const file = join(scratch(), "claim.yaml");
     writeFileSync(file, stringify(object));
-    const refusal = await cluster.create(object).then(() => undefined, ({ code }) => code);
+    const refusal = await cluster.create(object).then(
+      () => undefined,
+      ({ code }) => code,
+    );
     expect([refusal, (await inProcess(["validate", file])).code]).toEqual(isRefused ? [422, 1] : [undefined, 0]);
   });
 

@@ -93,6 +93,7 @@ it("deletes the IPAddress that a stalled reconcile left for an earlier claim of 
   stall.resume();
   await dies.reached;
   expect((await cluster.get("IPAddress", "c")).spec.poolRef).toEqual(OPENSHIFT);
+  await rig.reconcile(CLAIM, "c");
   await rig.sweep();
   expect((await cluster.get("IPAddress", "c")).spec.poolRef).toEqual(inCluster());
   expect([await bindings(cluster), await rig.findings()]).toEqual([{ c: "10.0.0.1" }, []]);

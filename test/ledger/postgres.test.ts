@@ -26,6 +26,8 @@ it.each([
   [{ url: "postgres://u:hunter2#x@h/d" }, "percent-encoded"],
   [{ url: "postgres://u:12/hunter2@h/d" }, "percent-encoded"],
   [{ url: "postgres://u:12?hunter2@h/d" }, "percent-encoded"],
+  [{ url: "postgres://u:a@hunter2?b@h/d" }, "percent-encoded"],
+  [{ urlFile: "postgres://u:hunter2@h/d" }, "a URL goes under url"],
   [{ url: "postgres://u:hunter2@h1:5432,h2:5432/d" }, "names several hosts"],
 ])("refuses ledger.postgres %j, and does not quote it", (postgres, cause) => {
   const load = () => parseConfig(JSON.stringify({ ledger: { postgres }, clusters }), FUNCTIONS, "f", "/");

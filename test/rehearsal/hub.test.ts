@@ -6,12 +6,14 @@ import { dirname, join } from "node:path";
 import { expect, it, onTestFinished } from "vitest";
 import { packagePath } from "../../testkit/manifests.ts";
 import { renderChart } from "../support/access.ts";
-import { bindings, claim, ipPool } from "../support/claims.ts";
+import { bindings, claim, ipPool, OPENSHIFT } from "../support/claims.ts";
+import { crdsOf } from "../support/crds.ts";
 import { addCluster } from "../support/discovery.ts";
 import { useCluster } from "../support/fixtures.ts";
 import { blocksOf } from "../support/guides.ts";
 import { metalLb } from "../support/in-use.ts";
 import { describeIf } from "../support/needs.ts";
+import { networkClaim } from "../support/network-claims.ts";
 import { newPostgres, PASSWORD, POSTGRES } from "../support/postgres.ts";
 import { BIN } from "../support/processes.ts";
 import { INSTALL_TOOLS, toolPath } from "../support/tools.ts";
@@ -63,6 +65,11 @@ describeIf(toolPath("deploy") && POSTGRES, `install PostgreSQL, ${INSTALL_TOOLS}
     const output = seen.processes.map((pod) => pod.output).join();
     expect(output).not.toMatch(/Forbidden|: 403/);
     expect(stored + output).not.toContain(PASSWORD.slice(0, 7));
+
+    await a.learn(crdsOf("network-claims"));
+    await a.create(networkClaim("vm", { IP: { poolRef: OPENSHIFT } }));
+    await operator.sh("kubectl wait --for=condition=Ready networkclaim/vm; helm uninstall ipledger -n ipledger");
+    expect((await a.get("NetworkClaim", "vm")).status.values.IP).toBe("10.0.0.8");
   });
 
   const functions = { "claim-binding": {} };
@@ -85,6 +92,7 @@ describeIf(toolPath("deploy") && POSTGRES, `install PostgreSQL, ${INSTALL_TOOLS}
     ],
     [{ kubeconfigs: { ...hub.kubeconfigs, bb: { secretName: "b" } } }, "kubeconfigs.bb: config.clusters has no"],
     [onLedger({ postgres: { url: "postgres://u:p@h/d" } }), "has a password"],
+    [onLedger({ postgres: { url: "postgres://me@server:p@h/d" } }), "has a password"],
     [onLedger({ postgres: { urlFile: "database.url" } }), "the pod has no such file"],
     [{ postgres: { secretName: "s" }, ...onLedger({ firestore: { project: "p" } }) }, "keep one"],
     [{ ...forwarding(), postgres: { secretName: "s" } }, "are for mode run"],

@@ -4,13 +4,25 @@ import { memoized } from "../../shared/base/memoized.ts";
 
 const PATH =
   /^\/(?:api\/v1|apis\/[^/]+\/[^/?]+)(?:\/namespaces\/([^/?]+)(?=\/))?(?:\/([^/?]+)(?:\/([^/?]+)(\/status)?)?)?(?:\?(.*))?$/;
-const WITH_STATUS = ["ipaddressclaims", "ipallocations", "ipprefixes", "networkinstances", "inclusterippools"];
+const WITH_STATUS = [
+  "ipaddressclaims",
+  "ipallocations",
+  "ipprefixes",
+  "networkinstances",
+  "inclusterippools",
+  "networkclaims",
+];
 /** A stored object never changes. */
 const textOf = memoized((object) => JSON.stringify(object));
 const refusal = (status, reason, name, message = reason) => ({
   status,
   body: JSON.stringify({ code: status, reason, message, details: { name } }),
 });
+
+function selectorIn(query) {
+  const [label, value] = new URLSearchParams(query).get("labelSelector")?.split("=") ?? [];
+  return ({ metadata }) => !label || metadata.labels?.[label] === value;
+}
 
 /** An API server in memory: versions, preconditions, finalizers, the status subresource and watches. */
 export class MemoryApiServer {
@@ -40,10 +52,9 @@ export class MemoryApiServer {
     const current = objects.get(key);
     const reply = (object) => ({ status: 200, body: textOf(object) });
     if (method === "GET" && !name) {
-      const [label, value] = new URLSearchParams(query).get("labelSelector")?.split("=") ?? [];
+      const isSelected = selectorIn(query);
       const items = [...objects.values()].filter(
-        ({ metadata }) =>
-          (!namespace || metadata.namespace === namespace) && (!label || metadata.labels?.[label] === value),
+        (each) => (!namespace || each.metadata.namespace === namespace) && isSelected(each),
       );
       return { status: 200, body: `{"metadata":{"resourceVersion":"${this.version}"},"items":[${items.map(textOf)}]}` };
     }
@@ -95,7 +106,10 @@ export class MemoryApiServer {
   }
 
   store(plural, key, object, type) {
+    const before = this.collection(plural).get(key);
+    const isEdited = JSON.stringify(before?.spec) !== JSON.stringify(object.spec);
     object.metadata = { ...object.metadata, resourceVersion: `${++this.version}` };
+    if (plural === "networkclaims" && isEdited) object.metadata.generation = (before?.metadata.generation ?? 0) + 1;
     if (type === "DELETED") this.collection(plural).delete(key);
     else this.collection(plural).set(key, object);
     this.log.push({ plural, type, object });
@@ -110,7 +124,7 @@ export class MemoryApiServer {
       if (next === this.log.length) await new Promise((wake) => this.watchers.push(wake));
       if (isBroken()) throw new Error("the API server has restarted");
       const event = this.log[next++];
-      if (event.plural === plural) {
+      if (event.plural === plural && selectorIn(query)(event.object)) {
         await pace();
         yield JSON.stringify(event);
       }

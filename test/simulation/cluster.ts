@@ -4,10 +4,15 @@ import { MemoryApiServer } from "./api-server.ts";
 
 /** The server knows a kind by its plural alone, and these groups have plurals that others have too. */
 const ABSENT_GROUPS = ["cluster.x-k8s.io", "ipam.metal3.io", "cilium.io", "networking.k8s.io"];
-export const isServed = ({ resource }) => !ABSENT_GROUPS.includes(resource.group);
-const PLURALS = FUNCTIONS.flatMap((each) => watchesOf(each, defaultsOf(each)).filter(isServed)).map(
-  ({ resource }) => resource.plural,
-);
+/** Only the scenario that has NetworkClaims pays for their watches and lists. */
+export const absentIn = ({ hasNetworkClaims }) => [...ABSENT_GROUPS, ...(hasNetworkClaims ? [] : ["ipledger.io"])];
+export const isServedWithout =
+  (groups) =>
+  ({ resource }) =>
+    !groups.includes((resource.needs ?? resource).group);
+const PLURALS = FUNCTIONS.flatMap((each) =>
+  watchesOf(each, defaultsOf(each)).filter(isServedWithout(ABSENT_GROUPS)),
+).map(({ resource }) => resource.plural);
 const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
 const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace", "EgressIP"];
 
@@ -18,13 +23,14 @@ export class SimulatedCluster extends MemoryApiServer {
   /** Each restore breaks the watches that were open. */
   restores = 0;
 
-  constructor(name, now) {
+  constructor(name, now, absentGroups = absentIn({})) {
     super(PLURALS, now, name);
+    this.absentGroups = absentGroups;
     this.create({ kind: "Namespace", metadata: { name: "kube-system" } });
   }
 
   answer(request) {
-    const isAbsent = ABSENT_GROUPS.some((group) => request.path.startsWith(`/apis/${group}/`));
+    const isAbsent = this.absentGroups.some((group) => request.path.startsWith(`/apis/${group}/`));
     return isAbsent ? { status: 200, body: '{"resources":[]}' } : super.answer(request);
   }
 

@@ -7,7 +7,7 @@ import { refKey, SWEEP } from "../../shared/controller/message.ts";
 import { enabledIn } from "../../shared/host/assemble.ts";
 import { keepTokensAhead } from "../../shared/worker/witness.ts";
 import { Worker } from "../../shared/worker/worker.ts";
-import { isServed } from "./cluster.ts";
+import { absentIn, isServedWithout } from "./cluster.ts";
 import { Process } from "./scheduler.ts";
 
 /** Then Pub/Sub gives a message up to the dead-letter topic. */
@@ -76,7 +76,7 @@ export class Deployment {
       };
       return {
         function: name,
-        watches: watchesOf(definition, entry.functions[name]).filter(isServed),
+        watches: watchesOf(definition, entry.functions[name]).filter(isServedWithout(absentIn(world.scenario))),
         publish: (ref) =>
           process.effect(
             () => `publish ${refKey(ref)}`,

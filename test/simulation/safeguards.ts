@@ -345,4 +345,25 @@ export const SAFEGUARDS = {
     "others.length > 0",
     "false",
   ),
+  "the quota": safeguard(
+    "networkClaims",
+    /over its quota/,
+    `${LEDGER}/draft.ts`,
+    "held + more > quota.addresses",
+    "false",
+  ),
+  "the check that a count is still true": safeguard(
+    "networkClaims",
+    /the count of/,
+    "shared/allocation/quota.ts",
+    "own(each)?.changedAt === before.changedAt",
+    "own(each)?.changedAt !== undefined",
+  ),
+  "one commit for all of a claim's requests": safeguard(
+    "networkClaims",
+    /only some of its/,
+    "functions/claim-binding/network-claim/issue.ts",
+    "for (const need of needs) take(",
+    "for (const need of needs.slice(0, 2)) take(",
+  ),
 };

@@ -3,7 +3,7 @@ import { ledgerOver } from "../../shared/host/assemble.ts";
 import { configSchema } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { SimulatedCluster } from "./cluster.ts";
+import { absentIn, SimulatedCluster } from "./cluster.ts";
 import { Deployment } from "./deployment.ts";
 
 const SCHEMA = configSchema(FUNCTIONS);
@@ -23,7 +23,9 @@ export class World {
 
   constructor(scheduler, scenario) {
     Object.assign(this, { scheduler, scenario, faultRate: scheduler.pick(scenario.faultRates ?? [0.005, 0.02, 0.04]) });
-    this.clusters = (scenario.clusters ?? ["a"]).map((name) => new SimulatedCluster(name, () => scheduler.now));
+    this.clusters = (scenario.clusters ?? ["a"]).map(
+      (name) => new SimulatedCluster(name, () => scheduler.now, absentIn(scenario)),
+    );
   }
 
   /** An entry's `context` names the simulated cluster that it leads to. */

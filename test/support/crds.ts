@@ -66,6 +66,7 @@ const SETS = {
   sdn: ["openshift", () => ours("openshift-sdn.yaml")],
   ovn: ["ovn-kubernetes openshift", () => ours("openshift-ovn.yaml")],
   metallb: ["metallb", () => ours("metallb.yaml")],
+  flux: [undefined, schemaless("kustomize.toolkit.fluxcd.io", "v1", "Namespaced", ["Kustomization", "kustomizations"])],
   "network-claims": [undefined, () => ours("ipledger.yaml")],
   "network-operator": [undefined, () => ours("openshift-network-operator.yaml")],
 };

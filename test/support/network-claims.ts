@@ -12,7 +12,11 @@ export const requestsOf = (requests) =>
   Object.entries(requests).map(([name, rest]) => ({ name, poolRef: NODES, ...rest }));
 
 export function networkClaim(name, requests, { clusterName, ...metadata } = {}) {
-  return { kind: "NetworkClaim", metadata: { name, ...metadata }, spec: { clusterName, requests: requestsOf(requests) } };
+  return {
+    kind: "NetworkClaim",
+    metadata: { name, ...metadata },
+    spec: { clusterName, requests: requestsOf(requests) },
+  };
 }
 
 export const WHOLE = { VIP: {}, LB: { count: 4 }, POD: { poolRef: PODS, prefixLength: 16 } };

@@ -17,7 +17,13 @@ const blocks = (language) =>
     [...text.matchAll(new RegExp(`\`\`\`${language}\n([^]*?)\`\`\``, "g"))].map(([, block]) => [path, block]),
   );
 
-it.each(blocks("yaml"))("has a config in %s that loads", (path, block) => {
+const isManifest = ([, block]) => /^ *apiVersion:/.test(block);
+
+it.each(blocks("yaml").filter(isManifest))("has a manifest in %s that the examples have too", (_, block) => {
+  expect(readManifests(packagePath("examples"))).toContainEqual(parse(block));
+});
+
+it.each(blocks("yaml").filter((each) => !isManifest(each)))("has a config in %s that loads", (path, block) => {
   const value = parse(block);
   const whole = value.clusters ? block : stringify({ clusters: [{ name: "a", functions: value }] });
   expect(parseConfig(whole, FUNCTIONS, path, "/").clusters.length).toBeGreaterThan(0);
@@ -38,13 +44,13 @@ it("links only to files that exist, and from the README to every page", () => {
 });
 
 it("labels its CRDs so that clusterctl moves their objects", () => {
-  const crds = ["cluster-api", "in-cluster-pools", "openshift-ippool"].flatMap((name) =>
+  const crds = ["cluster-api", "in-cluster-pools", "openshift-ippool", "ipledger"].flatMap((name) =>
     readManifests(packagePath("infra", "crds", `${name}.yaml`)),
   );
   expect(crds.map(({ metadata }) => Object.keys(metadata.labels))).toEqual(
     crds.map(({ spec }) => [
       "clusterctl.cluster.x-k8s.io",
-      ...(spec.names.kind.endsWith("Pool") ? ["clusterctl.cluster.x-k8s.io/move-hierarchy"] : []),
+      ...(/Pool$|NetworkClaim/.test(spec.names.kind) ? ["clusterctl.cluster.x-k8s.io/move-hierarchy"] : []),
     ]),
   );
 });

@@ -97,6 +97,6 @@ it("commands write to the ledger only through app/", () => {
 it("operations know nothing of a terminal", () => {
   const files = [...new Set(imports.map(([from]) => from))].filter((file) => file.startsWith("app/"));
   const usesTerminal = (file) =>
-    /(?<![/\w])(console|process)\.\w|"commander"/.test(readFileSync(packagePath(file), "utf8"));
+    /(?<![-/\w])(console|process)\.\w|"commander"/.test(readFileSync(packagePath(file), "utf8"));
   expect([files.filter(usesTerminal), usesTerminal("cli/terminal.ts")]).toEqual([[], true]);
 });

@@ -106,6 +106,16 @@ describe.each([
           (_, i) => i % size === 0 && all.slice(i, i + size).every((each) => free.includes(each)),
         );
         expect(IpSet.of(pool).lowestBlock(bits - hostBits, IpSet.of(taken))?.first).toBe(starts[0]);
+        const isFree = (first, count) =>
+          Array.from({ length: count }, (_, i) => first + BigInt(i)).every((each) => free.includes(each));
+        expect(IpSet.of(pool).lowestRange(BigInt(size + 1), IpSet.of(taken))?.first).toBe(
+          all.find((first) => isFree(first, size + 1)),
+        );
+        const roomAround = (first, count = size) =>
+          isFree(first - (first % BigInt(2 * count)), 2 * count) ? roomAround(first, 2 * count) : count;
+        expect(IpSet.of(pool).tightestBlock(bits - hostBits, IpSet.of(taken))?.first).toBe(
+          starts.toSorted((a, b) => roomAround(a) - roomAround(b))[0],
+        );
         expect(
           IpSet.of(pool)
             .subtract(IpSet.of(taken))

@@ -27,7 +27,7 @@
 {{- if (.Values.postgres).secretName -}}
 {{- $_ := set $ledger "postgres" (dict "urlFile" "/var/run/postgres/url") -}}
 {{- $_ := set $config "ledger" $ledger -}}
-{{- else if regexMatch "://[^/@]*:.*@|[?&]password=" (($ledger.postgres).url | default "") -}}
+{{- else if regexMatch "://[^/]*:.*@|[?&]password=" (($ledger.postgres).url | default "") -}}
 {{- fail "config.ledger.postgres.url: has a password, which would be written to a ConfigMap: put the URL into a Secret, and set postgres.secretName" -}}
 {{- else if and ($ledger.postgres).urlFile (not .Values.extraVolumeMounts) -}}
 {{- fail "config.ledger.postgres.urlFile: the pod has no such file: set postgres.secretName" -}}
