@@ -41,3 +41,7 @@ export * from "./transfer/csv/reservations.ts";
 export * from "./transfer/export.ts";
 export * from "./transfer/netbox.ts";
 export * from "./transfer/sources.ts";
+export * from "./views/activity.ts";
+export * from "./views/map.ts";
+export * from "./views/open.ts";
+export * from "./views/viewer.ts";

@@ -33,7 +33,7 @@ export function typedPeriod(text: string): Period {
   // The engine would read 30 February as a day in March.
   if (!day || Number.isNaN(from) || !new Date(`${day}T00:00:00Z`).toISOString().startsWith(day)) {
     throw new InputError(
-      `--at: ${quote(text)} is not a time such as 2026-03-01, "2026-03-01 14:05" or 2026-03-01T14:05:00+01:00`,
+      `${quote(text)} is not a time such as 2026-03-01, "2026-03-01 14:05" or 2026-03-01T14:05:00+01:00`,
     );
   }
   return { from, to: from + (fraction ? 0 : second ? 999 : minute ? 59_999 : 86_399_999) };

@@ -16,6 +16,7 @@ import { release } from "./commands/release.ts";
 import { reserve } from "./commands/reserve.ts";
 import { forward, run } from "./commands/run.ts";
 import { status } from "./commands/status.ts";
+import { ui } from "./commands/ui.ts";
 import { validate } from "./commands/validate.ts";
 import { verify } from "./commands/verify.ts";
 import { whois } from "./commands/whois.ts";
@@ -28,6 +29,7 @@ const COMMANDS = [
   doctor,
   verify,
   status,
+  ui,
   validate,
   pools,
   whois,

@@ -18,15 +18,17 @@ export interface ServiceOptions {
   health?: { host: string; port: number };
 }
 
+export function listenAddress(text: string): { host: string; port: number } {
+  const [, host = "127.0.0.1", port] = /^(?:\[?(.+?)\]?:)?(\d{1,5})$/.exec(text) ?? [];
+  if (port === undefined || Number(port) > 65_535) throw new InvalidArgumentError("Expected PORT or HOST:PORT.");
+  return { host, port: Number(port) };
+}
+
 export function healthOption(): Option {
   return new Option(
     "--health <[host:]port>",
     "serve /healthz, /livez and /metrics here (host: 127.0.0.1 by default, * for every interface)",
-  ).argParser((text) => {
-    const [, host = "127.0.0.1", port] = /^(?:\[?(.+?)\]?:)?(\d{1,5})$/.exec(text) ?? [];
-    if (port === undefined || Number(port) > 65_535) throw new InvalidArgumentError("Expected PORT or HOST:PORT.");
-    return { host, port: Number(port) };
-  });
+  ).argParser(listenAddress);
 }
 
 export function stopRequested(): Promise<void> {

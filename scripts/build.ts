@@ -8,7 +8,7 @@ import { build } from "esbuild";
 import { FUNCTIONS } from "../functions/registry.ts";
 import { NETBOX } from "../shared/ledger/index.ts";
 import { buildFunction, packFunction } from "./artefact.ts";
-import { BUNDLING } from "./bundling.ts";
+import { BUNDLING, billOfLibraries } from "./bundling.ts";
 import { writeLicences } from "./licences.ts";
 
 const FUNCTIONS_FOLDER = "dist/functions";
@@ -23,7 +23,14 @@ if (part !== "functions") {
     outdir: "dist/cli",
     external: ["lmdb"],
   });
-  writeLicences("dist/cli", metafile);
+  const page = await build({
+    ...{ bundle: true, minify: true, metafile: true, format: "esm", logLevel: "error" },
+    entryPoints: ["page.tsx", "page.css", "index.html", "icon.svg"].map((name) => `web/page/${name}`),
+    loader: { ".html": "copy", ".svg": "copy" },
+    outdir: "dist/cli/page",
+    plugins: [billOfLibraries()],
+  });
+  writeLicences("dist/cli", { inputs: { ...metafile.inputs, ...page.metafile.inputs } });
   chmodSync("dist/cli/ipledger.js", 0o755);
 }
 

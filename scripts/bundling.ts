@@ -71,6 +71,10 @@ const namedExports: Plugin = {
 const BANNER = `import{createRequire as __createRequire}from"node:module";import{fileURLToPath as __toPath}from"node:url";
 const require=__createRequire(import.meta.url),__filename=__toPath(import.meta.url),__dirname=__toPath(new globalThis.URL(".",import.meta.url));`;
 
+export function billOfLibraries(): Plugin {
+  return cyclonedxEsbuildPlugin({ outputFile: "bom.cdx.json", outputReproducible: true, logLevel: "silent" });
+}
+
 /** What is imported lazily stays a file of its own. */
 export const BUNDLING = {
   bundle: true,
@@ -79,11 +83,7 @@ export const BUNDLING = {
   // Names stay as they are, for stack traces. `keepNames` would instead rename every closure each time that it is made.
   minifySyntax: true,
   minifyWhitespace: true,
-  plugins: [
-    instancesOnly,
-    namedExports,
-    cyclonedxEsbuildPlugin({ outputFile: "bom.cdx.json", outputReproducible: true, logLevel: "silent" }),
-  ],
+  plugins: [instancesOnly, namedExports, billOfLibraries()],
   // ES modules first: only those can be cut down to the EC2 commands that we use.
   mainFields: ["module", "main"],
   banner: { js: BANNER },

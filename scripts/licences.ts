@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Metafile } from "esbuild";
 
 /** A bundle is a copy of its packages, and their licences must travel with it. */
-export function writeLicences(folder: string, { inputs }: Metafile): void {
+export function writeLicences(folder: string, { inputs }: Pick<Metafile, "inputs">): void {
   const packages = new Set(
     Object.keys(inputs).flatMap((file) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? []),
   );

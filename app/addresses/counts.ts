@@ -1,6 +1,6 @@
 /** How many addresses of a pool or a subnet are in each state. */
 
-import { excludedFrom, usageOf } from "../../shared/allocation/index.ts";
+import { excludedFrom, usageIn } from "../../shared/allocation/index.ts";
 import { countIn } from "../../shared/allocation/usage.ts";
 import type { PoolView } from "../../shared/controller/index.ts";
 import { contains, IpSet, parseRange } from "../../shared/ip/index.ts";
@@ -34,16 +34,13 @@ export type Counts = Record<(typeof COUNTS)[number], bigint> & {
   frozen: boolean;
 };
 
-export async function countsOf(
-  pool: PoolView,
-  { space, allocations, withheld: inUse }: SpaceState,
-  ledger: Ledger,
-): Promise<Counts> {
-  const { size, free, cooling, usedPercent } = await usageOf(pool, ledger, space);
-  const inState = (state: string): IpSet =>
+export function countsOf(pool: PoolView, state: SpaceState): Counts {
+  const { space, allocations, withheld: inUse } = state;
+  const { size, free, cooling, usedPercent } = usageIn(pool, space, state);
+  const inState = (wanted: string): IpSet =>
     IpSet.of(
       allocationsWithin(pool, allocations).flatMap(({ allocation }) =>
-        allocation.state === state ? [parseRange(allocation.range)] : [],
+        allocation.state === wanted ? [parseRange(allocation.range)] : [],
       ),
     );
   // An address with two owners is counted once, under the first of held, quarantined and reserved.

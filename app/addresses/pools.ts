@@ -10,7 +10,9 @@ import { type Allocation, describeOwner } from "../../shared/ledger/index.ts";
 import { type Fleet, importWarnings } from "../context.ts";
 import { type Notes, noNotes, type Outcome, withNextStep } from "../operation.ts";
 import { age } from "../text.ts";
+import { readChanges } from "./changes.ts";
 import { allocationsWithin, type Counts, countsOf, readSpaces, type SpaceState } from "./counts.ts";
+import { type Forecast, forecaster } from "./forecast.ts";
 import { type Pool, poolsByCluster } from "./pool-listing.ts";
 import { type Subnet, subnetsOf } from "./subnets.ts";
 
@@ -18,6 +20,7 @@ export interface PoolRow {
   /** The columns that say what is counted. */
   names: Record<string, string | string[]>;
   counts: Counts;
+  forecast: Forecast;
   asOf: string | undefined;
   /** For a pool with a quota. Both count blocks if the pool does. */
   quota?: { limit: bigint; namespaces: { namespace: string; used: bigint }[] };
@@ -51,17 +54,18 @@ export async function pools(
   const shown = chosen.filter(({ problem }) => !problem);
   const states = await readSpaces(fleet.ledger, shown);
   const stateOf = ({ space }: PoolView): SpaceState => states.get(space) as SpaceState;
-  const rowOf = async (view: PoolView, members: Pool[], names: PoolRow["names"]): Promise<PoolRow> => ({
-    names,
-    counts: await countsOf(view, stateOf(view), fleet.ledger),
-    asOf: members.flatMap(({ asOf }) => asOf ?? []).sort()[0],
-    quota: bySubnet ? undefined : quotaOf(members[0] as Pool, stateOf(view)),
-  });
-  const rows = await Promise.all(
-    bySubnet
-      ? subnetsOf(shown).map((subnet) => rowOf(subnet, subnet.pools, namesOfSubnet(subnet)))
-      : shown.map((pool) => rowOf(pool, [pool], { cluster: pool.cluster, pool: pool.name, space: pool.space })),
-  );
+  const forecast = forecaster(await readChanges(fleet.ledger), fleet.ledger.now(), await fleet.ledger.spaces());
+  const rowOf = (view: PoolView, members: Pool[], names: PoolRow["names"]): PoolRow => {
+    const counts = countsOf(view, stateOf(view));
+    return {
+      ...{ names, counts, forecast: forecast(view, counts.free) },
+      asOf: members.flatMap(({ asOf }) => asOf ?? []).sort()[0],
+      quota: bySubnet ? undefined : quotaOf(members[0] as Pool, stateOf(view)),
+    };
+  };
+  const rows = bySubnet
+    ? subnetsOf(shown).map((subnet) => rowOf(subnet, subnet.pools, namesOfSubnet(subnet)))
+    : shown.map((pool) => rowOf(pool, [pool], { cluster: pool.cluster, pool: pool.name, space: pool.space }));
   const one = name === undefined ? undefined : shown[0];
   return {
     result: { rows, map: one && { addresses: one.addresses, segments: segmentsOf(one, stateOf(one)) } },

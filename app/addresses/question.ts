@@ -2,13 +2,8 @@
 
 import type { Range } from "../../shared/ip/index.ts";
 import { formatRange, parseHost, single } from "../../shared/ip/index.ts";
-import type { Allocation, HistoryDocument, Ledger, OwnedAllocation, OwnerKey } from "../../shared/ledger/index.ts";
+import type { Allocation, Found, Ledger, OwnerKey } from "../../shared/ledger/index.ts";
 import { typedRange, wordsFor } from "../input.ts";
-
-export interface Records {
-  current: OwnedAllocation[];
-  history: HistoryDocument[];
-}
 
 export interface Question {
   /** The key under which the JSON repeats the question. */
@@ -16,7 +11,7 @@ export interface Question {
   text: string;
   /** Absent for a name. */
   range?: Range;
-  find(ledger: Ledger, space: string | undefined): Promise<Records>;
+  find(ledger: Ledger, space: string | undefined): Promise<Found>;
 }
 
 export function questionOf(typed: string, isRange = false): Question {
@@ -48,7 +43,7 @@ function aboutName(text: string): Question {
     return cluster !== "" && names.some(([its, each]) => each && spellingsOf(its, namespace, each).includes(wanted));
   };
   const find: Question["find"] = async (ledger, space) => {
-    const { current, history } = await ledger.search(undefined, space);
+    const { current, history } = await ledger.searchByName(wanted.replace(/.*\//, ""), space);
     return {
       current: current.filter(({ owner, allocation }) => isNamed(owner, allocation)),
       history: history.filter(({ owner, holding }) => isNamed(owner, holding)),

@@ -1,6 +1,6 @@
 /** How the whole fleet fares, from the ledger alone. */
 
-import { usageOf } from "../../shared/allocation/index.ts";
+import { withUsage } from "../../shared/allocation/index.ts";
 import { groupBy } from "../../shared/base/lists.ts";
 import type { Finding } from "../../shared/controller/index.ts";
 import { awaitedBy, awaitsNetBox, gateOf, presentMembers, type Space } from "../../shared/ledger/index.ts";
@@ -9,7 +9,7 @@ import { subnetsOf } from "../addresses/subnets.ts";
 import type { Fleet } from "../context.ts";
 import { diagnose, findingsIn } from "./diagnose.ts";
 import type { Health } from "./health.ts";
-import { inquiryInto } from "./inquiry.ts";
+import { type Inquiry, inquiryInto } from "./inquiry.ts";
 import { type NetBoxHealth, netBoxHealthOf } from "./netbox-checks.ts";
 
 export interface FunctionRow extends Omit<Health, "report"> {
@@ -44,14 +44,18 @@ export interface Status {
   findings: Finding[];
 }
 
-export async function status(fleet: Fleet, only?: string): Promise<Status> {
-  const inquiry = inquiryInto(fleet, { only });
+export function status(fleet: Fleet, only?: string): Promise<Status> {
+  return statusFrom(inquiryInto(fleet, { only }));
+}
+
+export async function statusFrom(inquiry: Inquiry): Promise<Status> {
+  const { only } = inquiry;
   const [everyone, spaces] = await Promise.all([inquiry.health(), inquiry.spaces()]);
   const health = everyone.filter(({ cluster }) => cluster === (only ?? cluster));
   return {
-    ...{ health, functions: health.map(functionRow), netbox: await netBoxHealthOf(fleet, spaces) },
+    ...{ health, functions: health.map(functionRow), netbox: await netBoxHealthOf(inquiry, spaces) },
     // A space's subnets are those of all its clusters, whichever was asked about.
-    spaces: await spaceRows(fleet, spaces, everyone),
+    spaces: await spaceRows(inquiry, spaces, everyone),
     findings: findingsIn((await diagnose(inquiry, "status")).result),
   };
 }
@@ -65,25 +69,22 @@ function functionRow({ report, ...health }: Health): FunctionRow {
 }
 
 async function spaceRows({ ledger }: Fleet, spaces: Space[], health: Health[]): Promise<SpaceRow[]> {
-  const subnets = groupBy(subnetsOf(reportedPools(health.flatMap(({ report }) => report ?? []))), ({ space }) => space);
   const byName = new Map(spaces.map((space) => [space.name, space]));
-  const rows = await Promise.all(
-    spaces.map(async (space): Promise<SpaceRow> => {
-      const gate = byName.get(gateOf(space.name)) ?? space;
-      const awaitedImports = awaitedBy("", gate, ledger.expectedMembers(gate.name));
-      const usages = (subnets.get(space.name) ?? []).map(async (subnet) => {
-        const { size, free, usedPercent } = await usageOf(subnet, ledger, space);
-        return { subnet: subnet.name, size, free, usedPercent };
-      });
-      return {
-        ...{ space: space.name, taken: space.taken.size, frozen: space.frozen ?? gate.frozen, awaitedImports },
-        awaitsNetBox: awaitsNetBox(gate, ledger.options),
-        contested: [...new Set(space.contested.map(({ range }) => range))],
-        subnets: (await Promise.all(usages)).sort((a, b) => b.usedPercent - a.usedPercent),
-        joining: presentMembers(gate).filter((name) => !gate.members[name]?.imported && !awaitedImports.includes(name)),
-      };
-    }),
-  );
+  const pools = reportedPools(health.flatMap(({ report }) => report ?? [])).filter(({ space }) => byName.has(space));
+  const subnets = groupBy(await withUsage(subnetsOf(pools), ledger, byName), ({ space }) => space);
+  const rows = spaces.map((space): SpaceRow => {
+    const gate = byName.get(gateOf(space.name)) ?? space;
+    const awaitedImports = awaitedBy("", gate, ledger.expectedMembers(gate.name));
+    return {
+      ...{ space: space.name, taken: space.taken.size, frozen: space.frozen ?? gate.frozen, awaitedImports },
+      awaitsNetBox: awaitsNetBox(gate, ledger.options),
+      contested: [...new Set(space.contested.map(({ range }) => range))],
+      subnets: (subnets.get(space.name) ?? [])
+        .map(({ name: subnet, usage: { size, free, usedPercent } }) => ({ subnet, size, free, usedPercent }))
+        .sort((a, b) => b.usedPercent - a.usedPercent),
+      joining: presentMembers(gate).filter((name) => !gate.members[name]?.imported && !awaitedImports.includes(name)),
+    };
+  });
   // The gate of a function's own spaces holds no address, and matters only while it keeps them closed.
   const isMereGate = ({ space }: SpaceRow): boolean => space.includes("/") && gateOf(space) === space;
   return rows.filter((row) => !isMereGate(row) || !isOpen(row));

@@ -13,6 +13,7 @@ import type { Ledger, Store } from "../../shared/ledger/index.ts";
 import { configDigest } from "../../shared/worker/report.ts";
 import { openStore } from "../context.ts";
 import type { Selection } from "../selection.ts";
+import { Viewer } from "../views/viewer.ts";
 import type { ConfigFile } from "./config-file.ts";
 import { Lease, TURN_MS } from "./lease.ts";
 import { Work } from "./work.ts";
@@ -25,6 +26,7 @@ export class Replica {
   /** An embedded ledger has none, since its processes are on one machine. */
   private lease?: Lease;
   private work?: Work;
+  private viewing?: Viewer;
   private ledgerProblem?: Trouble;
 
   constructor(
@@ -42,6 +44,12 @@ export class Replica {
       problems: [...problems, this.ledgerProblem ?? []].flat(),
       warnings: [...warnings, this.configFile.refusal ?? []].flat(),
     };
+  }
+
+  /** For the web page, which a standby serves too. */
+  get viewer(): Viewer {
+    this.viewing ??= new Viewer(this.configFile.inForce, this.ledger.store);
+    return this.viewing;
   }
 
   /** Resolves once `signal` has aborted, and the work has stopped. */
@@ -63,6 +71,7 @@ export class Replica {
       this.ledgerProblem = { reason: "LedgerUnavailable", message: "the ledger has not answered yet" };
     }
     this.work = new Work(selection, ledger, this.log);
+    this.viewing = undefined;
     return ledger;
   }
 

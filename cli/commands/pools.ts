@@ -55,29 +55,30 @@ function quotaTable(quota: app.PoolRow["quota"]): string {
   );
 }
 
-function asJson({ names, counts, asOf, quota }: app.PoolRow): object {
-  return { ...names, ...counts, asOf, quota };
+function asJson({ names, counts, ...rest }: app.PoolRow): object {
+  return { ...names, ...counts, ...rest };
 }
 
 function asCsv(columns: string[], rows: app.PoolRow[]): string {
   const numbers = [...app.COUNTS, "waiting", "usedPercent", "frozen"] as const;
   return csv(
-    [...columns, ...numbers, "asOf", "quota"],
-    rows.map(({ names, counts, asOf = "", quota }) => [
+    [...columns, ...numbers, "asOf", "quota", "forecast"],
+    rows.map(({ names, counts, asOf = "", quota, forecast }) => [
       ...Object.values(names).map((name) => [name].flat().join(" ")),
       ...numbers.map((column) => `${counts[column]}`),
       asOf,
       `${quota?.limit ?? ""}`,
+      forecast.text,
     ]),
   );
 }
 
 function asTable(rows: app.PoolRow[]): string {
   const quotas = rows.some(({ quota }) => quota) ? ["quota"] : [];
-  const header = [...Object.keys(rows[0]?.names ?? {}), ...app.COUNTS, "waiting", ...quotas, "usage"].map((each) =>
-    each.toUpperCase(),
+  const header = [...Object.keys(rows[0]?.names ?? {}), ...app.COUNTS, "waiting", ...quotas, "usage", "forecast"].map(
+    (each) => each.toUpperCase(),
   );
-  const lines = rows.map(({ names, counts, asOf, quota }) => {
+  const lines = rows.map(({ names, counts, asOf, quota, forecast }) => {
     const { free, usedPercent, frozen, waiting } = counts;
     const bar = "#".repeat(free === 0n ? 10 : Math.min(9, Math.ceil(usedPercent / 10))).padEnd(10, ".");
     return [
@@ -88,6 +89,7 @@ function asTable(rows: app.PoolRow[]): string {
       `${waiting}`,
       ...quotas.map(() => (quota ? briefCount(quota.limit) : "")),
       `[${bar}] ${Math.floor(usedPercent)}%${asOf ? ` (pools as of ${app.age(asOf)} ago)` : ""}`,
+      forecast.text,
     ];
   });
   return table(header, lines, (row) => {

@@ -8,28 +8,59 @@ import { InputError } from "../../shared/base/errors.ts";
 import { watchesOf } from "../../shared/controller/index.ts";
 import { connect, enabledIn } from "../../shared/host/assemble.ts";
 import type { ClusterConfig } from "../../shared/host/config.ts";
+import { type Access, requireSafe } from "../../web/access.ts";
 import { type Flags, fleetCommand } from "../flags.ts";
-import { announceClusters, healthOption, openService, type ServiceOptions } from "../service.ts";
+import { announceClusters, healthOption, listenAddress, openService, type ServiceOptions } from "../service.ts";
 import type { Terminal } from "../terminal.ts";
+import { withAccessOptions } from "./ui.ts";
+
+interface PageOptions {
+  ui?: Access["listen"];
+  uiTokenFile?: string;
+  uiBehindProxy?: boolean;
+  uiHost?: string[];
+}
+
+function accessIn({
+  ui: listen,
+  uiTokenFile: tokenFile,
+  uiBehindProxy: behindProxy,
+  uiHost: hosts,
+}: PageOptions): Access | undefined {
+  if (!listen && (tokenFile ?? behindProxy ?? hosts)) throw new InputError("the --ui-… flags need --ui [HOST:]PORT");
+  const access: Access | undefined = listen && { listen, tokenFile, behindProxy, hosts, flagPrefix: "--ui-" };
+  if (access) requireSafe(access);
+  return access;
+}
 
 export function run(root: Command, terminal: Terminal): void {
-  fleetCommand(root, "run", "watch clusters and run the functions in this process", [
+  const plain = fleetCommand(root, "run", "watch clusters and run the functions in this process", [
     "run --context lab",
-    "run --config ipledger.yaml --health 8081",
+    "run --config ipledger.yaml --health 8081 --ui 8080",
   ])
     .addOption(healthOption())
-    .action(async (options: Flags & ServiceOptions) => {
-      const configFile = new app.ConfigFile(options.config, () => terminal.select(options));
-      const { config, clusters } = configFile.inForce;
-      const { log, serve } = await openService(() => configFile.inForce.config, options);
-      await announceClusters(
-        clusters,
-        log,
-        ({ functions }, server) =>
-          `serving ${server} with ${Object.keys(functions).join(", ")}; ledger: ${app.describeLedger(config)}`,
-      );
-      await serve(new app.Replica(configFile, await app.openStore(config), log));
-    });
+    .option(
+      "--ui <[host:]port>",
+      "serve the web page here (host: 127.0.0.1 by default, * for every interface)",
+      listenAddress,
+    );
+  withAccessOptions(plain, "--ui-").action(async (options: Flags & ServiceOptions & PageOptions) => {
+    const access = accessIn(options);
+    const configFile = new app.ConfigFile(options.config, () => terminal.select(options));
+    const { config, clusters } = configFile.inForce;
+    const { log, serve } = await openService(() => configFile.inForce.config, options);
+    await announceClusters(
+      clusters,
+      log,
+      ({ functions }, server) =>
+        `serving ${server} with ${Object.keys(functions).join(", ")}; ledger: ${app.describeLedger(config)}`,
+    );
+    const replica = new app.Replica(configFile, await app.openStore(config), log);
+    const page = access && (await (await import("../../web/server.ts")).servePage(access, () => replica.viewer));
+    if (page) log.write("info", `the web page is at ${page.url}`);
+    await serve(replica);
+    page?.close();
+  });
 }
 
 export function forward(root: Command, terminal: Terminal): void {

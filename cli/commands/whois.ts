@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import * as app from "../../app/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
+import { within } from "../../shared/base/errors.ts";
 import { printable } from "../../shared/base/text.ts";
 import { nameOf } from "../../shared/kube/index.ts";
 import { type Flags, fleetCommand, outputOption } from "../flags.ts";
@@ -23,7 +24,7 @@ export function whois(root: Command, terminal: Terminal): void {
     .action(async (text: string, flags: Flags & { at?: string; space?: string; range?: boolean }) => {
       const [question, period] = [
         app.questionOf(text, flags.range),
-        flags.at === undefined ? undefined : app.typedPeriod(flags.at),
+        flags.at === undefined ? undefined : within("--at", () => app.typedPeriod(flags.at ?? "")),
       ];
       const fleet = await terminal.openForRecords(flags);
       const input = { question, period, space: flags.space, only: fleet.only };

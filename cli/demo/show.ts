@@ -8,6 +8,7 @@ import { inUse } from "../../functions/in-use/index.ts";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
 import { compare } from "../../shared/base/text.ts";
 import { type LogSink, logTo } from "../../shared/controller/log.ts";
+import { SWEEP } from "../../shared/controller/message.ts";
 import { readableSink } from "../../shared/host/log-sinks.ts";
 import { type KubeObject, NODE, nameOf } from "../../shared/kube/index.ts";
 import { allocationsOf, isWithheld, type Ledger, memberName } from "../../shared/ledger/index.ts";
@@ -22,6 +23,7 @@ import { startDemoClouds } from "./clouds.ts";
 import { deploy, PROJECT, prepareCloud, showTrace, TOPIC } from "./deployed.ts";
 import { showFailover } from "./failover.ts";
 import { showMigration } from "./migration.ts";
+import { showPage } from "./page.ts";
 import { type Defer, progress } from "./steps.ts";
 
 const printLine = (text: string): void => printText(`${text}\n`);
@@ -86,7 +88,14 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     printLine(`\n$ ipledger verify\n${describeResults(results)}`);
     if (results.some(({ passed }) => !passed)) throw new Error("a probe failed");
   }
-  if (!stayUp) return;
+  if (!stayUp) return progress("\nTo keep the demo up, with its web page, add --stay.");
+
+  // The first sweeps may have met the examples half served, and the next ones are minutes away.
+  for (const worker of fleet.served.flatMap(({ workers }) => workers)) await worker.handle(SWEEP, "");
+  const url = await showPage(config, folder, ledger.store, defer);
+  printLine(
+    `\nThe web page is at ${url}\nBesides this cluster, it shows four made-up ones with two months of history.`,
+  );
 
   const kubectl = findProgram("kubectl") ? "kubectl" : join(servers.apiServer, "..", "kubectl");
   printLine(`\nThe cluster stays up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG=${plane.kubeconfig}`);

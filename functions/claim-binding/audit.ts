@@ -10,7 +10,7 @@ import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.
 import { type ClaimContext, kindOf } from "./config.ts";
 import { grantsFrom, networkClaimsIn, queueOf } from "./network-claim/objects.ts";
 import { addressesIn, CLUSTER, type Claim, claimsIn, clusterNameOf, isBound, privateRangesOf } from "./objects.ts";
-import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf, unitOf } from "./pools.ts";
+import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf, viewOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
 
@@ -30,9 +30,7 @@ export async function pools(context: ClaimContext, read: Reader): Promise<PoolVi
     const name = refKey(refTo(object));
     const view = { name, space: spaceOf(object, context), waiting: waiting.get(name) ?? 0 };
     if (pool instanceof InputError) return { ...view, addresses: IpSet.empty, problem: pool.message };
-    const lengths = kind.issuesBlocks ? { blockLength: pool.blockLength } : { subnetLength: pool.prefix };
-    const [{ addresses, gateway }, namespaceQuota] = [pool, pool.quota && pool.quota.addresses / unitOf(pool)];
-    return { ...view, ...lengths, addresses, gateway, namespaceQuota, howToSeparate: HOW_TO_SEPARATE };
+    return { ...view, ...viewOf(kind, pool), howToSeparate: HOW_TO_SEPARATE };
   });
 }
 

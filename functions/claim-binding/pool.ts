@@ -25,7 +25,7 @@ import { isCounted, recount } from "./counts.ts";
 import { grantsFrom } from "./network-claim/objects.ts";
 import { isBound, isPaused } from "./objects.ts";
 import { type PoolKind, parseGateway } from "./pool-kinds.ts";
-import { checkedOffer, POOL_MARKS, readPool, spaceOf } from "./pools.ts";
+import { checkedOffer, POOL_MARKS, readPool, spaceOf, viewOf } from "./pools.ts";
 import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
 import { addressesOf, claimsOf, listedUsersOf, networkClaimsOf } from "./users.ts";
@@ -68,7 +68,7 @@ async function reconcilePool(
   const needsRecount =
     kind.hasCounts && !(listed && (await isCounted(kind, pool, { ...listed, networkClaims }, context)));
   if (needsRecount) await recount(kind, ref, context, "thoroughly");
-  return unchanged("its waiters were served");
+  return { ...unchanged("its waiters were served"), pool: viewOf(kind, pool) };
 }
 
 /** A pool that is being deleted stays until no claim has an address from it. */

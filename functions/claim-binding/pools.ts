@@ -4,7 +4,14 @@ import { Blocked } from "../../shared/allocation/index.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
-import { type ObservedAddress, type Reader, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
+import {
+  type ObservedAddress,
+  type PoolView,
+  type Reader,
+  type Ref,
+  refKey,
+  refTo,
+} from "../../shared/controller/index.ts";
 import {
   bitsOf,
   blockAround,
@@ -85,6 +92,12 @@ export function checkedOffer(kind: PoolKind, object: KubeObject): Offer {
 /** How many addresses the pool counts as one: a pool of prefixes counts its blocks. */
 export function unitOf({ addresses, blockLength }: Offer): bigint {
   return addresses.ranges[0] ? blockSize(addresses.ranges[0].first, blockLength) : 1n;
+}
+
+export function viewOf({ issuesBlocks }: PoolKind, pool: Pool): Omit<PoolView, "waiting"> {
+  const { name, space, addresses, gateway, blockLength, prefix, quota } = pool;
+  const lengths = issuesBlocks ? { blockLength } : { subnetLength: prefix };
+  return { name, space, addresses, gateway, ...lengths, namespaceQuota: quota && quota.addresses / unitOf(pool) };
 }
 
 function quotaOf({ metadata }: KubeObject, offer: Offer): Quota | undefined {

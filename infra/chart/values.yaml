@@ -26,6 +26,17 @@ postgres:
   # A Secret whose key ca.crt has the authority of the server's certificate. Setting it asks for TLS.
   caSecretName: ""
 
+# The web page, in mode run. With neither a token nor a proxy it listens on the pod's loopback, for `kubectl port-forward`.
+# With either, the Service ipledger-ui leads to it.
+ui:
+  enabled: false
+  # A Secret whose key `token` has the token.
+  tokenSecretName: ""
+  # A proxy does the signing in, and nothing else can reach the Service.
+  behindProxy: false
+  # The names under which people reach it, besides the Service's own.
+  hosts: []
+
 # The name by which log lines and alerts tell this installation from another. Default in alerts: the release's name.
 deployment: ""
 

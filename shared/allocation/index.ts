@@ -14,7 +14,9 @@ export {
   knownPools,
   overlappingGroups,
   subnetOf,
+  type Usage,
   unpackedPool,
+  usageIn,
   usageOf,
   withUsage,
 } from "./usage.ts";

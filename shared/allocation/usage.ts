@@ -70,7 +70,7 @@ export function countIn(pool: Pick<PoolView, "blockLength">, addresses: IpSet): 
 }
 
 /** What pools cannot issue although nobody holds it in this space: for a time, or because something else uses it. */
-export async function excludedFrom(space: Space, ledger: Ledger): Promise<Record<"cooling" | "withheld", IpSet>> {
+export async function excludedFrom(space: Space, ledger: Ledger): Promise<Excluded> {
   const obstacles = await ledger.obstaclesIn(space);
   const others = obstacles.filter(
     ({ reason, space: its }) => reason !== "cooling" && (reason !== "held" || its !== space.name),
@@ -78,11 +78,11 @@ export async function excludedFrom(space: Space, ledger: Ledger): Promise<Record
   return { cooling: addressesOf(obstacles, "cooling"), withheld: addressesOf(others) };
 }
 
-export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger, known?: Space): Promise<Usage> {
-  const space = known ?? (await ledger.space(pool.space));
+export type Excluded = Record<"cooling" | "withheld", IpSet>;
+
+export function usageIn(pool: Omit<PoolView, "waiting">, { taken }: Space, excluded: Excluded): Usage {
   const size = countIn(pool, pool.addresses);
-  const unheld = pool.addresses.subtract(space.taken).subtract(pool.nested ?? IpSet.empty);
-  const excluded = await excludedFrom(space, ledger);
+  const unheld = pool.addresses.subtract(taken).subtract(pool.nested ?? IpSet.empty);
   const unused = unheld.subtract(excluded.withheld);
   const free = countIn(pool, unused.subtract(excluded.cooling));
   const usedPercent = size === 0n ? 100 : Number(((size - free) * 1000n) / size) / 10;
@@ -90,12 +90,23 @@ export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger, k
   return { size, free, cooling, withheld, usedPercent };
 }
 
-/** Asks for all at once, so that the pools of one space share a read of it. */
-export function withUsage<Pool extends Omit<PoolView, "waiting">>(
+export async function usageOf(pool: Omit<PoolView, "waiting">, ledger: Ledger): Promise<Usage> {
+  const space = await ledger.space(pool.space);
+  return usageIn(pool, space, await excludedFrom(space, ledger));
+}
+
+/** The pools of one space share a read of it. */
+export async function withUsage<Pool extends Omit<PoolView, "waiting">>(
   pools: readonly Pool[],
   ledger: Ledger,
+  known?: ReadonlyMap<string, Space>,
 ): Promise<(Pool & { usage: Usage })[]> {
-  return Promise.all(pools.map(async (pool) => ({ ...pool, usage: await usageOf(pool, ledger) })));
+  const read = [...new Set(pools.map(({ space }) => space))].map(async (name) => {
+    const space = known?.get(name) ?? (await ledger.space(name));
+    return [name, [space, await excludedFrom(space, ledger)]] as const;
+  });
+  const spaces = new Map(await Promise.all(read));
+  return pools.map((pool) => ({ ...pool, usage: usageIn(pool, ...(spaces.get(pool.space) as [Space, Excluded])) }));
 }
 
 export function unpackedPool({ addresses, nested, namespaceQuota, ...rest }: PoolReport): PoolView {

@@ -17,6 +17,8 @@ export interface Result {
   address?: string;
   /** When the wait began, for the alert on long waits. */
   since?: string;
+  /** For a pool: what it offers now. */
+  pool?: Omit<PoolView, "waiting">;
 }
 
 export interface SweepState {

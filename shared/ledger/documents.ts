@@ -284,10 +284,22 @@ export const tags = {
   space: (space: string): string => `space:${space}`,
   cooling: (cluster: string): string => `cooling:${cluster}`,
   block: (cidr: Range): string => `block:${formatCidr(cidr)}`,
+  /** No Kubernetes name is longer, and a tag is a key in an index. */
+  name: (name: string): string => `name:${name.toLowerCase().slice(0, 253)}`,
+  hour: (time: string): string => `hour:${time.slice(0, 13)}`,
 };
 
-function blockTags({ range }: Allocation): string[] {
-  return cidrsOf(parseRange(range)).map(tags.block);
+/** Whether it took its address at its `since`. One that an import has found took it at some unknown time before. */
+export function wasIssued(allocation: Allocation): boolean {
+  return allocation.origin !== "adopted" && !isWithheld(allocation);
+}
+
+/** An allocation is found by its blocks, by the names of those who have it, and by the hour in which it began. */
+function tagsOf(owner: OwnerKey, allocation: Allocation): string[] {
+  const { range, since, usedBy = {} } = allocation;
+  const names = owner.cluster ? [owner.name, usedBy.machine ?? [], usedBy.cluster ?? []].flat() : [];
+  const hours = wasIssued(allocation) ? [since] : [];
+  return [...cidrsOf(parseRange(range)).map(tags.block), ...names.map(tags.name), ...hours.map(tags.hour)];
 }
 
 export function ownerWrite(document: OwnerDocument, expected: string | undefined): Write {
@@ -298,7 +310,7 @@ export function ownerWrite(document: OwnerDocument, expected: string | undefined
     const expiresAt = Math.max(Date.parse(updated) + EMPTY_OWNER_KEPT_MS, lastCoolDownOf(document));
     return { ...write, tags: cooling, expiresAt };
   }
-  const found = holdings.flatMap((each) => [tags.space(each.space), ...blockTags(each)]);
+  const found = holdings.flatMap((each) => [tags.space(each.space), ...tagsOf(key, each)]);
   return { ...write, tags: [tags.member(memberName(key.cluster, document.function)), ...new Set(found), ...cooling] };
 }
 
@@ -307,13 +319,14 @@ export function spaceWrite(document: SpaceDocument, expected: string | undefined
 }
 
 export function historyWrite(document: HistoryDocument, keptDays: number): Write {
+  const { owner, holding, until } = document;
   return {
     collection: "history",
-    id: documentId(document.holding.tenure),
+    id: documentId(holding.tenure),
     body: JSON.stringify(document),
     expected: undefined,
-    tags: blockTags(document.holding),
-    expiresAt: Date.parse(document.until) + keptDays * DAY_MS,
+    tags: [...new Set([...tagsOf(owner, holding), ...(isWithheld(holding) ? [] : [tags.hour(until)])])],
+    expiresAt: Date.parse(until) + keptDays * DAY_MS,
   };
 }
 
@@ -329,12 +342,16 @@ export function metaWrite(document: MetaDocument, expected: string | undefined):
 
 const anyFormat = z.object({ format: z.int() });
 
+export function formatOf({ body }: Pick<Stored, "body">): number {
+  return ifValid(() => parseJson(anyFormat, body).format) ?? FORMAT;
+}
+
 /** A document's `schema` has the field `format`, so a document of a later release never passes it. */
 export function decode<T>(schema: z.ZodType<T>, { id, body }: Pick<Stored, "id" | "body">): T {
   try {
     return parseJson(schema, body);
   } catch (error) {
-    const found = ifValid(() => parseJson(anyFormat, body).format) ?? FORMAT;
+    const found = formatOf({ body });
     const cause =
       found > FORMAT
         ? `it has format ${found}, and this release reads up to ${FORMAT}: upgrade ipledger`

@@ -27,6 +27,7 @@ export {
   type OwnerDocument,
   type OwnerKey,
   reservationKey,
+  wasIssued,
 } from "./documents.ts";
 export {
   type AllocationDetails,
@@ -43,6 +44,7 @@ export * from "./ledger.ts";
 export * from "./members.ts";
 export {
   type LeaseReport,
+  type ObjectProblem,
   type PoolReport,
   type ProbeReport,
   type Problem,

@@ -1,7 +1,17 @@
 import type { Clock } from "../base/clock.ts";
 import { lazily } from "../base/coalesce.ts";
 import { groupBy } from "../base/lists.ts";
-import { blockAround, type Cidr, cidrsOf, overlaps, parseRange, type Range, sizeOf } from "../ip/index.ts";
+import {
+  bitsOf,
+  blockAround,
+  blockSize,
+  type Cidr,
+  cidrsOf,
+  overlaps,
+  parseRange,
+  type Range,
+  sizeOf,
+} from "../ip/index.ts";
 import { CLUSTERS, type ClusterRecords, parseClusters } from "./clusters.ts";
 import { Committer, type OwnerSnapshot } from "./committer.ts";
 import {
@@ -12,6 +22,7 @@ import {
   FORMAT,
   type HistoryDocument,
   historyDocument,
+  isWithheld,
   LEDGER_ID,
   lastCoolDownOf,
   memberName,
@@ -22,6 +33,7 @@ import {
   ownerDocument,
   ownerId,
   tags,
+  wasIssued,
 } from "./documents.ts";
 import { type Draft, type DraftOptions, heededBy, type Workspace } from "./draft.ts";
 import { type Exclusion, obstaclesTo } from "./exclusions.ts";
@@ -29,11 +41,13 @@ import { clustersOfFormat1 } from "./format-1.ts";
 import { type ClusterShape, type ExpectedMember, membershipsOf, presentMembers, type SeenEpoch } from "./members.ts";
 import { Records, spaceFrom } from "./records.ts";
 import { Reports } from "./reports.ts";
+import { isTagged, NOT_BEGUN, RETAGGED, retagSome } from "./retag.ts";
 import { gateOf, isPoolSpace, poolSpacesOf, type Space } from "./space.ts";
 import type { Store } from "./store.ts";
 
 /** A /22. It has 2,047 blocks, whose tags take 69 queries. */
-const MOST_ADDRESSES_BY_TAG = 1024n;
+export const MOST_ADDRESSES_BY_TAG = 1024n;
+const HOUR_MS = 3_600_000;
 
 /** An allocation together with its owner. */
 export interface OwnedAllocation {
@@ -41,6 +55,14 @@ export interface OwnedAllocation {
   function: string;
   allocation: Allocation;
 }
+
+export interface Found {
+  current: OwnedAllocation[];
+  history: HistoryDocument[];
+}
+
+/** `until` is set for an allocation that has ended. */
+type Wanted = (allocation: Allocation, owner: OwnerKey, until?: string) => boolean;
 
 export function allocationsOf(owners: readonly OwnerDocument[]): OwnedAllocation[] {
   return owners.flatMap((each) =>
@@ -118,6 +140,7 @@ export class Ledger {
   readonly clock: Clock;
   private readonly committer: Committer;
   private readonly expected: Map<string, ExpectedMember[]>;
+  private isRetagged = false;
 
   constructor(
     readonly store: Store,
@@ -202,14 +225,45 @@ export class Ledger {
 
   /** Who held a range, or a block around it. */
   historyOf(range: Range, space?: string): Promise<HistoryDocument[]> {
-    return this.history(enclosingTags(range), range, space);
+    return this.history(enclosingTags(range), (allocation) => touches(allocation, range, space));
   }
 
-  /** Who has or had any address of a range. Without one, or for a large one, it reads every owner and all history. */
-  async search(range?: Range, space?: string): Promise<{ current: OwnedAllocation[]; history: HistoryDocument[] }> {
-    const query = [range && touchingTags(range), range, space] as const;
-    const [current, history] = await Promise.all([this.allocations(...query), this.history(...query)]);
-    return { current, history };
+  /**
+   * Who has or had any address of a range. With `longest`, it may leave out allocations whose prefix is longer than that.
+   * For a range of more than 1,024 such blocks, it reads every owner and all history.
+   */
+  search(range: Range, space?: string, longest?: number): Promise<Found> {
+    return this.find(touchingTags(range, longest), (allocation) => touches(allocation, range, space));
+  }
+
+  /** What an owner, a machine or a Cluster of this name has or had. */
+  async searchByName(name: string, space?: string): Promise<Found> {
+    return this.find((await isTagged(this.records)) ? [tags.name(name)] : undefined, (allocation, owner) => {
+      const names = [owner.name, allocation.usedBy?.machine, allocation.usedBy?.cluster];
+      return touches(allocation, undefined, space) && names.some((each) => each?.toLowerCase() === name.toLowerCase());
+    });
+  }
+
+  /** The allocations that have been issued or have ended since a time. */
+  async searchSince(time: number): Promise<Found> {
+    const from = new Date(time).toISOString();
+    // One hour more, for a writer whose clock is a little ahead.
+    const hours = Array.from(
+      { length: Math.ceil((Math.max(this.now(), this.clock.now()) - time) / HOUR_MS) + 2 },
+      (_, i) => tags.hour(new Date(time + i * HOUR_MS).toISOString()),
+    );
+    return this.find((await isTagged(this.records)) ? hours : undefined, (allocation, _, until) =>
+      until ? until >= from && !isWithheld(allocation) : allocation.since >= from && wasIssued(allocation),
+    );
+  }
+
+  /** Adds tags to the documents of earlier releases, for as long as there is time. */
+  async retag(deadline: number): Promise<void> {
+    while (!this.isRetagged && this.clock.monotonic() < deadline) {
+      const step = await retagSome(this.records, this.options.historyDays);
+      this.isRetagged = step === "done";
+      if (step === "busy") return;
+    }
   }
 
   /** Whether the history has this allocation. An id that the ledger never knew has not ended. */
@@ -272,13 +326,30 @@ export class Ledger {
       const write = stored && metaWrite(decode(metaDocument, stored), stored.version);
       if (write?.body === stored?.body) return undefined;
       for (const { name } of await this.spaces()) await this.editSpace(name, (space) => space.with({}));
+      await this.editMeta(RETAGGED, (cursor) => cursor ?? NOT_BEGUN);
       return write;
     }),
   );
 
-  private async history(withTags?: string[], range?: Range, space?: string): Promise<HistoryDocument[]> {
-    const found = (await this.records.scan("history", withTags)).map((stored) => decode(historyDocument, stored));
-    return found.filter(({ holding }) => touches(holding, range, space));
+  /** The owners are read first, so an allocation that ends meanwhile is found in the history, and never missed. */
+  private async find(withTags: string[] | undefined, isWanted: Wanted): Promise<Found> {
+    const current: OwnedAllocation[] = [];
+    for await (const page of this.records.pages("owners", withTags)) {
+      const all = allocationsOf(page.map((stored) => decode(ownerDocument, stored)));
+      for (const each of all) if (isWanted(each.allocation, each.owner)) current.push(each);
+    }
+    const history = await this.history(withTags, isWanted);
+    const ended = new Set(history.map(({ holding }) => holding.tenure));
+    return { current: current.filter(({ allocation }) => !ended.has(allocation.tenure)), history };
+  }
+
+  private async history(withTags: string[] | undefined, isWanted: Wanted): Promise<HistoryDocument[]> {
+    const found: HistoryDocument[] = [];
+    for await (const page of this.records.pages("history", withTags)) {
+      const all = page.map((stored) => decode(historyDocument, stored));
+      found.push(...all.filter(({ holding, owner, until }) => isWanted(holding, owner, until)));
+    }
+    return found;
   }
 
   private async allocations(withTags?: string[], range?: Range, space?: string): Promise<OwnedAllocation[]> {
@@ -299,11 +370,11 @@ function enclosingTags(range: Range): string[] {
 }
 
 /** Undefined for a range that is too large to be searched by its tags. */
-function touchingTags(range: Range): string[] | undefined {
+function touchingTags(range: Range, longest = bitsOf(range.first)): string[] | undefined {
   const halves = ({ first, last, length }: Cidr): Cidr[] =>
-    first === last ? [] : [first, last].map((each) => blockAround(each, length + 1));
+    length >= longest ? [] : [first, last].map((each) => blockAround(each, length + 1));
   const inside = (cidr: Cidr): string[] => halves(cidr).flatMap((half) => [tags.block(half), ...inside(half)]);
-  return sizeOf(range) > MOST_ADDRESSES_BY_TAG
+  return sizeOf(range) > MOST_ADDRESSES_BY_TAG * blockSize(range.first, longest)
     ? undefined
     : [...enclosingTags(range), ...cidrsOf(range).flatMap(inside)];
 }

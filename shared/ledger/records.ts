@@ -72,10 +72,18 @@ export class Records {
 
   /** Every document of a collection, or those with any of the tags. */
   async scan(collection: Collection, tags?: readonly string[]): Promise<Stored[]> {
-    const found = new Map<string, Stored>();
-    for (const some of tags ? inChunks(tags, MOST_TAGS_IN_A_SCAN) : [undefined])
-      for (const stored of await this.pages(collection, { tags: some, limit: PAGE_SIZE })) found.set(stored.id, stored);
-    return [...found.values()];
+    const found: Stored[] = [];
+    for await (const page of this.pages(collection, tags)) found.push(...page);
+    return found;
+  }
+
+  /** The same as `scan`, for more documents than fit in memory. Without tags they come in order of id, from `after` on. */
+  async *pages(collection: Collection, tags?: readonly string[], after?: string): AsyncGenerator<Stored[]> {
+    const seen = new Set<string>();
+    for (const some of tags ? inChunks(tags, MOST_TAGS_IN_A_SCAN) : [undefined]) {
+      for await (const page of this.pagesOf(collection, { tags: some, after, limit: PAGE_SIZE }))
+        yield some ? page.filter(({ id }) => !seen.has(id) && seen.add(id)) : page;
+    }
   }
 
   /** Whether no cluster and no command has ever recorded anything here. */
@@ -86,7 +94,12 @@ export class Records {
 
   /** The spaces that are named `NAME/…`. */
   async spacesUnder(name: string): Promise<Space[]> {
-    return (await this.pages("spaces", { limit: SPACES_IN_A_PAGE }, documentId(`${name}/`))).map(spaceFrom);
+    const [prefix, found] = [documentId(`${name}/`), [] as Space[]];
+    for await (const page of this.pagesOf("spaces", { after: prefix, limit: SPACES_IN_A_PAGE })) {
+      found.push(...page.filter(({ id }) => id.startsWith(prefix)).map(spaceFrom));
+      if (!page.at(-1)?.id.startsWith(prefix)) break;
+    }
+    return found;
   }
 
   async commit(writes: readonly Write[], reads?: readonly Read[]): Promise<string[] | "conflict"> {
@@ -105,13 +118,12 @@ export class Records {
     throw new LedgerUnavailable("the ledger is too busy: every commit lost to another");
   }
 
-  /** All that a scan finds among the ids that begin with `prefix`. */
-  private async pages(collection: Collection, scan: Scan, prefix?: string): Promise<Stored[]> {
-    for (const found: Stored[] = []; ; ) {
-      const page = await this.call(this.store.scan(collection, { ...scan, after: found.at(-1)?.id ?? prefix }));
-      const wanted = page.filter(({ id }) => id.startsWith(prefix ?? ""));
-      found.push(...wanted);
-      if (wanted.length < scan.limit) return found;
+  private async *pagesOf(collection: Collection, scan: Scan): AsyncGenerator<Stored[]> {
+    for (let { after } = scan; ; ) {
+      const page = await this.call(this.store.scan(collection, { ...scan, after }));
+      yield page;
+      if (page.length < scan.limit) return;
+      after = page.at(-1)?.id;
     }
   }
 

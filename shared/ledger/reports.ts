@@ -29,6 +29,10 @@ const poolReport = z.object({
 });
 export type PoolReport = z.infer<typeof poolReport>;
 
+/** A problem of one object, or of none. */
+const objectProblem = problem.extend({ object: z.string().optional(), since: z.string().optional() });
+export type ObjectProblem = z.infer<typeof objectProblem>;
+
 /** One function of one cluster. */
 const sweepReport = z.object({
   cluster: z.string(),
@@ -44,6 +48,9 @@ const sweepReport = z.object({
       oldestWaitSince: time.optional(),
       /** How many problems it found, by reason. */
       findings: z.record(z.string(), z.int()),
+      /** The first few of those problems, and the few waiters that have waited longest. */
+      problems: z.array(objectProblem).optional(),
+      waiting: z.array(objectProblem).optional(),
       pools: z.array(poolReport),
       poolsLeftOut: z.int(),
     })

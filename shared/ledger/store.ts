@@ -81,6 +81,11 @@ export function withCommit(store: Store, commit: Store["commit"]): Store {
   };
 }
 
+/** The same store, for a caller that must not be able to write. */
+export function readOnly(store: Store): Store {
+  return withCommit(store, () => Promise.reject(new Error("it was opened only for reading")));
+}
+
 /** Firestore takes 10 MiB in one request. The rest is room for two spaces' documents, which have up to 1 MiB each. */
 export const MOST_BYTES_IN_A_COMMIT = 8_000_000;
 /** Writes that need not land together share a commit only up to this size, which is sent well within a call's deadline. */

@@ -3,16 +3,26 @@
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { isRecent } from "../base/clock.ts";
-import { compare } from "../base/text.ts";
+import { compare, shorten } from "../base/text.ts";
 import { VERSION } from "../base/version.ts";
 import type { Context, FunctionDefinition, PoolView } from "../controller/index.ts";
-import type { ClusterShape, PoolReport, Problem, SweepReport } from "../ledger/index.ts";
+import type { ClusterShape, ObjectProblem, PoolReport, Problem, SweepReport } from "../ledger/index.ts";
 import type { Swept } from "./sweep.ts";
 
 /** One or two sweeps may fail or be late. After three, the function was most likely switched off. */
 export const MOST_MISSED_SWEEPS = 3;
 /** About a thousand pools. It keeps a report well under Firestore's 1 MiB, and a whole fleet's quick to read. */
-const MOST_POOL_BYTES = 150_000;
+export const MOST_POOL_BYTES = 150_000;
+
+/** Of its problems, and of its waiters. The rest are only counted. */
+export const MOST_LISTED = 20;
+
+export function listed(problems: readonly ObjectProblem[]): ObjectProblem[] {
+  return problems
+    .toSorted((a, b) => compare(a.since ?? "", b.since ?? ""))
+    .slice(0, MOST_LISTED)
+    .map((each) => ({ ...each, message: shorten(each.message, 400) }));
+}
 
 export function sweepMsOf({ sweepMinutes }: FunctionDefinition): number {
   return sweepMinutes * 60_000;
@@ -40,6 +50,7 @@ export function reportSweep(definition: FunctionDefinition, context: Context, sw
     at: new Date(swept.at).toISOString(),
     oldestWaitSince: oldestWaitSince === undefined ? undefined : new Date(oldestWaitSince).toISOString(),
     ...{ waiters, findings, pools, poolsLeftOut: swept.pools.length - pools.length },
+    ...{ problems: listed(swept.problems), waiting: listed(swept.waiting) },
   };
   return report(definition, context, () => ({ sweep }));
 }
@@ -77,7 +88,7 @@ export function reportedAt({ sweep, failure }: SweepReport): number {
   return Date.parse((failure ?? sweep)?.at ?? "");
 }
 
-function packed(pool: PoolView): PoolReport {
+export function packed(pool: PoolView): PoolReport {
   const { name, space, addresses, nested, blockLength, subnetLength, namespaceQuota, waiting } = pool;
   const sets = { addresses: addresses.pack(), nested: nested?.pack() };
   return { name, space, ...sets, blockLength, subnetLength, namespaceQuota: namespaceQuota?.toString(), waiting };

@@ -4,14 +4,15 @@ import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts
 import { ownersBeside, withUsage } from "../allocation/index.ts";
 import { reviewOverflows } from "../allocation/overflow.ts";
 import type { Usage } from "../allocation/usage.ts";
+import { groupBy } from "../base/lists.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
 import type { Context, PoolView, Reader, Reason, Result } from "../controller/index.ts";
 import { reconcileAll, refTo, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, type Ref, refKey } from "../controller/message.ts";
 import { endMerging } from "../fleet/independent-pools.ts";
-import { isTerminating } from "../kube/index.ts";
-import { memberName } from "../ledger/index.ts";
+import { isTerminating, oldestFirst } from "../kube/index.ts";
+import { memberName, type ObjectProblem } from "../ledger/index.ts";
 
 const AT_ONCE = 50;
 /** What the comparison also finds for an object whose allocation or release is under way. */
@@ -27,6 +28,8 @@ export interface Swept {
   oldestWaitSince: number | undefined;
   /** How many problems it found, by reason. */
   findings: Record<string, number>;
+  problems: ObjectProblem[];
+  waiting: ObjectProblem[];
   pools: (PoolView & { usage: Usage })[];
 }
 
@@ -65,10 +68,13 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
     reason: "Swept",
     waiters: waits.waiters,
   });
-  const problems: Record<string, number> = {};
-  for (const { reason } of findings.filter(({ severity }) => severity === "problem"))
-    problems[reason] = (problems[reason] ?? 0) + 1;
-  return { at: context.clock.now(), ...waits, findings: problems, pools };
+  const problems = findings
+    .filter(({ severity }) => severity === "problem")
+    .map(({ reason, message, ref }) => ({ reason, message, object: ref && refKey(ref) }));
+  const counts = Object.fromEntries(
+    [...groupBy(problems, ({ reason }) => reason)].map(([reason, same]) => [reason, same.length]),
+  );
+  return { at: context.clock.now(), ...waits, findings: counts, problems, pools };
 }
 
 /** A finding that lasts, such as a quarantine, costs a read of its owner, and not a second comparison of everything. */
@@ -122,16 +128,26 @@ async function waitsOf(
   definition: FunctionDefinition,
   { config, sweep: state }: Context,
   read: Reader,
-): Promise<Pick<Swept, "waiters" | "oldestWaitSince">> {
-  let [waiters, oldest] = [0, Number.POSITIVE_INFINITY];
+): Promise<Pick<Swept, "waiters" | "waiting" | "oldestWaitSince">> {
+  const [waiting, reasons] = [[] as ObjectProblem[], new Map<string, string>()];
+  let oldest = Number.POSITIVE_INFINITY;
   for (const { resource, summarize } of watchesOf(definition, config).filter(({ reconcile }) => reconcile)) {
-    for (const object of (await read.list(resource)).filter((each) => !isTerminating(each))) {
-      const result = state?.results.get(refKey(refTo(object)));
-      if (result ? result.outcome === "waiting" || result.outcome === "failed" : summarize(object)?.waiter) waiters++;
+    for (const each of (await read.list(resource)).filter((each) => !isTerminating(each)).sort(oldestFirst)) {
+      const object = refKey(refTo(each));
+      const [result, waiter] = [state?.results.get(object), summarize(each)?.waiter];
       if (result?.since) oldest = Math.min(oldest, Date.parse(result.since));
+      if (result ? !isWaiting(result) : !waiter) continue;
+      const [message, since] = [result?.message ?? waiter?.shown ?? "it waits for its pool", result?.since];
+      if (result) reasons.set(message, result.reason);
+      const reason = reasons.get(message) ?? "PoolExhausted";
+      waiting.push({ reason, message, object, since: since ?? each.metadata.creationTimestamp });
     }
   }
-  return { waiters, oldestWaitSince: Number.isFinite(oldest) ? oldest : undefined };
+  return { waiters: waiting.length, waiting, oldestWaitSince: Number.isFinite(oldest) ? oldest : undefined };
+}
+
+function isWaiting({ outcome }: Result): boolean {
+  return outcome === "waiting" || outcome === "failed";
 }
 
 function keyOf({ reason, ref, address }: Finding): string {

@@ -23,6 +23,7 @@ import {
   type Owner,
   type SeenEpoch,
 } from "../ledger/index.ts";
+import { Amendments } from "./amendments.ts";
 import { reasonOf } from "./errors.ts";
 import { Preflight } from "./preflight.ts";
 import { answerProbe } from "./probe.ts";
@@ -36,6 +37,8 @@ const FAN_OUT_BUDGET_MS = 45_000;
  * Often enough that a closed space soon opens, and seldom enough that a crowd of waiters costs the neighbours little.
  */
 const NEIGHBOURS_WOKEN_EVERY_MS = 5000;
+/** After an upgrade, each sweep spends this long on the documents of the earlier release. */
+const RETAG_MS = 10_000;
 /** One namespace gets 200, which is one full batch of the ledger's. */
 export const MESSAGE_SLOTS = 400;
 
@@ -60,6 +63,7 @@ export class Worker {
   private readonly turns: ClusterTurns;
   private readonly reconciles = new Coalescer<Result>();
   private readonly jobs = new Coalescer<void>();
+  private readonly amendments = new Amendments();
   private readonly events: EventRecorder;
   private readonly controllers: Map<string, AnyController>;
   readonly watches: Controller[];
@@ -185,7 +189,7 @@ export class Worker {
   private async reconcileAndLog(ref: Ref, context: Context): Promise<Result> {
     const { clock } = this.parts;
     const started = clock.monotonic();
-    const write = (severity: Severity, { message, since, ...fields }: Result, stack?: string): void => {
+    const write = (severity: Severity, { message, since, pool: _, ...fields }: Result, stack?: string): void => {
       const waitedSeconds = since === undefined ? undefined : Math.round((clock.now() - Date.parse(since)) / 1000);
       context.log.write(severity, message, {
         ...fields,
@@ -198,6 +202,7 @@ export class Worker {
       const result = await withRestarts(clock, () => this.serve(ref, context), [MembershipChanged]);
       if (result.reason === "ImportPending") this.hastenImports();
       if (ref.kind !== SWEEP.kind) write(SEVERITY_OF[result.outcome], result);
+      if (!context.sweep && this.parts.definition.holds !== "nothing") await this.amendments.note(context, ref, result);
       return result;
     } catch (error) {
       const result = failed(reasonOf(error), messageOf(error));
@@ -233,6 +238,9 @@ export class Worker {
       await this.preflight.noteComparison();
       await reportSweep(definition, context, swept);
       this.lastSweep = swept;
+      this.amendments.swept(swept);
+      if (definition.holds !== "nothing")
+        await context.ledger.retag(Math.min(context.deadline, clock.monotonic() + RETAG_MS));
       return ignored("Swept", "swept");
     } catch (error) {
       if (error instanceof MembershipChanged) this.preflight.expire();

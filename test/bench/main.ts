@@ -15,6 +15,7 @@ import { discoveredFleet, postgresCost, takeover } from "./hub.ts";
 import { inUseCost } from "./in-use.ts";
 import { failover, hangingWebhook, silentCluster } from "./neighbours.ts";
 import { netboxSync } from "./netbox.ts";
+import { page } from "./page.ts";
 import { percentile, repeat, round, spread } from "./report.ts";
 import { status } from "./status.ts";
 import { congestion, deployedThroughput, idleForwarder, largeBurst, latency, throughput } from "./throughput.ts";
@@ -56,6 +57,7 @@ if (values.kubeconfig) {
     takeover,
     hub: () => discoveredFleet(Number(values.clusters)),
     status,
+    page,
     netbox: netboxSync,
     "cold-start": coldStart,
   };

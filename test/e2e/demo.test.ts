@@ -10,7 +10,8 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { packagePath } from "../../testkit/manifests.ts";
 import { findProgram, obtainServers } from "../../testkit/servers.ts";
 import { describeWithEmulators } from "../support/needs.ts";
-import { ipledger, startIpledger } from "../support/processes.ts";
+import { startPage } from "../support/page.ts";
+import { ipledger } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
 const processesIn = (folder) =>
@@ -54,10 +55,14 @@ it("says how to get the emulators that --cloud needs", async () => {
   });
 });
 
-it("leaves no server behind even when it is killed outright", async () => {
+it("stays up with its page, and leaves no server behind even when it is killed outright", async () => {
   const folder = scratch();
-  const demo = startIpledger(["demo"], { env: { TMPDIR: folder } });
-  await expect.poll(() => processesIn(folder)).toHaveLength(2);
+  const demo = await startPage(["demo", "--stay"], { env: { TMPDIR: folder } });
+  expect(processesIn(folder)).toHaveLength(2);
+  expect(await Promise.all(["findings", "whois?q=192.168.101.249"].map(demo.api))).toMatchObject([
+    { items: [{ cluster: "prod-a", reason: "Quarantined" }] },
+    { items: [{ cluster: "demo", name: "worker-0" }] },
+  ]);
   await demo.stop("SIGKILL");
   await expect.poll(() => processesIn(folder)).toEqual([]);
 });

@@ -231,6 +231,13 @@ describe("in one cluster", () => {
     expect(await dataOf("c")).toMatchObject({ ...VALUES, MORE: "10.0.0.7", SERVICES: "10.96.0.0/20" });
   });
 
+  it("shows what it has got, if a request that must wait is added before it could", async () => {
+    rig.failOnce(({ method, path }) => method === "COMMIT" && path.includes(KIND), "after");
+    await serve(networkClaim("c", WHOLE));
+    await ask("c", { ...WHOLE, MORE: { poolRef: PODS, prefixLength: 14 } });
+    expect([await rig.furtherWrites(), await rig.findings(), await dataOf("c")]).toEqual([[], [], VALUES]);
+  });
+
   it("releases a removed request, and a deleted claim, only once the Cluster has gone", async () => {
     await serve(networkClaim("c", WHOLE, { clusterName: "prod" }));
     await cluster.create(clusterNamed("prod"));

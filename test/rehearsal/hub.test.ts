@@ -93,6 +93,7 @@ describeIf(toolPath("deploy") && POSTGRES, `install PostgreSQL, ${INSTALL_TOOLS}
     [{ kubeconfigs: { ...hub.kubeconfigs, bb: { secretName: "b" } } }, "kubeconfigs.bb: config.clusters has no"],
     [onLedger({ postgres: { url: "postgres://u:p@h/d" } }), "has a password"],
     [onLedger({ postgres: { url: "postgres://me@server:p@h/d" } }), "has a password"],
+    [{ ...forwarding({}), ui: { enabled: true } }, "only mode run can read the ledger"],
     [onLedger({ postgres: { urlFile: "database.url" } }), "the pod has no such file"],
     [{ postgres: { secretName: "s" }, ...onLedger({ firestore: { project: "p" } }) }, "keep one"],
     [{ ...forwarding(), postgres: { secretName: "s" } }, "are for mode run"],

@@ -35,22 +35,35 @@ beforeAll(async () => {
 
 it("ships the command, the examples and their CRDs, and nothing else", () => {
   expect(new Set(installed.files.map(dirname))).toEqual(
-    new Set([".", "dist/cli", "examples", "infra/crds", "infra/policy"]),
+    new Set([
+      ".",
+      "dist/cli",
+      "dist/cli/page",
+      "examples",
+      "examples/new-cluster",
+      "examples/new-cluster/metallb",
+      "examples/vm-address",
+      "infra/crds",
+      "infra/policy",
+    ]),
   );
   expect(installed.size).toBeLessThan(3_000_000);
 });
 
 function runsOutsideTheCheckout(node) {
-  it("runs the demo, and serves a cluster", async () => {
+  it("runs the demo, and serves a cluster and the page", async () => {
     expect(await ipledger(["demo"], { bin: installed.bin, node, cwd: scratch() })).toMatchObject({
       code: 0,
       stdout: expect.stringContaining("Failover"),
     });
     const daemon = stopAfterTest(
-      new Daemon(node, [installed.bin, "run", "--kubeconfig", cluster.kubeconfig], { cwd: scratch() }),
+      new Daemon(node, [installed.bin, "run", "--kubeconfig", cluster.kubeconfig, "--ui", "0"], { cwd: scratch() }),
     );
     await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
     await expect.poll(() => bindings(cluster)).toEqual({ c: "10.0.0.1" });
+    const [url] = /http:\/\/127.0.0.1:\d+\//.exec(daemon.output);
+    expect(await (await fetch(`${url}page.js`)).text()).toContain("Waiting for an address");
+    expect(await (await fetch(`${url}api/v1/whois?q=10.0.0.1`)).json()).toMatchObject({ items: [{ name: "c" }] });
     expect(
       daemon.output
         .trim()

@@ -8,10 +8,12 @@ import { adviceByReason } from "../../shared/controller/reasons.ts";
 import { parseConfig } from "../../shared/host/config.ts";
 import { packagePath, readManifests } from "../../testkit/manifests.ts";
 
-const pages = ["README.md", ...readdirSync(packagePath("docs")).map((name) => `docs/${name}`)].map((path) => [
-  path,
-  readFileSync(packagePath(path), "utf8"),
-]);
+const pages = [
+  "README.md",
+  ...readdirSync(packagePath("docs"))
+    .filter((name) => name.endsWith(".md"))
+    .map((name) => `docs/${name}`),
+].map((path) => [path, readFileSync(packagePath(path), "utf8")]);
 const blocks = (language) =>
   pages.flatMap(([path, text]) =>
     [...text.matchAll(new RegExp(`\`\`\`${language}\n([^]*?)\`\`\``, "g"))].map(([, block]) => [path, block]),

@@ -22,6 +22,7 @@ const LAYERS = [
   "forwarder",
   "testkit",
   "app",
+  "web",
   "cli",
   "scripts",
 ];
@@ -83,8 +84,8 @@ function bypassesApp(file, text) {
   return imported.length > 0 || /\bledger\.(?!clusters\()(store\b|\w+\()/.test(text);
 }
 
-it("commands write to the ledger only through app/", () => {
-  const files = [...new Set(imports.map(([from]) => from))].filter((file) => file.startsWith("cli/"));
+it("commands and the web page reach the ledger only through app/", () => {
+  const files = [...new Set(imports.map(([from]) => from))].filter((file) => /^(cli|web)\//.test(file));
   expect(files.length).toBeGreaterThan(20);
   expect(files.filter((file) => bypassesApp(file, readFileSync(packagePath(file), "utf8")))).toEqual([]);
   for (const text of [

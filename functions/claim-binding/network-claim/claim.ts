@@ -146,6 +146,7 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
     before.some((grant) => grant.id === each.tenure && !isIn(claim.status.allocations)(grant)),
   );
   let wait: Blocked | undefined;
+  let wasWhole = false;
   try {
     if (configMap && !isOurs(configMap))
       throw new Blocked(
@@ -153,21 +154,29 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
         `ConfigMap ${configMap.metadata.name} exists, and is not this claim's`,
       );
     await requireUncontested(unshown, target, context);
+    // An earlier commit met all the requests of its time, and one has been added before the claim could show them.
+    wasWhole = unshown.some(({ origin }) => origin === "allocated" || origin === "assigned");
     if (missing.length > 0) await issue(missing, claim, target.pools, issuer, context);
   } catch (error) {
     if (!(error instanceof Blocked)) throw error;
     wait = error;
   }
   // Another reconcile may have read the claim while it lacked one of these requests, and be about to release that.
-  if (unshown[0] && (wait || missing.length === 0)) await issuer.change(unshown[0].space, (draft) => draft.fence());
+  if (unshown[0] && (wait ? wasWhole : missing.length === 0))
+    await issuer.change(unshown[0].space, (draft) => draft.fence());
   const wanted = grantsFor(held());
   const surplus = held().filter((each) => !isIn(wanted)(each));
   const retained = target.cluster || mistakeInCoolDowns(target, surplus) ? surplus : [];
   const leaving = issuer.held.filter(
     ({ range }) => ![...wanted, ...retained].some(({ value }) => formatRange(parseRange(value)) === range),
   );
-  // While it waits, it shows what it has shown before, and nothing more.
-  return { current: wait ? wanted.filter(isIn(claim.status.allocations)) : wanted, retained, leaving, wait };
+  // While it waits, it shows no part of what a namesake has left.
+  return {
+    current: wait && !wasWhole ? wanted.filter(isIn(claim.status.allocations)) : wanted,
+    retained,
+    leaving,
+    wait,
+  };
 }
 
 /** An address that a namesake has left may have gone to somebody else too. */

@@ -3,6 +3,9 @@
 {{- if and $embedded (gt (int .Values.replicas) 1) }}{{ fail "replicas: an embedded ledger is on one volume, so it can have only one pod. Set postgres.secretName for more" }}{{ end }}
 {{- $config := include "ipledger.config" . | fromJson }}
 {{- $postgres := .Values.postgres | default dict }}
+{{- $ui := empty (.Values.ui).enabled | ternary dict .Values.ui }}
+{{- if and $ui (ne .Values.mode "run") }}{{ fail "ui: only mode run can read the ledger. For the serverless deployment, run \"ipledger ui\" with its config" }}{{ end }}
+{{- $uiIsShared := or $ui.tokenSecretName $ui.behindProxy }}
 {{- $security := merge (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) .Values.podSecurityContext }}
 {{- /* The image's user must be able to write the volume. OpenShift assigns a group itself, and refuses any other. */}}
 {{- if and $embedded (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}{{ $_ := merge $security (dict "fsGroup" 65532) }}{{ end }}
@@ -69,7 +72,23 @@ spec:
           imagePullPolicy: {{ . }}
           {{- end }}
           {{- end }}
-          args: [{{ .Values.mode }}, --config=/etc/ipledger/ipledger.yaml, {{ if not (include "ipledger.hub" .) }}--cluster={{ .Values.cluster }}, {{ end }}"--health=*:8081"]
+          args:
+            - {{ .Values.mode }}
+            - --config=/etc/ipledger/ipledger.yaml
+            {{- if not (include "ipledger.hub" .) }}
+            - --cluster={{ .Values.cluster }}
+            {{- end }}
+            - --health=*:8081
+            {{- if $uiIsShared }}
+            - --ui=*:8080
+            - {{ $ui.tokenSecretName | empty | ternary "--ui-behind-proxy" "--ui-token-file=/var/run/ui/token" }}
+            {{- $service := printf "ipledger-ui.%s" .Release.Namespace }}
+            {{- range concat (list "ipledger-ui" $service (printf "%s.svc" $service) (printf "%s.svc.cluster.local" $service)) ($ui.hosts | default list) }}
+            - --ui-host={{ . }}
+            {{- end }}
+            {{- else if $ui }}
+            - --ui=127.0.0.1:8080
+            {{- end }}
           env:
             {{- if .Values.google.audience }}
             - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/ipledger/google.json}
@@ -84,7 +103,7 @@ spec:
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
-          ports: [{name: health, containerPort: 8081}]
+          ports: [{name: health, containerPort: 8081}{{ if $uiIsShared }}, {name: ui, containerPort: 8080}{{ end }}]
           # A restart cures no stale watch that the pod would not cure itself, and no refusal, so only readiness looks at those.
           readinessProbe: {httpGet: {path: /healthz, port: health}}
           livenessProbe: {httpGet: {path: /livez, port: health}, timeoutSeconds: 5, failureThreshold: 6}
@@ -103,6 +122,9 @@ spec:
             {{- end }}
             {{- if .Values.kubeconfigs }}
             - {name: kubeconfigs, mountPath: /var/run/kubeconfigs, readOnly: true}
+            {{- end }}
+            {{- if $ui.tokenSecretName }}
+            - {name: ui, mountPath: /var/run/ui, readOnly: true}
             {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
@@ -137,9 +159,23 @@ spec:
               - secret: {name: {{ quote $from.secretName }}, optional: true, items: [{key: {{ $from.key | default "kubeconfig" | quote }}, path: {{ quote $name }}}]}
               {{- end }}
         {{- end }}
+        {{- with $ui.tokenSecretName }}
+        - {name: ui, projected: {sources: [{secret: {name: {{ quote . }}, items: [{key: token, path: token}]}}]}}
+        {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+{{- if $uiIsShared }}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: ipledger-ui, namespace: {{ .Release.Namespace }}}
+spec:
+  selector: {app.kubernetes.io/name: ipledger}
+  ports: [{name: http, port: 80, targetPort: ui}]
+  # While a cluster is down no pod is ready, and that is when people want to look.
+  publishNotReadyAddresses: true
+{{- end }}
 {{- if and (.Values.podDisruptionBudget).enabled (gt (int .Values.replicas) 1) }}
 ---
 apiVersion: policy/v1
