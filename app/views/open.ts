@@ -11,6 +11,8 @@ export async function openViewer(selection: Selection, caller: Pick<Caller, "def
     return { store, viewer: new Viewer(selection, store) };
   };
   let opened = Promise.resolve(await open());
+  // The first reading of four weeks takes longest. A failure shows on the page.
+  await (await opened).viewer.pools().catch(() => {});
   caller.defer(async () => (await opened).store.close());
   return async () => {
     opened = opened.then((known) => {

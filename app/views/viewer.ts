@@ -47,6 +47,12 @@ export interface Lookup extends Omit<Whois, "hidden"> {
   maps: { space: string; range: string }[];
 }
 
+/** The changes that had happened by some moment. It is complete up to `end`. */
+interface Past {
+  end: number;
+  changes: Change[];
+}
+
 /** Full ones first, then those that will be full soonest, then the fullest. */
 function byUrgency(a: Fullness, b: Fullness): number {
   const daysOf = ({ forecast }: Fullness): number =>
@@ -57,6 +63,8 @@ function byUrgency(a: Fullness, b: Fullness): number {
 export class Viewer {
   private readonly fleet: Fleet;
   private readonly reads = new Map<string, { until: number; result: Promise<unknown> }>();
+
+  private past?: Past;
 
   constructor(selection: Selection, store: Store) {
     this.fleet = fleetOver(selection, ledgerOver(readOnly(store), selection.config));
@@ -160,18 +168,19 @@ export class Viewer {
       throw new InputError(`space: there is no space ${quote(name)}${suggestion(name, known.slice(0, 20))}`);
   }
 
-  /** Only the latest changes are read again each time. */
+  /** A visitor waits only for the latest changes. The earlier ones are read again each hour, while the old reading serves. */
   private changes(): Promise<Dated<{ changes: Change[] }>> {
     const { ledger } = this.fleet;
-    const readPast = async (): Promise<{ end: number; changes: Change[] }> => {
+    const readPast = async (): Promise<Past> => {
       const end = Math.min(ledger.now(), ledger.clock.now()) - LATE_COMMITS_MS;
-      return { end, changes: await readChanges(ledger, recentStart(ledger)) };
+      this.past = { end, changes: await readChanges(ledger) };
+      return this.past;
     };
     return this.shared("changes", async () => {
-      const asked = ledger.clock.now();
-      const { end, changes, readAt } = await this.shared("past changes", readPast, PAST_SHARED_FOR_MS);
-      if (readAt >= asked) return { changes };
-      return { changes: [...(await readChanges(ledger, end)), ...changes.filter(({ at }) => at < end)] };
+      const [past, reading] = [this.past, this.shared("past changes", readPast, PAST_SHARED_FOR_MS)];
+      if (!past) return { changes: (await reading).changes };
+      const [start, latest] = [recentStart(ledger), await readChanges(ledger, Math.max(past.end, recentStart(ledger)))];
+      return { changes: [...latest, ...past.changes.filter(({ at }) => at >= start && at < past.end)] };
     });
   }
 

@@ -14,6 +14,8 @@ export class IpSet {
   static readonly empty = new IpSet([]);
   static readonly everything = new IpSet(FAMILIES);
 
+  #size?: bigint;
+
   private constructor(readonly ranges: readonly Range[]) {}
 
   static of(ranges: readonly Range[]): IpSet {
@@ -31,7 +33,8 @@ export class IpSet {
   }
 
   get size(): bigint {
-    return this.ranges.reduce((sum, range) => sum + sizeOf(range), 0n);
+    this.#size ??= this.ranges.reduce((sum, { first, last }) => sum + last - first, BigInt(this.ranges.length));
+    return this.#size;
   }
 
   get isEmpty(): boolean {

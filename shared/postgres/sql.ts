@@ -19,6 +19,7 @@ const NOW = "floor(extract(epoch from clock_timestamp()) * 1000)";
 
 export const HAS_TABLE = `select to_regclass('${TABLE}') is not null as "hasTable"`;
 
+/** Every search by tag reads all of the index's pending list, which at its default of 4 MB takes a tenth of a second. */
 export const CREATE_TABLE = `${LOCK}
   create table if not exists ${TABLE} (
     key text collate "C" primary key,
@@ -27,7 +28,7 @@ export const CREATE_TABLE = `${LOCK}
     tags text[] not null default '{}',
     expires_at bigint
   );
-  create index if not exists ${TABLE}_tags on ${TABLE} using gin (tags);
+  create index if not exists ${TABLE}_tags on ${TABLE} using gin (tags) with (gin_pending_list_limit = 64);
   create index if not exists ${TABLE}_expiry on ${TABLE} (expires_at) where expires_at is not null;
   insert into ${TABLE} (key, body) values ('origin', ''), ('time', ${NOW}::text) on conflict do nothing`;
 
