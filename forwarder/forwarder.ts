@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { Clock } from "../shared/base/clock.ts";
 import type { Log } from "../shared/controller/log.ts";
-import { groupOf, SWEEP } from "../shared/controller/message.ts";
+import { SWEEP, watchOf } from "../shared/controller/message.ts";
 import { PROBE_KIND, PROBE_PLACE } from "../shared/controller/probe.ts";
 import { CONFIG_MAP, type Kube } from "../shared/kube/index.ts";
 import type { Problem } from "../shared/ledger/index.ts";
@@ -92,7 +92,7 @@ export class Forwarder {
     const publish: Publish = (ref, trace) =>
       ref.kind === PROBE_KIND
         ? this.probes.publish(ref, lane)
-        : route.publish({ ...ref, group: groupOf(ref.kind, route.watches) }, trace);
+        : route.publish({ ...ref, group: watchOf(ref.kind, route.watches)?.resource.group }, trace);
     const outbox = new Outbox(publish, clock, log);
     const reminders = new Reminders(outbox, clock);
     this.cleanUps.push(() => reminders.stop());

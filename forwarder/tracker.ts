@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import type { Ref, Summary, Watch } from "../shared/controller/index.ts";
 import { SWEEP } from "../shared/controller/message.ts";
-import { type KubeObject, nameOf } from "../shared/kube/index.ts";
+import { type KubeObject, nameOf, oldestFirst } from "../shared/kube/index.ts";
 import type { Sink } from "./list-watch.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Reminders } from "./reminders.ts";
@@ -40,7 +40,7 @@ export class Tracker implements Sink {
   }
 
   listed(objects: readonly KubeObject[]): void {
-    for (const object of objects) {
+    for (const object of objects.toSorted(oldestFirst)) {
       this.unlisted.delete(nameOf(object.metadata));
       // On the first list, objects that are done are left to the sweep at start-up. On a later list, one that has
       // changed is announced even if it is done, because the watch was down, or its CRD was missing, when it changed.
@@ -87,8 +87,9 @@ export class Tracker implements Sink {
       return;
     }
     // A waiter that is first seen in a list takes its turn with the others, oldest first.
+    const queue = !before && summary.state === "unsettled" && !summary.waiter ? summary.queue : undefined;
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
-      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(ref);
+      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(queue ? { ...ref, queue } : ref);
     }
     this.wakeLater(entry);
     // The change may be that the object has left one of its pools.

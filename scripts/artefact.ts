@@ -14,10 +14,11 @@ const FRAMEWORK = "@google-cloud/functions-framework";
 
 /** A function's folder exports its definition and nothing else, so the entry point need not be written by hand. */
 export function entryOf(name: string): string {
-  const others = FUNCTIONS.filter((each) => each.name !== name).map(({ name, holds, isOnByDefault }) => ({
+  const others = FUNCTIONS.filter((each) => each.name !== name).map(({ name, holds, isOnByDefault, switches }) => ({
     name,
     holds,
     isOnByDefault,
+    switches,
   }));
   if (name === NETBOX)
     return `import { serveNetBox } from "./shared/host/scheduled.ts"; serveNetBox(${JSON.stringify(others)});`;

@@ -15,7 +15,12 @@ import { permissionsOf, permissionsToWatch } from "../shared/worker/permissions.
 /** What the chart and the module need to work out which functions run, as the config does. */
 type Defaults = Pick<FunctionDefinition, "holds" | "isOnByDefault">;
 
-export interface Access extends Defaults {
+export interface Access extends Defaults, Rules {
+  /** By switch: what they need in place of the above while it is on. */
+  switches?: Record<string, Rules>;
+}
+
+interface Rules {
   /** What the forwarder needs. */
   watch: V1PolicyRule[];
   /** What the function needs. */
@@ -27,11 +32,10 @@ function ruleFor({ resource, subresource, verbs, name }: Permission): V1PolicyRu
   return { apiGroups: [resource.group], resources, verbs, ...(name && { resourceNames: [name] }) };
 }
 
-function accessOf(definition: FunctionDefinition, config: unknown): Access {
+function rulesOf(definition: FunctionDefinition, config: unknown): Rules {
   // Granted by name in every namespace, since some clusters allow no Role in kube-system.
   const toRegister = definition.holds === "nothing" ? [] : REGISTRATION_PERMISSIONS.flat();
   return {
-    ...{ holds: definition.holds, isOnByDefault: definition.isOnByDefault },
     watch: [...permissionsToWatch(watchesOf(definition, config)), PROBE_PERMISSIONS.pod].map(ruleFor),
     act: [
       ...permissionsOf(definition, config).filter(({ name }) => name !== USUAL_PLACE.name),
@@ -42,9 +46,14 @@ function accessOf(definition: FunctionDefinition, config: unknown): Access {
   };
 }
 
-/** The chart's `access.json`. A function's default config is the one that needs the most permissions. */
+/** The chart's `access.json`. Only a switch makes a function need more permissions than its default config does. */
 export function chartAccess(): Record<string, Access> {
-  return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each, defaultsOf(each))]));
+  const accessOf = (each: FunctionDefinition): Access => ({
+    ...{ holds: each.holds, isOnByDefault: each.isOnByDefault, ...rulesOf(each, defaultsOf(each)) },
+    switches:
+      each.switches && Object.fromEntries(each.switches.map((name) => [name, rulesOf(each, defaultsOf(each, [name]))])),
+  });
+  return Object.fromEntries(FUNCTIONS.map((each) => [each.name, accessOf(each)]));
 }
 
 export interface ModuleFunction extends Defaults {

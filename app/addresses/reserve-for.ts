@@ -86,17 +86,21 @@ function ownerNamed(text: string, { served }: Fleet): { cluster: ClusterConfig; 
     throw new InputError(`--for: ${quote(text)} is not claim/NAMESPACE/NAME or machine/NAMESPACE/NAME`);
   const found = served.flatMap(({ cluster, workers }) =>
     workers.flatMap(({ watches, parts }) =>
-      watches.flatMap(({ resource: { group, kind }, owners }) =>
-        owners?.keepsAddress && !owners.hasMany && wordsFor(kind).includes(word.toLowerCase())
-          ? [
-              {
-                cluster,
-                key: { cluster: cluster.name, group, kind, namespace, name },
-                functionName: parts.definition.name,
-              },
-            ]
-          : [],
-      ),
+      watches
+        .flatMap(
+          ({ resource: { group, kind }, owners }) =>
+            owners?.keepsAddress && !owners.hasMany && wordsFor(kind).includes(word.toLowerCase())
+              ? [
+                  {
+                    cluster,
+                    key: { cluster: cluster.name, group, kind, namespace, name },
+                    functionName: parts.definition.name,
+                  },
+                ]
+              : [],
+          // An IPClaim is a claim too, but that word means the first kind that has it.
+        )
+        .slice(0, 1),
     ),
   );
   const [only, ...more] = found;

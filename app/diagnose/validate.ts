@@ -6,7 +6,7 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { isTypoOf, parse } from "../../shared/base/schema.ts";
-import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
+import { allWatchesOf } from "../../shared/controller/index.ts";
 import { plainValue, readConfig } from "../../shared/host/config.ts";
 import { kubeObject } from "../../shared/kube/index.ts";
 
@@ -52,7 +52,7 @@ function verdictsOnManifest(where: string, value: unknown): Validated[] {
   const { apiVersion, kind, items, metadata } = found;
   if (items && kind.endsWith("List")) return items.flatMap((item) => verdictsOnManifest(where, item));
   const [group = ""] = apiVersion.split("/");
-  const controllers = FUNCTIONS.flatMap((each) => watchesOf(each, defaultsOf(each))).filter((each) => each.validate);
+  const controllers = FUNCTIONS.flatMap(allWatchesOf).filter((each) => each.validate);
   const near = controllers.filter(({ resource }) => isTypoOf(group, resource.group) && isTypoOf(kind, resource.kind));
   const meant = near.find(({ resource }) => resource.kind === kind) ?? near[0];
   const name = z.object({ name: z.string() }).safeParse(metadata).data?.name ?? "";

@@ -63,7 +63,16 @@ export function servedDiscovered(
   log: Log,
   kube: Kube = readerOf(management.kube, discovered.cluster),
 ): ServedCluster {
-  const cluster = { name, space, allowedSpaces, scopes, functions: { [IN_USE]: {} }, joining: false, switchedOff: [] };
+  const cluster = {
+    name,
+    space,
+    allowedSpaces,
+    scopes,
+    functions: { [IN_USE]: {} },
+    joining: false,
+    switchedOff: [],
+    switchedOn: [],
+  };
   return {
     ...servedCluster({ ...cluster, discoveredEpoch: epoch }, ledger, log, kube),
     server: async () => (await kubeconfigOf(management.kube, discovered.cluster)).server.origin,

@@ -5,11 +5,11 @@ import { systemClock } from "../../shared/base/clock.ts";
 import { messageOf } from "../../shared/base/errors.ts";
 import type { Controller, Reader } from "../../shared/controller/index.ts";
 import {
+  allWatchesOf,
   defaultsOf,
   forEachInParallel,
   refKey,
   refTo,
-  snapshotFor,
   snapshotOf,
   watchesOf,
 } from "../../shared/controller/index.ts";
@@ -58,9 +58,14 @@ interface Removal {
 
 export async function planDetach(cluster: ClusterConfig, input: DetachInput): Promise<Plan<Detached>> {
   const [server, kube, notes] = [await serverOf(cluster), connect(cluster), noNotes()];
-  const removals = await removalsIn(kube, input, notes);
+  const removals = await removalsIn(kube, cluster, input, notes);
   const rows = removals.map(({ object, finalizers, annotations, detachedStatus }) => ({
-    ...{ object: refKey(refTo(object)), finalizers, annotations, conditions: detachedStatus ? ["Ready"] : [] },
+    ...{
+      object: refKey(refTo(object)),
+      finalizers,
+      annotations,
+      conditions: detachedStatus ? [object.kind === "IPClaim" ? "errorMessage" : "Ready"] : [],
+    },
   }));
   const result = { rows, wayBack: await stepsBack(kube, cluster, input, notes) };
   const apply = async (): Promise<Outcome<Detached>> => {
@@ -89,8 +94,8 @@ async function stepsBack(kube: Kube, cluster: ClusterConfig, input: DetachInput,
   const [steps, read]: [Step[], Reader] = [[], snapshotOf(kube)];
   for (const definition of enabledIn(cluster, FUNCTIONS).filter(({ replaces }) => replaces && !replaces.caveat)) {
     try {
-      for (const refused of (await definition.replaces?.wouldRefuse?.(read)) ?? [])
-        warnings.push(`the original will refuse every update of ${refused}. Correct that before you start it`);
+      for (const objection of (await definition.replaces?.objections?.(read, cluster.functions[definition.name])) ?? [])
+        warnings.push(`${objection}. Correct that before you start it`);
       steps.push(
         ...stepsToStart(
           await leftoversOf(definition, cluster.functions[definition.name], kube, read),
@@ -108,16 +113,24 @@ async function stepsBack(kube: Kube, cluster: ClusterConfig, input: DetachInput,
 
 async function removalsIn(
   kube: Kube,
+  cluster: ClusterConfig,
   { keepOriginalFinalizers }: DetachInput,
   { errors, warnings }: Notes,
 ): Promise<Removal[]> {
   const removals: Removal[] = [];
   for (const definition of FUNCTIONS) {
-    const read = snapshotFor(definition, { kube, config: defaultsOf(definition) });
-    for (const { resource, finalizers = [], annotations = [], detachedStatus, detachWarning } of watchesOf(
-      definition,
-      defaultsOf(definition),
-    )) {
+    const [watches, switchedOn] = [
+      allWatchesOf(definition),
+      definition.switches?.filter((each) => cluster.switchedOn.includes(each)),
+    ];
+    // The account need have no rights on the kinds of a switch that is off.
+    const served = watchesOf(definition, defaultsOf(definition, switchedOn)).map(({ resource }) => resource);
+    const mayFail = watches.filter(({ resource, optional }) => optional || !served.includes(resource));
+    const read = snapshotOf(
+      kube,
+      mayFail.map(({ resource }) => resource),
+    );
+    for (const { resource, finalizers = [], annotations = [], detachedStatus, detachWarning } of watches) {
       for (const object of finalizers.length > 0 ? await read.list(resource) : []) {
         const { metadata } = object;
         warnings.push(...[detachWarning?.(object) ?? []].flat());
@@ -130,11 +143,12 @@ async function removalsIn(
         });
       }
     }
-    for (const [{ plural }, { message }] of read.unreadable)
-      errors.push(`${plural} keep their finalizers, since they cannot be listed: ${message}`);
+    for (const [resource, { message }] of read.unreadable)
+      if (served.includes(resource))
+        errors.push(`${resource.plural} keep their finalizers, since they cannot be listed: ${message}`);
   }
   // An original controller may still be serving what we never did. Its finalizers are ours only where we left a mark.
-  const domainOf = (finalizer: string): string => `${finalizer.split("/")[0]}/`;
+  const domainOf = (finalizer: string): string => `${finalizer.split("/")[0]?.split(".").slice(-2).join(".")}/`;
   const isMarked = ({ object }: Removal): boolean =>
     Object.keys(object.metadata.annotations).some((key) => key.startsWith(OURS));
   const ours = new Set([

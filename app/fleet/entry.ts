@@ -86,7 +86,7 @@ function knownFunction(name: string): FunctionDefinition {
 /** Every cluster has Nodes and Namespaces, so only a CRD shows that a function is wanted. */
 async function functionsFor(kube: Kube): Promise<FunctionDefinition[]> {
   const found: FunctionDefinition[] = [];
-  for (const definition of FUNCTIONS.filter(defaultsOf)) {
+  for (const definition of FUNCTIONS.filter((each) => defaultsOf(each))) {
     const [first] = watchesOf(definition, defaultsOf(definition));
     if (first?.resource.group && (await kube.serves(first.resource))) found.push(definition);
   }

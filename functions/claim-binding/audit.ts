@@ -9,17 +9,18 @@ import { IpSet, parseHost } from "../../shared/ip/index.ts";
 import { isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, kindOf } from "./config.ts";
 import { grantsFrom, networkClaimsIn, queueOf } from "./network-claim/objects.ts";
-import { addressesIn, CLUSTER, type Claim, claimsIn, clusterNameOf, isBound, privateRangesOf } from "./objects.ts";
+import { CLUSTER, type Claim, clusterNameOf, isBound, privateRangesOf } from "./objects.ts";
 import { allPools, isPlausible, poolRefOf, rangeOf, refersTo, spaceOf, viewOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { nearestPool, typoInPoolRef } from "./typos.ts";
+import { addressesIn, claimsIn } from "./users.ts";
 
 const HOW_TO_SEPARATE =
   "If they are separate networks, set independentPools in the config, or give one pool another ipledger.io/space";
 
 export async function pools(context: ClaimContext, read: Reader): Promise<PoolView[]> {
   const waiting = new Map<string, number>();
-  for (const claim of await claimsIn(read)) {
+  for (const claim of await claimsIn(read, context.config)) {
     const kind = kindOf(context.config, claim.spec.poolRef);
     const pool = kind && refKey(poolRefOf(kind, claim));
     if (pool && !isBound(claim)) waiting.set(pool, (waiting.get(pool) ?? 0) + 1);
@@ -39,7 +40,7 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
   const findings: Finding[] = [];
   const found = (object: KubeObject, reason: Reason, message: string): number =>
     findings.push({ severity: "problem", reason, message, object, ref: refTo(object) });
-  const [all, claims] = [await allPools(context, read), await claimsIn(read)];
+  const [all, claims] = [await allPools(context, read), await claimsIn(read, config)];
   for (const claim of claims) {
     const [typo, kind] = [typoInPoolRef(claim), kindOf(config, claim.spec.poolRef)];
     if (typo) found(claim, REASON.UnknownPoolKind, typo);
@@ -62,7 +63,7 @@ export async function audit(context: ClaimContext, read: Snapshot): Promise<Find
     if (names.length > 0)
       found(object, REASON.PoolInUse, `it is being deleted, and waits for ${listSome(names.sort())}`);
   }
-  for (const address of await addressesIn(read)) {
+  for (const address of await addressesIn(read, config)) {
     const kind = kindOf(config, address.spec.poolRef);
     if (ifValid(() => parseHost(address.spec.address)) === undefined) {
       found(address, "InvalidObject", "spec.address: is not an IP address, so it is not protected");

@@ -1,26 +1,32 @@
 /** Reads a claim with its pool and its IPAddress, and says which address they show. */
 
-import { heldBy, type Target } from "../../shared/allocation/index.ts";
+import { ALLOCATION_ID_ANNOTATION, heldBy, type Target } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
 import type { ObservedAddress, OwnerKind, Reader, Ref, Remnant, Subject } from "../../shared/controller/index.ts";
-import { isObjectName, refKey } from "../../shared/controller/index.ts";
+import { isObjectName, refKey, refTo } from "../../shared/controller/index.ts";
 import { formatRange, parseAddress, parseRange, type Range, single } from "../../shared/ip/index.ts";
-import { isTerminating, KubeError, type KubeObject, Outdated } from "../../shared/kube/index.ts";
+import {
+  isTerminating,
+  KubeError,
+  type KubeObject,
+  Outdated,
+  oldestFirst,
+  refKindOf,
+} from "../../shared/kube/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import { isWithheld } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
-import type { Claim, IpAddress } from "./objects.ts";
+import { isOfMetal3 } from "./metal3/objects.ts";
+import type { Claim, ClaimApi, IpAddress } from "./objects.ts";
 import {
-  ADDRESS,
   ADDRESS_ANNOTATION,
-  ALLOCATION_ID_ANNOTATION,
-  addressesIn,
+  apiOf,
   asAddress,
   asClaim,
-  CLAIM,
   claimRefOf,
   consumerOf,
   isBound,
+  isClaim,
   isMovedAway,
   isOwnedBy,
   ownerRefOf,
@@ -57,8 +63,8 @@ export type ClaimSubject = Subject & {
   isHeld?: boolean;
 } & ({ object: Claim; kind: PoolKind } | { object: undefined; kind: PoolKind | undefined });
 
-/** `prepare` adds the claim's Cluster, which it has read to see whether that is paused. */
-export type ClaimTarget = { cluster?: KubeObject } & Target<ClaimSubject>;
+/** `prepare` adds the claim's Cluster, which it has read to see whether that is paused, and `apply` adds the IPAddress's name. */
+export type ClaimTarget = { cluster?: KubeObject; addressName?: string } & Target<ClaimSubject>;
 
 async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: Owner): Promise<ClaimSubject> {
   const found = await readObjects(ref, read, context.config);
@@ -67,7 +73,7 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
   // The IPAddress is read after the claim. If the claim was replaced in between, this is its successor's IPAddress,
   // which must be neither deleted nor given back to the claim that has gone.
   if (claim && address && !isOwnedBy(address, claim)) {
-    const current = await read.get(CLAIM, ref);
+    const current = await read.get(apiOf(ref).claim, ref);
     if (current?.metadata.uid !== claim.metadata.uid) throw new Outdated(`${refKey(ref)} has been replaced, or gone`);
   }
   const isHeld = claim !== undefined && heldBy(owner, claim).length > 0;
@@ -79,18 +85,17 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
 }
 
 async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise<ClaimSubject> {
-  const parsed = ref.kind === CLAIM.kind ? asClaim(await read.get(CLAIM, ref)) : undefined;
+  const parsed = await readClaim(ref, read);
   const claimKind = parsed && kindOf(config, parsed.spec.poolRef);
   const claim = claimKind && parsed;
-  const named = claim?.status.addressRef.name ?? "";
+  const name = await addressNameOf(ref, claim, read, config);
   const [addressObject, claimPool] = await Promise.all([
-    read.get(ADDRESS, { namespace: ref.namespace, name: isObjectName(named) ? named : ref.name }),
+    name === undefined ? undefined : read.get(apiOf(ref).address, { namespace: ref.namespace, name }),
     poolOf(claim, read, config),
   ]);
   const candidate = asAddress(addressObject);
   const kind = claimKind ?? (candidate && kindOf(config, candidate.spec.poolRef));
-  const fits =
-    candidate && kind && rangeOf(kind, candidate) && (ref.kind === ADDRESS.kind || belongsTo(candidate, ref, claim));
+  const fits = candidate && kind && rangeOf(kind, candidate) && (!isClaim(ref) || belongsTo(candidate, ref, claim));
   const address = fits ? candidate : undefined;
   if (!claim) return { object: undefined, kind, address, ...(await poolOf(address, read, config)), foreign: parsed };
   const whyGone = isMovedAway(claim) ? "its claim was deleted by clusterctl move" : undefined;
@@ -102,6 +107,29 @@ async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise
     obstacle: fits ? undefined : addressObject,
     whyGone,
   };
+}
+
+async function readClaim(ref: Ref, read: Reader): Promise<Claim | undefined> {
+  return isClaim(ref) ? asClaim(await read.get(apiOf(ref).claim, ref)) : undefined;
+}
+
+/**
+ * The name of the IPAddress that goes with a reference. That of a Metal3 pool can only be found in a list, until the
+ * claim's status names it. The status is missing after a crash, a restore or `clusterctl move`.
+ */
+async function addressNameOf(
+  ref: Ref,
+  claim: Claim | undefined,
+  read: Reader,
+  config: ClaimConfig,
+): Promise<string | undefined> {
+  if (claim && isObjectName(claim.status.addressRef.name)) return claim.status.addressRef.name;
+  if (!isClaim(ref) || !(claim ? isOfMetal3(claim) : config.metal3)) return ref.name;
+  const its = (await read.list(apiOf(ref).address, { namespace: ref.namespace })).filter((object) => {
+    const address = asAddress(object);
+    return address && isOfMetal3(address) && belongsTo(address, ref, claim);
+  });
+  return its.sort(oldestFirst)[0]?.metadata.name ?? (claim ? undefined : ref.name);
 }
 
 export async function poolOf(
@@ -119,7 +147,7 @@ export async function poolOf(
   }
 }
 
-function belongsTo({ spec }: IpAddress, ref: Ref, claim: Claim | undefined): boolean {
+export function belongsTo({ spec }: IpAddress, ref: Ref, claim: Claim | undefined): boolean {
   return spec.claimRef.name === ref.name && (!claim || samePool(spec.poolRef, claim.spec.poolRef));
 }
 
@@ -176,37 +204,41 @@ function statedRange(kind: PoolKind, { object: claim, address, isHeld }: ClaimSu
   return ifValid(() => parseRange(claim.metadata.annotations[ADDRESS_ANNOTATION] ?? ""));
 }
 
-/** Whether it is named after a claim of ours that has another pool or another IPAddress. */
+/** Whether the claim that it is named after, or for, has another pool or another IPAddress. */
 export async function isInTheWay(address: IpAddress, read: Reader, config: ClaimConfig): Promise<boolean> {
   const ref = ownerRefOf(address);
-  const claim = ref.kind === CLAIM.kind ? asClaim(await read.get(CLAIM, ref)) : undefined;
-  if (!claim || !kindOf(config, claim.spec.poolRef)) return false;
-  return (claim.status.addressRef.name || ref.name) !== ref.name || !belongsTo(address, ref, claim);
+  if (!isClaim(ref)) return false;
+  const claim = await servedClaim(ref, read, config);
+  return (await addressNameOf(ref, claim, read, config)) !== address.metadata.name || !belongsTo(address, ref, claim);
 }
 
-/** The IPAddresses that are named after a claim which is gone, or is another provider's. */
-async function unclaimedAddresses(read: Reader, context: ClaimContext): Promise<Remnant[]> {
+async function servedClaim(ref: Ref, read: Reader, config: ClaimConfig): Promise<Claim | undefined> {
+  const claim = await readClaim(ref, read);
+  return claim && kindOf(config, claim.spec.poolRef) && claim;
+}
+
+/** The IPAddresses of a claim which is gone, or is another provider's. */
+async function unclaimedAddresses(api: ClaimApi, read: Reader, context: ClaimContext): Promise<Remnant[]> {
   const remnants: Remnant[] = [];
-  for (const address of await addressesIn(read)) {
+  for (const address of (await read.list(api.address)).flatMap((object) => asAddress(object) ?? [])) {
     const ref = ownerRefOf(address);
-    if (ref.kind !== CLAIM.kind) continue;
-    const claim = asClaim(await read.get(CLAIM, ref));
-    if (claim && kindOf(context.config, claim.spec.poolRef)) continue;
-    const left = await readObjects({ ...ref, kind: ADDRESS.kind }, read, context.config);
+    if (!isClaim(ref) || (await servedClaim(ref, read, context.config))) continue;
+    if (await isInTheWay(address, read, context.config)) continue;
+    const left = await readObjects(refTo(address), read, context.config);
     remnants.push(...observedOn(left, context).map((observed) => ({ ...observed, ref })));
   }
   return remnants;
 }
 
-/** The claim that an IPAddress belongs to: the one that it is named after, or one whose status names it. */
 export async function claimOf(ref: Ref, read: Reader): Promise<Ref | undefined> {
-  return claimBehind(asAddress(await read.get(ADDRESS, ref)), read);
+  return claimBehind(asAddress(await read.get(apiOf(ref).address, ref)), read);
 }
 
-async function claimBehind(address: IpAddress | undefined, read: Reader): Promise<Ref | undefined> {
-  const [claimRef, name] = [address && claimRefOf(address), address?.metadata.name];
-  if (!claimRef || claimRef.name === name) return claimRef;
-  return asClaim(await read.get(CLAIM, claimRef))?.status.addressRef.name === name ? claimRef : undefined;
+/** The claim that an IPAddress belongs to: its owner, or one whose status names it. */
+export async function claimBehind(address: IpAddress | undefined, read: Reader): Promise<Ref | undefined> {
+  const claimRef = address && claimRefOf(address);
+  if (!claimRef || isClaim(ownerRefOf(address))) return claimRef;
+  return (await readClaim(claimRef, read))?.status.addressRef.name === address.metadata.name ? claimRef : undefined;
 }
 
 /**
@@ -216,20 +248,22 @@ export async function homeOf(allocation: Allocation, context: ClaimContext): Pro
   const { kube, config } = context;
   const [kindName, ...path] = allocation.pool.split("/");
   const [name = "", namespace] = path.reverse();
-  const kind = servedKinds(config).find(({ resource }) => resource.kind === kindName);
+  const kind = servedKinds(config).find(({ resource }) => refKindOf(resource) === kindName);
   const pool = kind && isObjectName(name) ? await kube.getIfServed(kind.resource, { namespace, name }) : undefined;
   const space = pool && namesItsSpace(pool, context) ? spaceOf(pool, context) : undefined;
   return pool && space && isRecordedIn(pool, space) ? space : undefined;
 }
 
-export const CLAIM_OWNERS: OwnerKind<ClaimSubject, ClaimContext> = {
-  load: loadClaim,
-  addresses: observedOn,
-  remnants: unclaimedAddresses,
-  keepsAddress: true,
-  usedBy: consumerOf,
-  homeOf,
-};
+export function claimOwners(api: ClaimApi): OwnerKind<ClaimSubject, ClaimContext> {
+  return {
+    load: loadClaim,
+    addresses: observedOn,
+    remnants: (read, context) => unclaimedAddresses(api, read, context),
+    keepsAddress: true,
+    usedBy: consumerOf,
+    homeOf,
+  };
+}
 
 /** An IPAddress that belongs to no claim, and is not named after one, is an owner itself. */
 export const ADDRESS_OWNERS: OwnerKind<Subject & { left?: ClaimSubject }, ClaimContext> = {

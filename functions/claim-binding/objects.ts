@@ -1,14 +1,24 @@
 /** Cluster API's claim, address and cluster, as far as we read them. */
 
 import * as z from "zod";
+import { ALLOCATION_ID_ANNOTATION } from "../../shared/allocation/index.ts";
 import { ifValid } from "../../shared/base/errors.ts";
 import { memoized } from "../../shared/base/memoized.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { shorten } from "../../shared/base/text.ts";
-import { isObjectName, type Reader, type Ref } from "../../shared/controller/index.ts";
+import { isObjectName, type Ref, refTo } from "../../shared/controller/index.ts";
 import { parseHost, parseRange, type Range, single } from "../../shared/ip/index.ts";
-import { type Condition, condition, type KubeObject, type Resource } from "../../shared/kube/index.ts";
+import { type Condition, condition, type KubeObject, type Resource, refKindOf } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
+import {
+  IP_CLAIM,
+  ipClaimFields,
+  isOfMetal3,
+  METAL3_ADDRESS,
+  metal3AddressFields,
+  REQUEST_ANNOTATION,
+  readyOfIpClaim,
+} from "./metal3/objects.ts";
 
 export const IPAM_GROUP = "ipam.cluster.x-k8s.io";
 const versions = ["v1beta2", "v1beta1"];
@@ -38,9 +48,25 @@ export const CLUSTER: Resource = {
   trim: dropOthersAnnotations,
 };
 
+/** A kind of claim, with the kind of object that has its address. */
+export interface ClaimApi {
+  claim: Resource;
+  address: Resource;
+}
+export const CLUSTER_API: ClaimApi = { claim: CLAIM, address: ADDRESS };
+export const METAL3_API: ClaimApi = { claim: IP_CLAIM, address: METAL3_ADDRESS };
+
+/** For a claim or an IPAddress, or a reference to one. */
+export function apiOf(object: { kind: string; alias?: string }): ClaimApi {
+  return [IP_CLAIM, METAL3_ADDRESS].map(refKindOf).includes(refKindOf(object)) ? METAL3_API : CLUSTER_API;
+}
+
+export function isClaim(ref: Ref): boolean {
+  return ref.kind === apiOf(ref).claim.kind;
+}
+
 /** On a bound claim, its address. On a new one, the address that it asks for. */
 export const ADDRESS_ANNOTATION = "ipledger.io/address";
-export const ALLOCATION_ID_ANNOTATION = "ipledger.io/tenure";
 export const CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name";
 export const WATCH_FILTER_LABEL = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION = "cluster.x-k8s.io/paused";
@@ -49,7 +75,7 @@ const MOVE_ANNOTATION = "clusterctl.cluster.x-k8s.io/delete-for-move";
 /** An object may have 256 KiB of annotations. */
 function dropOthersAnnotations({ metadata }: KubeObject): void {
   const isRead = (key: string): boolean =>
-    key.startsWith("ipledger.io/") || key === PAUSED_ANNOTATION || key === MOVE_ANNOTATION;
+    key.startsWith("ipledger.io/") || [PAUSED_ANNOTATION, MOVE_ANNOTATION, REQUEST_ANNOTATION].includes(key);
   metadata.annotations = Object.fromEntries(Object.entries(metadata.annotations).filter(([key]) => isRead(key)));
 }
 
@@ -62,7 +88,8 @@ const claimFields = z.object({
   spec: z.object({ poolRef, clusterName: z.string().optional() }),
   status: z.object({ addressRef: reference, conditions: z.array(condition).default([]) }).prefault({}),
 });
-export type Claim = KubeObject & z.infer<typeof claimFields>;
+type ClaimFields = z.infer<typeof claimFields> & { status: { errorMessage?: string } };
+export type Claim = KubeObject & ClaimFields;
 
 const addressFields = z.object({
   spec: z.object({ address: z.string(), prefix: z.number(), claimRef: reference, poolRef }),
@@ -71,8 +98,22 @@ export type IpAddress = KubeObject & z.infer<typeof addressFields>;
 
 const clusterFields = z.object({ spec: z.object({ paused: z.boolean().optional() }).optional() });
 
-const parsedClaim = memoized((object: KubeObject) => ifValid(() => ({ ...object, ...parse(claimFields, object) })));
-const parsedAddress = memoized((object: KubeObject) => ifValid(() => ({ ...object, ...parse(addressFields, object) })));
+const parsedClaim = memoized((object: KubeObject) =>
+  ifValid(
+    (): Claim => ({
+      ...object,
+      ...parse<ClaimFields>(apiOf(object) === CLUSTER_API ? claimFields : ipClaimFields, object),
+    }),
+  ),
+);
+const parsedAddress = memoized((object: KubeObject) =>
+  ifValid(
+    (): IpAddress => ({
+      ...object,
+      ...(apiOf(object) === CLUSTER_API ? parse(addressFields, object) : parse(metal3AddressFields, object)),
+    }),
+  ),
+);
 
 /** v1beta1 admits objects without a spec. They name no pool, so they are nobody's. */
 export function asClaim(object: KubeObject | undefined): Claim | undefined {
@@ -94,6 +135,12 @@ export function boundMessage(range: string | undefined): string {
 
 export function readyOf(claim: { status: { conditions: Condition[] } }): Condition | undefined {
   return claim.status.conditions.find(({ type }) => type === "Ready");
+}
+
+/** The Ready condition, or what an IPClaim has in its place. */
+export function readinessOf(claim: Claim): Condition | undefined {
+  const address = claim.metadata.annotations[ADDRESS_ANNOTATION];
+  return apiOf(claim) === CLUSTER_API ? readyOf(claim) : readyOfIpClaim(claim, boundMessage(address));
 }
 
 export function clusterNameOf(claim: KubeObject & { spec: { clusterName?: string } }): string | undefined {
@@ -145,26 +192,19 @@ export function isMovedAway({ metadata }: KubeObject): boolean {
   return metadata.deletionTimestamp !== undefined && MOVE_ANNOTATION in metadata.annotations;
 }
 
-/** Providers name an IPAddress after its claim. One that is named otherwise may be an owner itself. */
-export function ownerRefOf({ metadata: { namespace, name }, spec }: IpAddress): Ref {
-  return { kind: spec.claimRef.name === name ? CLAIM.kind : ADDRESS.kind, namespace, name };
+/** Providers other than Metal3 name an IPAddress after its claim. One that is named otherwise may be an owner itself. */
+export function ownerRefOf(address: IpAddress): Ref {
+  const claim = claimRefOf(address);
+  return claim && (claim.name === address.metadata.name || isOfMetal3(address)) ? claim : refTo(address);
 }
 
-export function claimRefOf({ metadata, spec }: IpAddress): Ref | undefined {
-  const { name } = spec.claimRef;
-  return isObjectName(name) ? { kind: CLAIM.kind, namespace: metadata.namespace, name } : undefined;
+export function claimRefOf(address: IpAddress): Ref | undefined {
+  const [{ name }, { namespace }] = [address.spec.claimRef, address.metadata];
+  return isObjectName(name) ? { kind: apiOf(address).claim.kind, namespace, name } : undefined;
 }
 
 export function samePool(a: PoolRef, b: PoolRef): boolean {
   return a.apiGroup === b.apiGroup && a.kind === b.kind && a.name === b.name;
-}
-
-export async function addressesIn(read: Reader): Promise<IpAddress[]> {
-  return (await read.list(ADDRESS)).flatMap((object) => asAddress(object) ?? []);
-}
-
-export async function claimsIn(read: Reader): Promise<Claim[]> {
-  return (await read.list(CLAIM)).flatMap((object) => asClaim(object) ?? []);
 }
 
 export function isOwnedBy({ metadata }: IpAddress, claim: Claim): boolean {
@@ -174,6 +214,6 @@ export function isOwnedBy({ metadata }: IpAddress, claim: Claim): boolean {
 /** Whether ipledger made or took over this IPAddress for an earlier claim of this claim's name. */
 export function isLeftTo(address: IpAddress, claim: Claim): boolean {
   const { annotations, ownerReferences } = address.metadata;
-  const hadClaim = ALLOCATION_ID_ANNOTATION in annotations && ownerReferences.some(({ kind }) => kind === CLAIM.kind);
+  const hadClaim = ALLOCATION_ID_ANNOTATION in annotations && ownerReferences.some(({ kind }) => kind === claim.kind);
   return hadClaim && !isOwnedBy(address, claim);
 }

@@ -1,4 +1,5 @@
 /** A pool kind is an adapter: it says which addresses its spec offers. The claim lifecycle knows no kind. */
+
 import * as z from "zod";
 import { InputError, within } from "../../shared/base/errors.ts";
 import { parse, parsedBy } from "../../shared/base/schema.ts";
@@ -17,19 +18,11 @@ import {
   parseRange,
   single,
 } from "../../shared/ip/index.ts";
-import type { KubeObject, Resource } from "../../shared/kube/index.ts";
+import { type KubeObject, type Resource, refKindOf } from "../../shared/kube/index.ts";
+import { IP_CLAIM, IP_CLAIM_FINALIZER, METAL3_POOL } from "./metal3/objects.ts";
+import { METAL3_FIELDS, metal3Offer } from "./metal3/offer.ts";
 import { IPAM_GROUP } from "./objects.ts";
-
-export interface Offer {
-  addresses: IpSet;
-  /** What a NetworkClaim's blocks are cut from. It has the subnet's first and last address, and never the gateway. */
-  forBlocks: IpSet;
-  /** The prefix length of what a claim gets: 32 or 128 for one address. */
-  blockLength: number;
-  /** Copied to the IPAddress, like the gateway. */
-  prefix: number;
-  gateway: string | undefined;
-}
+import type { Offer } from "./offer.ts";
 
 export interface PoolKind {
   resource: Resource;
@@ -41,7 +34,7 @@ export interface PoolKind {
   /** Matches the name or image of the controller that serves it otherwise. */
   original: RegExp;
   /** The fields that its spec may have. */
-  fields: string[];
+  fields: z.ZodRawShape;
   /** Throws an InputError that names the field. */
   offer(pool: KubeObject): Offer;
 }
@@ -86,7 +79,7 @@ const openShiftPool: PoolKind = {
   issuesBlocks: false,
   hasCounts: false,
   original: /machine-ipam-controller/,
-  fields: [...Object.keys(openShiftSpec.shape.spec.shape), "nameserver"],
+  fields: { ...openShiftSpec.shape.spec.shape, nameserver: z.unknown().optional() },
   offer(pool) {
     const { "address-cidr": block, prefix, gateway } = parse(openShiftSpec, pool).spec;
     const forBlocks = IpSet.of([block]).subtract(IpSet.of(checkCopiedFields(block.first, prefix, gateway).map(single)));
@@ -185,15 +178,40 @@ function inClusterKind(kind: string, offer: PoolKind["offer"]): PoolKind {
     issuesBlocks: offer === prefixPoolOffer,
     hasCounts: true,
     original: /ipam-(provider-)?in-cluster|in-cluster-ipam|caip-in-cluster/,
-    fields: Object.keys((offer === prefixPoolOffer ? prefixPoolSpec : addressPoolSpec).shape.spec.shape),
+    fields: (offer === prefixPoolOffer ? prefixPoolSpec : addressPoolSpec).shape.spec.shape,
     offer,
   };
 }
 
-export const POOL_KINDS: readonly PoolKind[] = [
+export const METAL3_KIND: PoolKind = {
+  resource: METAL3_POOL,
+  finalizers: {
+    claim: "ipam.metal3.io/ipaddressclaim",
+    address: "ipam.metal3.io/ipaddress",
+    pool: "ippool.ipam.metal3.io",
+  },
+  issuesBlocks: false,
+  hasCounts: false,
+  original: /ip-address-manager|ipam-metal3|^ipam-webhook-service$/,
+  fields: METAL3_FIELDS,
+  offer: metal3Offer,
+};
+
+export const DEFAULT_KINDS: readonly PoolKind[] = [
   openShiftPool,
   inClusterKind("InClusterIPPool", addressPoolOffer),
   inClusterKind("GlobalInClusterIPPool", addressPoolOffer),
   inClusterKind("InClusterPrefixPool", prefixPoolOffer),
   inClusterKind("GlobalInClusterPrefixPool", prefixPoolOffer),
 ];
+
+export const POOL_KINDS: readonly PoolKind[] = [...DEFAULT_KINDS, METAL3_KIND];
+
+/** The kind of the pool that a reference or an allocation names. */
+export function poolKindCalled(refKind: string): PoolKind | undefined {
+  return POOL_KINDS.find(({ resource }) => refKindOf(resource) === refKind);
+}
+
+export function finalizerOf({ finalizers }: PoolKind, claim: KubeObject): string {
+  return claim.kind === IP_CLAIM.kind ? IP_CLAIM_FINALIZER : finalizers.claim;
+}

@@ -7,7 +7,6 @@ import {
   type Controller,
   failed,
   GONE,
-  type InUse,
   type Ref,
   type Result,
   refKey,
@@ -18,13 +17,14 @@ import {
   type Watch,
   waiting,
 } from "../../shared/controller/index.ts";
-import { single } from "../../shared/ip/index.ts";
 import { ensureMetadata, isTerminating, type KubeObject, nameOf } from "../../shared/kube/index.ts";
 import { type ClaimContext, FILTERED, passesFilter } from "./config.ts";
 import { isCounted, recount } from "./counts.ts";
+import { isIndexed, joinCluster, writeIndexes } from "./metal3/pool.ts";
 import { grantsFrom } from "./network-claim/objects.ts";
 import { isBound, isPaused } from "./objects.ts";
-import { type PoolKind, parseGateway } from "./pool-kinds.ts";
+import { METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
+import { usesOfPool } from "./pool-uses.ts";
 import { checkedOffer, POOL_MARKS, readPool, spaceOf, viewOf } from "./pools.ts";
 import { preparePool } from "./prepare-pool.ts";
 import { REASON } from "./reasons.ts";
@@ -36,10 +36,14 @@ export function poolController(kind: PoolKind, claims: Pick<Watch, "summarize">)
   return {
     resource: kind.resource,
     optional: true,
-    verbs: { object: ["patch"], finalizers: ["update"], ...(kind.hasCounts && { status: ["patch"] }) },
+    verbs: {
+      object: ["patch"],
+      finalizers: ["update"],
+      ...((kind.hasCounts || kind === METAL3_KIND) && { status: ["patch"] }),
+    },
     finalizers: [kind.finalizers.pool],
     annotations: POOL_MARKS,
-    inUse: (pool, context) => gatewayOf(kind, pool, context),
+    inUse: (pool, context) => usesOfPool(kind, pool, context),
     validate: (pool) => validate(kind, pool),
     summarize: summarizePool,
     reconcile: (ref, context) => reconcilePool(kind, claims, ref, context),
@@ -56,9 +60,14 @@ async function reconcilePool(
   const listed = await listedUsersOf(ref, context);
   const claims = listed?.claims ?? (await claimsOf(ref, context));
   const networkClaims = await networkClaimsOf(ref, context.sweep?.listed ?? context.kube);
-  if (!object || !isPaused(object)) await serveWaiters(context, claimWatch, ref, [...claims, ...networkClaims]);
+  const isOurs = object && !isPaused(object) && passesFilter(context.config, object);
+  const wait = kind === METAL3_KIND && isOurs ? await joinCluster(object, context) : undefined;
+  if (object && wait) return wait.outcome === "waiting" ? tell(context, object, wait) : wait;
+  if (!object || !isPaused(object))
+    await serveWaiters(context, preAllocatedFirst(claimWatch, kind, object), ref, [...claims, ...networkClaims]);
   if (!object) return GONE;
   if (!passesFilter(context.config, object)) return FILTERED;
+  if (kind === METAL3_KIND && !(listed && isIndexed(object, listed.addresses))) await writeIndexes(ref, context);
   if (!isPaused(object)) {
     if (isTerminating(object)) return letGo(kind, object, context);
     await preparePool(kind, { object, name: refKey(ref), space: spaceOf(object, context) }, context);
@@ -69,6 +78,23 @@ async function reconcilePool(
     kind.hasCounts && !(listed && (await isCounted(kind, pool, { ...listed, networkClaims }, context)));
   if (needsRecount) await recount(kind, ref, context, "thoroughly");
   return { ...unchanged("its waiters were served"), pool: viewOf(kind, pool) };
+}
+
+/** A claim with a pre-allocation asks for one address, which only its pool shows. It must not wait behind a full pool's queue. */
+function preAllocatedFirst(
+  watch: Pick<Watch, "summarize">,
+  kind: PoolKind,
+  pool: KubeObject | undefined,
+): Pick<Watch, "summarize"> {
+  const preAllocations = pool && kind === METAL3_KIND && ifValid(() => kind.offer(pool).preAllocations);
+  if (!preAllocations) return watch;
+  return {
+    summarize(claim) {
+      const summary = watch.summarize(claim);
+      if (!summary?.waiter || !preAllocations.has(claim.metadata.name)) return summary;
+      return { ...summary, waiter: { ...summary.waiter, isExact: true, wants: claim.metadata.name } };
+    },
+  };
 }
 
 /** A pool that is being deleted stays until no claim has an address from it. */
@@ -91,18 +117,8 @@ async function letGo(kind: PoolKind, pool: KubeObject, context: ClaimContext): P
   return released("it is empty, and may go");
 }
 
-/** A block that contains its own pool's gateway is still handed out, as the in-cluster provider does. */
-function gatewayOf(kind: PoolKind, pool: KubeObject, context: ClaimContext): InUse[] {
-  const gateway = ifValid(() => single(parseGateway(parse(gatewayField, pool).spec.gateway)));
-  if (!gateway || (kind.issuesBlocks && ifValid(() => kind.offer(pool).addresses.covers(gateway)))) return [];
-  return [{ space: spaceOf(pool, context), range: gateway, role: "gateway", note: "its gateway" }];
-}
-
-const gatewayField = z.object({ spec: z.object({ gateway: z.string() }) });
-
 /** The API server would drop an unknown field or refuse it, and a dropped `excludedAddresses` is a duplicate. */
 function validate(kind: PoolKind, pool: KubeObject): void {
-  const fields = Object.fromEntries(kind.fields.map((field) => [field, z.unknown().optional()]));
-  parse(z.object({ spec: typedObject(fields) }), pool);
+  parse(z.object({ spec: typedObject(kind.fields) }), pool);
   checkedOffer(kind, pool);
 }

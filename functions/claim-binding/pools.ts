@@ -1,6 +1,6 @@
 /** What a pool means, whatever its kind: its offer, with the annotations of ours that every kind takes. */
 
-import { Blocked } from "../../shared/allocation/index.ts";
+import { Blocked, RECORDED_ANNOTATION } from "../../shared/allocation/index.ts";
 import { attempt, InputError, ifValid, within } from "../../shared/base/errors.ts";
 import { parseDuration } from "../../shared/base/schema.ts";
 import { quote } from "../../shared/base/text.ts";
@@ -22,19 +22,18 @@ import {
   type Range,
   single,
 } from "../../shared/ip/index.ts";
-import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
+import { isTerminating, type KubeObject, refKindOf } from "../../shared/kube/index.ts";
 import { poolSpacesOf, type Quota } from "../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, kindOf, servedKinds } from "./config.ts";
 import type { Claim, IpAddress, PoolRef } from "./objects.ts";
-import type { Offer, PoolKind } from "./pool-kinds.ts";
+import type { Offer } from "./offer.ts";
+import type { PoolKind } from "./pool-kinds.ts";
 import { checkAnnotations } from "./typos.ts";
 
 const SPACE_ANNOTATION = "ipledger.io/space";
 const COOL_DOWN_ANNOTATION = "ipledger.io/cool-down";
 const DRAIN_ANNOTATION = "ipledger.io/drain";
 const QUOTA_ANNOTATION = "ipledger.io/namespace-quota";
-/** Written by us: the space in which all of this pool's existing addresses have been recorded. */
-export const RECORDED_ANNOTATION = "ipledger.io/recorded-in";
 
 /** Written by us while some of the pool's IPAddresses lack the label by which they are counted. */
 export const UNLABELLED_ANNOTATION = "ipledger.io/has-unlabelled";
@@ -182,7 +181,7 @@ export function coolDownOf(pool: KubeObject): number {
 
 export function poolRefOf({ resource }: PoolKind, { metadata, spec }: PoolUser): Ref {
   return {
-    kind: resource.kind,
+    kind: refKindOf(resource),
     namespace: resource.namespaced ? metadata.namespace : undefined,
     name: spec.poolRef.name,
   };

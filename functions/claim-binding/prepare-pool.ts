@@ -1,18 +1,25 @@
-import { forEachRef, loadAndRepair, refOfOwner } from "../../shared/allocation/index.ts";
+import {
+  forEachRef,
+  loadAndRepair,
+  RECORDED_ANNOTATION,
+  refOfOwner,
+  withholdFrom,
+} from "../../shared/allocation/index.ts";
 import { attempt, InputError } from "../../shared/base/errors.ts";
-import { isObjectName, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
+import { type InUse, isObjectName, type Reader, type Ref, refKey, refTo } from "../../shared/controller/index.ts";
 import { copyAllocations, copyReservationsAndCoolDowns } from "../../shared/fleet/copy.ts";
 import { type IpSet, parseRange } from "../../shared/ip/index.ts";
 import { ensureMetadata, type KubeObject, Outdated } from "../../shared/kube/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
 import { gateOf, isKept, memberName, presentMembers } from "../../shared/ledger/index.ts";
 import type { ClaimContext } from "./config.ts";
-import { ADDRESS_OWNERS, CLAIM_OWNERS, claimOf } from "./load.ts";
+import { ADDRESS_OWNERS, claimOf, claimOwners } from "./load.ts";
 import { NETWORK_CLAIM_OWNERS } from "./network-claim/load.ts";
 import { grantsFrom, NETWORK_CLAIM } from "./network-claim/objects.ts";
-import { CLAIM, ownerRefOf } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
-import { isRecordedIn, namesItsSpace, ownSpaceOf, type Pool, RECORDED_ANNOTATION, spaceOf } from "./pools.ts";
+import { apiOf, isClaim, ownerRefOf } from "./objects.ts";
+import { METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
+import { usesOfPool } from "./pool-uses.ts";
+import { isRecordedIn, namesItsSpace, ownSpaceOf, type Pool, spaceOf } from "./pools.ts";
 import { addressesOf, claimsOf, networkClaimsOf } from "./users.ts";
 
 /**
@@ -34,6 +41,8 @@ export async function preparePool(
     const isRecorded = isRecordedIn(fresh, space);
     const moved = addresses && !isRecorded ? await bringAlong(fresh, space, addresses, context) : [];
     if (!isRecorded) await forEachRef(context, await ownersIn(refTo(fresh), context), repair);
+    // in-use lets go of a Metal3 pool's gateways and pre-allocations when it sees the annotation.
+    if (kind === METAL3_KIND) await withholdUses(kind, refTo(fresh), context);
     await ensureMetadata(context.kube, kind.resource, fresh, {
       add: kind.finalizers.pool,
       annotations: addresses && { [RECORDED_ANNOTATION]: space },
@@ -43,6 +52,14 @@ export async function preparePool(
   });
 }
 
+function withholdUses(kind: PoolKind, ref: Ref, context: ClaimContext): Promise<void> {
+  const uses = async (read: Reader): Promise<InUse[]> => {
+    const pool = await read.get(kind.resource, ref);
+    return pool ? usesOfPool(kind, pool, context) : [];
+  };
+  return withholdFrom(uses, ref, context);
+}
+
 async function ownersIn(pool: Ref, context: ClaimContext): Promise<Ref[]> {
   const networkClaims = (await networkClaimsOf(pool, context.kube)).filter((each) => grantsFrom(pool, each).length > 0);
   return [...(await addressesOf(pool, context)).map(ownerRefOf), ...networkClaims.map(refTo)];
@@ -50,8 +67,8 @@ async function ownersIn(pool: Ref, context: ClaimContext): Promise<Ref[]> {
 
 async function repair(ref: Ref, context: ClaimContext): Promise<unknown> {
   if (ref.kind === NETWORK_CLAIM.kind) return loadAndRepair(NETWORK_CLAIM_OWNERS, ref, context);
-  const claim = ref.kind === CLAIM.kind ? ref : await claimOf(ref, context.kube);
-  return claim ? loadAndRepair(CLAIM_OWNERS, claim, context) : loadAndRepair(ADDRESS_OWNERS, ref, context);
+  const claim = isClaim(ref) ? ref : await claimOf(ref, context.kube);
+  return claim ? loadAndRepair(claimOwners(apiOf(claim)), claim, context) : loadAndRepair(ADDRESS_OWNERS, ref, context);
 }
 
 /**

@@ -4,10 +4,11 @@ import { createHash } from "node:crypto";
 import { groupBy } from "../../shared/base/lists.ts";
 import { memoized } from "../../shared/base/memoized.ts";
 import { type Reader, type Ref, refKey } from "../../shared/controller/index.ts";
-import { type ClaimConfig, type ClaimContext, kindOf } from "./config.ts";
+import type { ListOptions } from "../../shared/kube/index.ts";
+import { type ClaimConfig, type ClaimContext, kindOf, servedApis } from "./config.ts";
 import { type NetworkClaim, networkClaimsIn, poolNamedBy } from "./network-claim/objects.ts";
-import { ADDRESS, addressesIn, asAddress, asClaim, CLAIM, type Claim, claimsIn, type IpAddress } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
+import { asAddress, asClaim, type Claim, type IpAddress } from "./objects.ts";
+import { METAL3_KIND, type PoolKind, poolKindCalled } from "./pool-kinds.ts";
 import { poolRefOf, refersTo } from "./pools.ts";
 
 /** On the IPAddresses of a pool that has counts. A `poolRef` cannot be selected by, and a label can. */
@@ -26,9 +27,26 @@ export function isLabelled(kind: PoolKind, address: IpAddress): boolean {
   return !kind.hasCounts || address.metadata.labels[POOL_LABEL] === poolIdOf(poolRefOf(kind, address));
 }
 
+/** The claims of every kind that is served. */
+export async function claimsIn(read: Reader, config: ClaimConfig, namespace?: string): Promise<Claim[]> {
+  const lists = await Promise.all(servedApis(config).map((api) => read.list(api.claim, { namespace })));
+  return lists.flat().flatMap((object) => asClaim(object) ?? []);
+}
+
+export async function addressesIn(read: Reader, config: ClaimConfig, options?: ListOptions): Promise<IpAddress[]> {
+  const lists = await Promise.all(servedApis(config).map((api) => read.list(api.address, options)));
+  return lists.flat().flatMap((object) => asAddress(object) ?? []);
+}
+
+/** Only Metal3's pools have IPClaims, so the other kinds need not list those. */
+function configFor({ kind }: Ref, config: ClaimConfig): ClaimConfig {
+  return { ...config, metal3: poolKindCalled(kind) === METAL3_KIND };
+}
+
 export async function claimsOf(pool: Ref, { kube, config }: ClaimContext): Promise<Claim[]> {
-  const claims = (await kube.list(CLAIM, { namespace: pool.namespace })).flatMap((object) => asClaim(object) ?? []);
-  return claims.filter((claim) => refersTo(pool, claim, config));
+  return (await claimsIn(kube, configFor(pool, config), pool.namespace)).filter((claim) =>
+    refersTo(pool, claim, config),
+  );
 }
 
 /** Those that ask the pool, or have anything from it. */
@@ -42,7 +60,7 @@ export async function networkClaimsOf(pool: Ref, read: Reader): Promise<NetworkC
 
 export async function addressesOf(pool: Ref, { kube, config }: ClaimContext, only?: "labelled"): Promise<IpAddress[]> {
   const options = { namespace: pool.namespace, ...(only && { labelSelector: `${POOL_LABEL}=${poolIdOf(pool)}` }) };
-  const addresses = (await kube.list(ADDRESS, options)).flatMap((object) => asAddress(object) ?? []);
+  const addresses = await addressesIn(kube, configFor(pool, config), options);
   return addresses.filter((address) => refersTo(pool, address, config));
 }
 
@@ -52,7 +70,10 @@ const groupedIn = memoized((read: Reader) =>
       const kind = kindOf(config, user.spec.poolRef);
       return kind && refKey(poolRefOf(kind, user));
     };
-    return { claims: groupBy(await claimsIn(read), poolOf), addresses: groupBy(await addressesIn(read), poolOf) };
+    return {
+      claims: groupBy(await claimsIn(read, config), poolOf),
+      addresses: groupBy(await addressesIn(read, config), poolOf),
+    };
   }),
 );
 

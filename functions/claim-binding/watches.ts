@@ -1,13 +1,12 @@
 /** What the forwarder needs to know of each kind. */
 
-import type { Progress } from "../../shared/allocation/index.ts";
-import { isObjectName, type Ref, refTo, type Summary } from "../../shared/controller/index.ts";
+import { ALLOCATION_ID_ANNOTATION, type Progress } from "../../shared/allocation/index.ts";
+import { distinctRefs, isObjectName, type Ref, refTo, type Summary } from "../../shared/controller/index.ts";
 import { isTerminating, type KubeObject } from "../../shared/kube/index.ts";
 import { type ClaimConfig, kindOf, passesFilter, servedKinds } from "./config.ts";
 import { countsRefOf, SHARED_POOLS } from "./counts.ts";
 import {
   ADDRESS_ANNOTATION,
-  ALLOCATION_ID_ANNOTATION,
   asAddress,
   asClaim,
   boundMessage,
@@ -17,10 +16,11 @@ import {
   isBound,
   isPaused,
   ownerRefOf,
-  readyOf,
+  readinessOf,
 } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
+import { finalizerOf, METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
 import { POOL_MARKS, poolRefOf } from "./pools.ts";
+import { askedOn } from "./request.ts";
 import { typoInPoolRef } from "./typos.ts";
 import { isLabelled } from "./users.ts";
 
@@ -32,21 +32,22 @@ export function progressOfClaim(config: ClaimConfig, object: KubeObject): Progre
   const claim = asClaim(object);
   const kind = claim && kindOf(config, claim.spec.poolRef);
   if (!kind) return claim && typoInPoolRef(claim) ? { fields: claim.spec.poolRef, state: "settled" } : undefined;
-  const [ready, address] = [readyOf(claim), claim.metadata.annotations[ADDRESS_ANNOTATION]];
+  const [ready, address] = [readinessOf(claim), claim.metadata.annotations[ADDRESS_ANNOTATION]];
   const isLeftAlone = isPaused(claim) || !passesFilter(config, claim);
   const isDone =
     isBound(claim) &&
+    address !== undefined &&
     ready?.status === "True" &&
     ready.message === boundMessage(address) &&
-    claim.metadata.finalizers.includes(kind.finalizers.claim);
+    claim.metadata.finalizers.includes(finalizerOf(kind, claim));
   const waitsOnPool =
     !isBound(claim) && ["PoolExhausted", "PoolNotReady", "QuotaExceeded"].includes(ready?.reason ?? "");
   const isRefused = ready?.status === "False" && !waitsOnPool;
-  const isExact = address !== undefined && !isBound(claim);
+  const isExact = askedOn(claim).length > 0 && !isBound(claim);
   return {
     // A change of the address annotation matters only on a claim whose request was refused, where the user has edited
     // it. On any other claim it is our own write.
-    fields: [isLeftAlone, clusterNameOf(claim), isRefused && address],
+    fields: [isLeftAlone, clusterNameOf(claim), isRefused && askedOn(claim)],
     state: isDone ? "done" : isLeftAlone ? "settled" : "unsettled",
     whileTerminating: isLeftAlone ? "settled" : undefined,
     queue: poolsOf(kind, claim)[0],
@@ -63,15 +64,23 @@ export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summa
   const { annotations, finalizers } = address.metadata;
   const hasLabel = isLabelled(kind, address);
   const hasMarks = hasLabel && ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address);
+  const isFinished = hasMarks && !isTerminating(address);
+  const shared = servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : [];
+  // Metal3's is withheld until it has our marks, or while it is not its claim's own. So it needs messages of its own.
+  if (kind === METAL3_KIND) {
+    return {
+      fields: [address.spec, isFinished, isTerminating(address)],
+      wake: distinctRefs([ownerRefOf(address), refTo(address)]),
+      state: isFinished ? "compared" : "settled",
+      wakeAfterLull: [...poolsOf(kind, address), ...shared],
+    };
+  }
   const pools = kind.hasCounts ? poolsOf(kind, address) : [];
   return {
     fields: [address.spec, isTerminating(address), hasLabel],
     wake: [ownerRefOf(address)],
-    state: hasMarks && !isTerminating(address) ? "done" : "settled",
-    wakeAfterLull: [
-      ...(hasLabel ? pools.map(countsRefOf) : pools),
-      ...(servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : []),
-    ],
+    state: isFinished ? "done" : "settled",
+    wakeAfterLull: [...(hasLabel ? pools.map(countsRefOf) : pools), ...shared],
   };
 }
 

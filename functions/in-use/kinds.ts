@@ -1,21 +1,11 @@
 /** The kinds that show addresses in use, and which addresses each shows. */
 
 import * as z from "zod";
-import { InputError } from "../../shared/base/errors.ts";
 import { shorten } from "../../shared/base/text.ts";
 import type { Role } from "../../shared/controller/index.ts";
-import {
-  bitsOf,
-  blockAround,
-  IpSet,
-  parseAddress,
-  parseCidr,
-  parseHost,
-  parseRange,
-  type Range,
-  single,
-} from "../../shared/ip/index.ts";
+import { parseHost, parseRange, type Range, single } from "../../shared/ip/index.ts";
 import { CONFIG_MAP, NODE, type Resource } from "../../shared/kube/index.ts";
+import { metal3Resource, poolSpec, rangeOfEntry } from "../../shared/metal3/pool.ts";
 import { type Source, source, type Value } from "./source.ts";
 
 function kind(group: string, versions: string[], name: string, plural: string, namespaced = true): Resource {
@@ -134,22 +124,16 @@ const kubeVipPools = source(
 );
 
 const metal3Addresses = source(
-  kind("ipam.metal3.io", ["v1alpha1"], "IPAddress", "ipaddresses"),
+  metal3Resource("IPAddress", "ipaddresses"),
   z.object({ spec: z.object({ address: text }).prefault({}) }),
   ({ spec }) => [
     { field: "spec.address", role: "foreign-address", note: "issued by Metal3", read: () => host(spec.address) },
   ],
 );
 
-const metal3Entry = z.object({ start: text, end: text, subnet: text, prefix: z.int().optional(), gateway: text });
-
 const metal3Pools = source(
-  kind("ipam.metal3.io", ["v1alpha1"], "IPPool", "ippools"),
-  z.object({
-    spec: metal3Entry
-      .extend({ pools: list(metal3Entry), preAllocations: z.record(z.string(), z.string()).default({}) })
-      .prefault({}),
-  }),
+  metal3Resource("IPPool", "ippools"),
+  z.object({ spec: poolSpec.prefault({}) }),
   ({ spec }) => {
     const one = (field: string, written: string | undefined, role: Role, note: string): Value => ({
       field,
@@ -159,45 +143,27 @@ const metal3Pools = source(
     });
     return [
       one("spec.gateway", spec.gateway, "gateway", "its gateway"),
-      ...spec.pools.flatMap((entry, i): Value[] => [
+      ...(spec.pools ?? []).flatMap((entry, i): Value[] => [
         one(`spec.pools[${i}].gateway`, entry.gateway, "gateway", "its gateway"),
         {
           field: `spec.pools[${i}]`,
           role: "foreign-pool",
           note: "a Metal3 pool",
-          read: () => offerOf(entry, spec.prefix),
+          read: () => rangeOfEntry(entry, spec.prefix),
         },
       ]),
-      ...Object.entries(spec.preAllocations).map(([claim, address]) =>
+      ...Object.entries(spec.preAllocations ?? {}).map(([claim, address]) =>
         one(`spec.preAllocations.${shorten(claim, 253)}`, address, "foreign-address", "pre-allocated by Metal3"),
       ),
     ];
   },
 );
 
-/**
- * A `subnet` alone begins after the address that is written. A `start` alone has no end for Metal3. We end it with the
- * network that its prefix length names, or it would withhold every higher address from the pools of other networks.
- */
-function offerOf({ start, end, subnet, prefix }: z.infer<typeof metal3Entry>, poolPrefix = 0): Range | undefined {
-  const network = subnet === undefined ? undefined : parseCidr(subnet);
-  const first = start === undefined ? network && network.address + 1n : parseAddress(start);
-  if (first === undefined) throw new InputError("has neither start nor subnet");
-  const bound = network ?? blockAround(first, Math.min(Math.max(prefix || poolPrefix, 0), bitsOf(first)));
-  const range = start && end ? parseRange(`${start}-${end}`) : { first, last: bound.last };
-  return range.first <= range.last ? IpSet.of([range]).intersect(IpSet.of([network ?? range])).ranges[0] : undefined;
-}
+/** claim-binding serves these once it is switched on. */
+export const METAL3_SOURCES = [metal3Addresses, metal3Pools];
 
 /** A cluster may lack any of these, and a CRD that is installed later is noticed. */
-export const OPTIONAL_SOURCES = [
-  endpoints,
-  machines,
-  metalLbPools,
-  ciliumPools,
-  kubeVipPools,
-  metal3Addresses,
-  metal3Pools,
-];
+export const OPTIONAL_SOURCES = [endpoints, machines, metalLbPools, ciliumPools, kubeVipPools, ...METAL3_SOURCES];
 
 /** Kubernetes has this kind from 1.33 on. Nothing of it is withheld. */
 export const SERVICE_CIDR = kind("networking.k8s.io", ["v1", "v1beta1"], "ServiceCIDR", "servicecidrs", false);

@@ -19,6 +19,7 @@ variable "clusters" {
         poolKinds        = optional(list(string))
         watchFilter      = optional(string)
         independentPools = optional(bool)
+        metal3           = optional(bool)
       }))
       machine-ip = optional(object({
         networks         = list(object({ cidr = string, gateway = string, dnsServers = optional(list(string), []) }))

@@ -3,6 +3,7 @@ import type { InUse, Ref, Snapshot } from "../controller/index.ts";
 import { type Context, type Reader, type Reason, snapshotFor, watchesOf } from "../controller/index.ts";
 import { distinctRefs, refKey } from "../controller/message.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
+import { refKindOf } from "../kube/index.ts";
 import { type Allocation, describeOwner, isWithheld, type OwnerDocument } from "../ledger/index.ts";
 import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
 import { type InventoryEntry, inventory, ownerKindOf, ownersBeside, refOfOwner } from "./owners.ts";
@@ -65,7 +66,7 @@ export async function compareWithLedger(
   const { entries, inUse, owners, findings } = await readBothSides(definition, context, read);
   const observed = new Set(entries.map(({ ref, range }) => `${refKey(ref)} ${formatRange(range)}`));
   const used = new Set(inUse.map(({ ref, range, space }) => `${refKey(ref)} ${formatRange(range)} ${space}`));
-  const unreadable = [...read.unreadable.keys()].map(({ kind }) => kind);
+  const unreadable = [...read.unreadable.keys()].map(refKindOf);
   const spaces = new Map<string, SpaceReading>();
   for (const { key, holdings: allocations, alarms } of owners) {
     const ref = refOfOwner(key);

@@ -57,6 +57,7 @@ const CLASHES: { [Subject in Use["role"]]?: { [Other in Use["role"]]?: Rule } } 
     // A reservation around the whole range is how that range was set aside.
     reservation: ({ subject, other }) => !contains(other.range, subject.range),
     kept: always,
+    booked: always,
     endpoint: (overlap) => !isHostedEndpoint(overlap),
     node: isTheNodesOwn,
     machine: (overlap) => overlap.isInServedSubnet && isTheNodesOwn(overlap),

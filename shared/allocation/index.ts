@@ -5,6 +5,7 @@ export { assignOrInherit, isNamesake } from "./handover.ts";
 export { forEachRef } from "./import.ts";
 export type { Issuer } from "./issuer.ts";
 export * from "./lifecycle.ts";
+export * from "./marks.ts";
 export * from "./owners.ts";
 export { heldByNamespace } from "./quota.ts";
 export * from "./release.ts";
@@ -21,4 +22,4 @@ export {
   withUsage,
 } from "./usage.ts";
 export * from "./waiters.ts";
-export { inEverySpace } from "./withheld.ts";
+export { inEverySpace, withholdFrom } from "./withheld.ts";

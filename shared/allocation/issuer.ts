@@ -15,6 +15,8 @@ export interface Origin {
   /** The pool's name, which the allocation records. */
   name: string;
   quota?: Quota;
+  /** Withheld addresses that this object may have. */
+  despite?: IpSet;
 }
 
 /** What one pool offers. */
@@ -113,8 +115,8 @@ export class Issuer {
     if (quota) await tally(this.context, space, name);
   }
 
-  detailsFor({ name, quota }: Origin): AllocationDetails {
-    return { uid: this.object.metadata.uid, pool: name, usedBy: this.usedBy, quota };
+  detailsFor({ name, quota, despite }: Origin): AllocationDetails {
+    return { uid: this.object.metadata.uid, pool: name, usedBy: this.usedBy, quota, despite };
   }
 }
 

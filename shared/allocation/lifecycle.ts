@@ -18,7 +18,6 @@ import type {
   OwnerController,
   OwnerKind,
   Reason,
-  Ref,
   Result,
   Subject,
   Summary,
@@ -79,9 +78,7 @@ export type Target<S extends Subject> = S &
   };
 
 /** The part of a Summary that is particular to a kind. */
-export interface Progress extends Pick<Summary, "fields" | "state" | "wakeSoon"> {
-  /** The pool that it asks. */
-  queue?: Ref;
+export interface Progress extends Pick<Summary, "fields" | "state" | "queue" | "wakeSoon"> {
   /** Set once it has been refused for a cause that its pool can end. */
   waiter?: Omit<Waiter, "queue">;
   /** Overrides the state of a terminating object, which is otherwise unsettled exactly when it can be released. */
@@ -261,7 +258,8 @@ function summarize(
   const { finalizers } = object.metadata;
   // When the object goes, its pool's waiters are woken, because its address may be the one that they are waiting for.
   const common = { wake: [refTo(object)], wakeSoon, wakeWhenGone: queue && !wakeSoon ? [queue] : undefined };
-  if (!isTerminating(object)) return { ...common, fields, state, waiter: queue && waiter && { ...waiter, queue } };
+  if (!isTerminating(object))
+    return { ...common, fields, state, queue, waiter: queue && waiter && { ...waiter, queue } };
   const canBeReleased = isReleasable(object, ours) && finalizers.some((finalizer) => ours.includes(finalizer));
   return {
     ...common,

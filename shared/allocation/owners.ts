@@ -9,7 +9,7 @@ import type {
   Ref,
   Subject,
 } from "../controller/index.ts";
-import { refTo, watchesOf } from "../controller/index.ts";
+import { refTo, watchesOf, watchOf } from "../controller/index.ts";
 import type { KubeObject } from "../kube/index.ts";
 import { type Allocation, memberName, type Owner, type OwnerDocument, type OwnerKey } from "../ledger/index.ts";
 import { repairOwner } from "./repair.ts";
@@ -56,7 +56,7 @@ function uidOf({ object, whyGone }: Subject): string | undefined {
 }
 
 export function ownerKindOf(definition: FunctionDefinition, config: unknown, kind: string): OwnerKind | undefined {
-  return watchesOf(definition, config).find(({ resource }) => resource.kind === kind)?.owners;
+  return watchOf(kind, watchesOf(definition, config))?.owners;
 }
 
 /** Brings the ledger in line with one object of a function. */

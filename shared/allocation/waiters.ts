@@ -1,16 +1,14 @@
 /** Serves the objects that wait for a pool: first those that ask for one particular address, and then the oldest. */
 
-import { type Clock, withDeadline } from "../base/clock.ts";
+import { compare } from "../base/text.ts";
 import type { AnyController, Context, Ref, Result, Waiter, Watch } from "../controller/index.ts";
 import { isAboutPool, refKey, refTo, unchanged } from "../controller/index.ts";
 import { type KubeObject, oldestFirst, type Resource } from "../kube/index.ts";
-import type { Turn } from "../ledger/index.ts";
 import { gatesOf } from "../ledger/index.ts";
+import { Line } from "./line.ts";
 
 /** One full batch of the ledger's. */
 const LARGEST_WAVE = 200;
-/** A waiter whose reads or writes hang loses its place after this long, so that it cannot hold up those behind it. */
-const LONGEST_TURN_MS = 5000;
 
 /**
  * Serves the waiters of the pools of one kind. Given a Resource it also watches them, and so notices a pool that grows.
@@ -32,13 +30,20 @@ export function waitersIn(
   watch: Pick<Watch, "summarize">,
   queue: Ref,
   objects: readonly KubeObject[],
+  arrivalOf: Context["arrivalOf"] = () => 0,
 ): (Waiter & { ref: Ref })[] {
   return objects
     .flatMap((object) => {
       const waiter = watch.summarize(object)?.waiter;
       return waiter && refKey(waiter.queue) === refKey(queue) ? [{ ...waiter, object, ref: refTo(object) }] : [];
     })
-    .sort((a, b) => Number(b.isExact ?? false) - Number(a.isExact ?? false) || oldestFirst(a.object, b.object));
+    .sort(
+      (a, b) =>
+        Number(b.isExact ?? false) - Number(a.isExact ?? false) ||
+        compare(a.object.metadata.creationTimestamp, b.object.metadata.creationTimestamp) ||
+        arrivalOf(a.ref) - arrivalOf(b.ref) ||
+        oldestFirst(a.object, b.object),
+    );
 }
 
 /**
@@ -54,14 +59,13 @@ export async function serveWaiters(
 ): Promise<void> {
   const requestOf = ({ isExact = false, wants }: Waiter): string => `${isExact} ${wants}`;
   const refusals = new Map<string, string[]>();
-  let waiters = waitersIn(watch, queue, objects);
+  let waiters = waitersIn(watch, queue, objects, context.arrivalOf);
   let keptFor: Set<string> | undefined;
   for (let size = 1; waiters.length > 0 && context.clock.monotonic() < context.deadline; size *= 4) {
-    let turnOfPrevious: Promise<unknown> = Promise.resolve();
+    const line = new Line(context.clock);
     const wave = waiters.splice(0, Math.min(size, LARGEST_WAVE)).map(async (waiter) => {
-      const { turn, over, end } = turnAfter(turnOfPrevious, context.clock);
-      turnOfPrevious = over;
-      const { reason, message } = await context.reconcile(waiter.ref, turn).finally(end);
+      const { turn, leave } = line.join();
+      const { reason, message } = await context.reconcile(waiter.ref, turn).finally(leave);
       // A quota's message names the namespace, so that refusal stands only for the waiters that have had the same.
       if (isAboutPool(reason) || reason === "QuotaExceeded")
         refusals.set(requestOf(waiter), [...(refusals.get(requestOf(waiter)) ?? []), message]);
@@ -81,19 +85,4 @@ async function objectsWithReservation({ cluster, functionName, ledger }: Context
     blocks.filter(({ kept, owner }) => kept && owner.cluster === cluster.name),
   );
   return new Set(kept.map(({ owner }) => refKey(owner)));
-}
-
-/** The ledger decides changes in the order in which they are submitted, so a turn ends as soon as one is submitted. */
-function turnAfter(previous: Promise<unknown>, clock: Clock): { turn: Turn; over: Promise<unknown>; end(): void } {
-  let end = (): void => {};
-  const ended = new Promise<void>((resolve) => {
-    end = resolve;
-  });
-  const turn: Turn = async (submit) => {
-    await withDeadline(clock, LONGEST_TURN_MS, previous).catch(() => {});
-    const committed = submit();
-    end();
-    return committed;
-  };
-  return { turn, over: Promise.all([previous, ended]), end };
 }

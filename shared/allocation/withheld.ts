@@ -7,7 +7,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { isRecent } from "../base/clock.ts";
 import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
-import { ROLES_OF_USERS, refKey, refTo, watchesOf } from "../controller/index.ts";
+import { ROLES_OF_USERS, refKey, refTo, watchesOf, watchOf } from "../controller/index.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
 import type { Allocation, ClusterShape } from "../ledger/index.ts";
 import { type Draft, gateOf, isKept, isWithheld } from "../ledger/index.ts";
@@ -31,8 +31,7 @@ type Source = (read: Reader) => Promise<InUse[]>;
 /** Undefined if no object of this kind has addresses to withhold. */
 export function sourceOf(definition: FunctionDefinition, ref: Ref, context: Context): Source | undefined {
   if (refKey(ref) === refKey(configRefOf(definition))) return async () => definition.inUse?.(context) ?? [];
-  const { resource, inUse } =
-    watchesOf(definition, context.config).find((each) => each.resource.kind === ref.kind) ?? {};
+  const { resource, inUse } = watchOf(ref.kind, watchesOf(definition, context.config)) ?? {};
   if (!resource || !inUse) return undefined;
   return async (read) => {
     const object = await read.getIfServed(resource, ref);
@@ -66,7 +65,7 @@ function record(draft: Draft, inUse: InUse): void {
   const [{ range, note, role }, facts] = [inUse, factsOf(inUse)];
   const known = draft.allocations.find((each) => isRecordOf(each, inUse));
   const mayBeHeld = ROLES_OF_USERS.some((each) => each === role) || undefined;
-  if (known) draft.relabel(draft.amend(known, { note, detail: facts }), facts);
+  if (known) draft.relabel(draft.amend(known, { note, mayBeHeld, detail: facts }), facts);
   else draft.exclude({ state: "withheld", note, mayBeHeld, detail: facts }, range);
 }
 
@@ -92,7 +91,10 @@ async function coolDownOf({ detail, range, space }: Allocation, { ledger }: Cont
  */
 export async function withhold(definition: FunctionDefinition, ref: Ref, context: Context): Promise<void> {
   const source = sourceOf(definition, ref, context);
-  if (!source) return;
+  if (source) await withholdFrom(source, ref, context);
+}
+
+export async function withholdFrom(source: Source, ref: Ref, context: Context): Promise<void> {
   for (;;) {
     const owner = await context.owner(ref);
     const shown = await source(context.kube);

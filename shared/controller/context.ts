@@ -41,8 +41,10 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
   sweep?: SweepState;
   /** Past this time of the monotonic clock, a reconcile starts no further ones, and leaves the rest to a later message. */
   deadline: number;
-  /** Set for a waiter that is served together with others. */
+  /** Set for an object that has a place in a line. */
   turn?: Turn;
+  /** Lower for an object that this process saw earlier. It orders waiters that were created in the same second. */
+  arrivalOf(ref: Ref): number;
   /** Writes a Kubernetes Event. It never throws, because an Event is not worth failing for. */
   event(object: KubeObject, notice: Notice): Promise<void>;
   /** Reconciles another object, with its own restarts and log line. Such calls must not form a cycle. */

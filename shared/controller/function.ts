@@ -38,6 +38,8 @@ export type FunctionDefinition<Config = unknown, Cloud = unknown> =
 interface Basics<Config, Cloud, C> {
   name: string;
   config: z.ZodType<Config>;
+  /** Its settings that are off by default, and that make it serve more kinds when they are `true`. */
+  switches?: readonly string[];
   /** It runs, unless the config sets it to `false`, in each cluster where a function holds addresses in the same scope. */
   isOnByDefault?: boolean;
   /** For a function whose pools can each be a space of their own: whether its config asks for that. */
@@ -47,8 +49,8 @@ interface Basics<Config, Cloud, C> {
   replaces?: {
     pattern: RegExp | { for(config: Config): RegExp };
     caveat?: string;
-    /** For `detach`: the objects that ipledger serves and that controller will refuse, each with the cause. */
-    wouldRefuse?(read: Reader): Promise<string[]>;
+    /** For `detach`: what that controller will get wrong about the objects as they are now. */
+    objections?(read: Reader, config: Config): Promise<string[]>;
   };
   cloud?: {
     /** Must not load an SDK until a call needs it. */
@@ -136,9 +138,14 @@ export function snapshotFor(
   );
 }
 
-/** The config under which a function serves the most kinds. Undefined if it needs settings, which then add no kinds. */
-export function defaultsOf({ config }: FunctionDefinition): unknown {
-  return config.safeParse({}).data;
+/** The config with only these switches set. Undefined if the function needs settings, which then add no kinds. */
+export function defaultsOf({ config }: FunctionDefinition, switchedOn: readonly string[] = []): unknown {
+  return config.safeParse(Object.fromEntries(switchedOn.map((name) => [name, true]))).data;
+}
+
+/** The kinds that the function serves under any config. */
+export function allWatchesOf(definition: FunctionDefinition): Controller[] {
+  return watchesOf(definition, defaultsOf(definition, definition.switches));
 }
 
 /** What the forwarder and the sweep need to know of one object. */
@@ -153,6 +160,8 @@ export interface Summary {
    * `compared`: every change is announced, but the sweep reconciles it only if it differs from the ledger.
    */
   state: "unsettled" | "settled" | "done" | "compared";
+  /** The pool that it asks. */
+  queue?: Ref;
   waiter?: Waiter;
   /** Queues that are woken when the object goes, if anything waits in them. */
   wakeWhenGone?: Ref[];

@@ -2,8 +2,8 @@
 
 import type { Range } from "../ip/index.ts";
 
-/** An object in one of these roles may show an address that ipledger has issued, as a Node shows its own claim's. */
-export const ROLES_OF_USERS = ["node", "machine", "service", "endpoint", "server"] as const;
+/** An object in one of these roles may show an address that ipledger has issued, as a Node shows its own claim's. A `booked` address is set aside for one claim. */
+export const ROLES_OF_USERS = ["node", "machine", "service", "endpoint", "server", "booked"] as const;
 /** `foreign` means that another IPAM provider manages it. */
 export const ROLES = [...ROLES_OF_USERS, "gateway", "load-balancer-pool", "foreign-address", "foreign-pool"] as const;
 

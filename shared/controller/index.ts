@@ -1,7 +1,7 @@
 export type * from "./context.ts";
 export * from "./function.ts";
 export * from "./in-use.ts";
-export { isObjectName, type Ref, refKey, refTo } from "./message.ts";
+export { distinctRefs, isObjectName, type Ref, refKey, refTo, watchOf } from "./message.ts";
 export type * from "./owner-kind.ts";
 export type * from "./pool-view.ts";
 export * from "./reader.ts";

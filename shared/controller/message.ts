@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { parseJson } from "../base/schema.ts";
-import { type KubeObject, nameOf, type Resource } from "../kube/index.ts";
+import { type KubeObject, nameOf, type Resource, refKindOf } from "../kube/index.ts";
 
 /** What a function is asked to reconcile: never the object itself, whose copy is stale and may hold credentials. */
 export interface Ref {
@@ -10,6 +10,8 @@ export interface Ref {
   kind: string;
   namespace?: string;
   name: string;
+  /** For a new object, in the process that watches it: the pool at which it takes its place in line. */
+  queue?: Ref;
 }
 
 export const SWEEP: Ref = { kind: "Sweep", name: "all" };
@@ -46,12 +48,12 @@ export function decodeMessage(text: string): Ref {
 }
 
 /** Undefined for a kind that is no object's, such as a sweep's. */
-export function groupOf(kind: string, watches: readonly { resource: Resource }[]): string | undefined {
-  return watches.find(({ resource }) => resource.kind === kind)?.resource.group;
+export function watchOf<W extends { resource: Resource }>(kind: string, watches: readonly W[]): W | undefined {
+  return watches.find(({ resource }) => refKindOf(resource) === kind);
 }
 
-export function refTo({ kind, metadata }: KubeObject): Ref {
-  return { kind, namespace: metadata.namespace, name: metadata.name };
+export function refTo(object: KubeObject): Ref {
+  return { kind: refKindOf(object), namespace: object.metadata.namespace, name: object.metadata.name };
 }
 
 /** `Kind/namespace/name`: a reference's identity, and its form in logs. */

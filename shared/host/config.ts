@@ -12,7 +12,7 @@ import { netBoxConfig } from "../netbox/config.ts";
 import { postgresConfig } from "../postgres/config.ts";
 
 /** What a process must know of every function, even of those whose code it does not load. */
-export type Outline = Pick<FunctionDefinition, "name" | "holds" | "isOnByDefault">;
+export type Outline = Pick<FunctionDefinition, "name" | "holds" | "isOnByDefault" | "switches">;
 export type Registry = readonly (Outline & Pick<FunctionDefinition, "config" | "independentPools">)[];
 
 const MOST_CONFIG_BYTES = 1024 * 1024;
@@ -75,8 +75,11 @@ function clusterSchema(registry: Registry) {
         name in enabled && holds !== "nothing" ? [[name, holds] as const] : [],
       );
       const switchedOff = Object.keys(cluster.functions).filter((name) => !(name in enabled));
+      const switchedOn = registry.flatMap(({ name, switches = [] }) =>
+        switches.filter((key) => Object(enabled[name])[key] === true),
+      );
       const space = cluster.space ?? cluster.name;
-      return { ...cluster, space, functions: enabled, switchedOff, scopes: Object.fromEntries(scopes) };
+      return { ...cluster, space, functions: enabled, switchedOff, switchedOn, scopes: Object.fromEntries(scopes) };
     })
     .refine(({ discover, scopes }) => !discover || Object.values(scopes).includes("in-cluster-space"), {
       path: ["discover"],

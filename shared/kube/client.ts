@@ -119,9 +119,9 @@ export class Kube {
   /** Undefined only on proof that the object is gone. Callers that ask at once, as for a pool, share a request. */
   async get(resource: Resource, name: Name): Promise<KubeObject | undefined> {
     const path = await this.pathOf(resource, name.namespace, name.name);
-    return this.shared.reads.run(path, async () => {
+    return this.shared.reads.run(`${path} ${resource.alias}`, async () => {
       try {
-        return parseJson(kubeObject, await this.send({ method: "GET", path }, resource));
+        return objectIn(await this.send({ method: "GET", path }, resource), resource);
       } catch (error) {
         if (error instanceof KubeError && error.provesGone(name.name)) return undefined;
         throw error;
@@ -165,7 +165,7 @@ export class Kube {
       for (const item of items) {
         // The items of a built-in kind's list do not repeat their type.
         Object.assign(item, { apiVersion, kind: resource.kind });
-        resource.trim?.(item);
+        resource.trim?.(withAlias(item, resource));
       }
       yield { items, resourceVersion: metadata.resourceVersion };
       next = metadata.continue;
@@ -175,7 +175,7 @@ export class Kube {
   /** Every object of a kind, and none when its CRD is absent. So never conclude from this that one is gone. */
   list(resource: Resource, options?: ListOptions): Promise<KubeObject[]> {
     return this.shared.lists.run(
-      JSON.stringify([resource.group, resource.plural, scopeOf(resource), options]),
+      JSON.stringify([resource.group, resource.plural, resource.alias, scopeOf(resource), options]),
       async () => {
         const all = async (): Promise<KubeObject[]> => {
           const objects: KubeObject[] = [];
@@ -190,7 +190,7 @@ export class Kube {
   async create(resource: Resource, body: NewObject): Promise<KubeObject> {
     const path = await this.pathOf(resource, body.metadata.namespace);
     const typed = { apiVersion: await this.apiVersion(resource), kind: resource.kind, ...body };
-    return parseJson(kubeObject, await this.write({ method: "POST", path, body: typed }, resource, body.metadata.name));
+    return objectIn(await this.write({ method: "POST", path, body: typed }, resource, body.metadata.name), resource);
   }
 
   /**
@@ -201,10 +201,7 @@ export class Kube {
     const { namespace, name } = body.metadata;
     const path = `${await this.pathOf(resource, namespace, name)}?fieldManager=ipledger-${this.clock.uniqueId()}`;
     const typed = { apiVersion: await this.apiVersion(resource), kind: resource.kind, ...body };
-    return parseJson(
-      kubeObject,
-      await this.write({ method: "PATCH", path, body: typed, isApply: true }, resource, name),
-    );
+    return objectIn(await this.write({ method: "PATCH", path, body: typed, isApply: true }, resource, name), resource);
   }
 
   async patch(
@@ -218,7 +215,7 @@ export class Kube {
       (await this.pathOf(resource, metadata.namespace, metadata.name)) + (subresource ? `/${subresource}` : "");
     // After an etcd restore resource versions are issued a second time, so the UID goes along in any case.
     const body = { ...patch, metadata: { ...patch.metadata, uid: metadata.uid, [guard]: metadata[guard] } };
-    return parseJson(kubeObject, await this.write({ method: "PATCH", path, body }, resource, metadata.name));
+    return objectIn(await this.write({ method: "PATCH", path, body }, resource, metadata.name), resource);
   }
 
   async delete(resource: Resource, { metadata }: KubeObject): Promise<void> {
@@ -257,7 +254,7 @@ export class Kube {
       if (type === "BOOKMARK") {
         yield { type, resourceVersion: parse(bookmark, object).metadata.resourceVersion };
       } else {
-        const parsed = parse(kubeObject, object);
+        const parsed = withAlias(parse(kubeObject, object), resource);
         yield { type, object: parsed, resourceVersion: parsed.metadata.resourceVersion };
       }
     }
@@ -343,6 +340,14 @@ export class Kube {
     const scope = resource.namespaced && namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
     return `${root}${scope}/${resource.plural}${name === undefined ? "" : `/${encodeURIComponent(name)}`}`;
   }
+}
+
+function objectIn(body: string, resource: Resource): KubeObject {
+  return withAlias(parseJson(kubeObject, body), resource);
+}
+
+function withAlias(object: KubeObject, { alias }: Resource): KubeObject {
+  return alias === object.alias ? object : Object.assign(object, { alias });
 }
 
 function scopeOf({ only, labelSelector }: Resource): Omit<ListOptions, "limit"> {

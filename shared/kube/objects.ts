@@ -9,6 +9,8 @@ export interface Resource {
   kind: string;
   plural: string;
   namespaced: boolean;
+  /** What messages, logs and the ledger call the kind, where its function has another kind of the same name. */
+  alias?: string;
   /** Set if we read only this one object of the kind. A role can then grant the reads by name. */
   only?: Required<Name>;
   /** Set if lists and watches have only the objects with this label. */
@@ -50,6 +52,8 @@ export type { V1OwnerReference as OwnerReference };
 export const kubeObject = z.looseObject({
   apiVersion: z.string().default(""),
   kind: z.string().default(""),
+  /** The client copies it from the Resource by which the object was read. */
+  alias: z.string().optional().catch(undefined),
   metadata: z.object({
     name: z.string(),
     namespace: z.string().optional(),
@@ -81,6 +85,11 @@ const nodeStatus = z.object({ addresses: z.unknown().optional(), conditions: z.u
 /** Most of a Node is its list of images. */
 function trimNode(node: KubeObject): void {
   node.status = nodeStatus.safeParse(node.status).data;
+}
+
+/** The `kind` of a reference to an object, or to any object of a resource. */
+export function refKindOf({ alias, kind }: { alias?: string; kind: string }): string {
+  return alias ?? kind;
 }
 
 export function isTerminating(object: KubeObject): boolean {

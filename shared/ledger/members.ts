@@ -25,6 +25,8 @@ export interface ClusterShape {
   joining?: boolean;
   /** In a config: the functions that would run by default, and that it sets to `false`. */
   switchedOff?: readonly string[];
+  /** In a config: the switches of its functions that are on, such as `metal3`. */
+  switchedOn?: readonly string[];
   /** For a discovered cluster, which is neither registered nor imported: the epoch of its record. */
   discoveredEpoch?: number;
 }

@@ -1,3 +1,4 @@
+import { Arrivals } from "../allocation/line.ts";
 import { configRefOf, sourceOf, withhold } from "../allocation/withheld.ts";
 import type { Clock } from "../base/clock.ts";
 import { Coalescer } from "../base/coalesce.ts";
@@ -6,12 +7,12 @@ import { Slots } from "../base/slots.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import { type AnyController, type Context, type Controller, type Result, unchanged } from "../controller/index.ts";
 import type { Log, Severity } from "../controller/log.ts";
-import { groupOf, type Ref, refKey, SWEEP } from "../controller/message.ts";
+import { type Ref, refKey, SWEEP, watchOf } from "../controller/message.ts";
 import { PROBE_KIND } from "../controller/probe.ts";
 import { withRestarts } from "../controller/restart.ts";
 import { failed, ignored, tell, unknownKind } from "../controller/results.ts";
 import { LedgerMismatch } from "../fleet/mismatch.ts";
-import { EventRecorder, type Kube } from "../kube/index.ts";
+import { EventRecorder, type Kube, refKindOf } from "../kube/index.ts";
 import type { Problem } from "../ledger/index.ts";
 import {
   type ClusterShape,
@@ -65,6 +66,7 @@ export class Worker {
   private readonly jobs = new Coalescer<void>();
   private readonly amendments = new Amendments();
   private readonly events: EventRecorder;
+  private readonly arrivals: Arrivals;
   private readonly controllers: Map<string, AnyController>;
   readonly watches: Controller[];
   private readonly kube: Kube;
@@ -76,9 +78,12 @@ export class Worker {
 
   constructor(readonly parts: WorkerParts) {
     const { definition, config, cluster, kube, clock, isImpatient } = parts;
+    this.arrivals = new Arrivals(clock);
     this.events = new EventRecorder(kube, clock);
     const controllers: AnyController[] = definition.controllers(config);
-    this.controllers = new Map(controllers.map((each) => ["resource" in each ? each.resource.kind : each.kind, each]));
+    this.controllers = new Map(
+      controllers.map((each) => ["resource" in each ? refKindOf(each.resource) : each.kind, each]),
+    );
     this.watches = controllers.filter((each) => "resource" in each);
     this.turns = parts.turns ?? new ClusterTurns();
     this.preflight = new Preflight(
@@ -121,11 +126,13 @@ export class Worker {
    * Waiting is never a nack, because a nack stalls the whole subscription. Only a ledger or a cluster that cannot be
    * reached is: then no other message could be served either.
    */
-  handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
+  handle({ queue, ...ref }: Ref, trace: string): Promise<"ack" | "nack"> {
     return this.slots.run(ref.namespace ?? "", async () => {
       const context = this.context(trace, ref.kind === SWEEP.kind);
       try {
-        await (ref.kind === PROBE_KIND ? this.answerProbe(ref, context) : context.reconcile(ref));
+        if (ref.kind === PROBE_KIND) await this.answerProbe(ref, context);
+        else if (queue) await this.arrivals.inOrder(ref, queue, () => context.reconcile(ref));
+        else await context.reconcile(ref);
         return "ack";
       } catch {
         return "nack";
@@ -151,12 +158,18 @@ export class Worker {
       reconcile: (ref, turn) =>
         this.reconciles
           .run(refKey(ref), () =>
-            this.reconcileAndLog(ref, { ...context, turn, log: log.with({ object: refKey(ref) }) }),
+            this.reconcileAndLog(ref, {
+              ...context,
+              turn: turn ?? this.arrivals.turnOf(ref),
+              log: log.with({ object: refKey(ref) }),
+            }),
           )
           .then((result) => {
+            if (result.outcome !== "waiting") this.arrivals.forget(ref);
             context.sweep?.results.set(refKey(ref), result);
             return result;
           }),
+      arrivalOf: (ref) => this.arrivals.numberOf(ref),
       shared: (key, job) => this.jobs.run(key, job),
     };
     return context;
@@ -179,10 +192,10 @@ export class Worker {
 
   private owner({ kind, namespace = "", name }: Ref, seen: SeenEpoch | undefined): Promise<Owner> {
     const { definition, cluster, ledger } = this.parts;
-    const isOwner = this.watches.some(({ resource, owners, inUse }) => resource.kind === kind && (owners || inUse));
-    if (!isOwner && kind !== configRefOf(definition).kind)
+    const watch = watchOf(kind, this.watches);
+    if (!watch?.owners && !watch?.inUse && kind !== configRefOf(definition).kind)
       throw new Error(`${kind} may hold no address: its controller has no owners, so an import would miss them`);
-    const key = { cluster: cluster.name, group: groupOf(kind, this.watches) ?? "", kind, namespace, name };
+    const key = { cluster: cluster.name, group: watch?.resource.group ?? "", kind, namespace, name };
     return ledger.owner(key, definition.name, seen);
   }
 
@@ -219,12 +232,12 @@ export class Worker {
 
   private async serve(ref: Ref, given: Context): Promise<Result> {
     const { definition, clock } = this.parts;
-    if (ref.group !== undefined && ref.group !== groupOf(ref.kind, this.watches)) return unknownKind(ref);
+    const watch = watchOf(ref.kind, this.watches);
+    if (ref.group !== undefined && ref.group !== watch?.resource.group) return unknownKind(ref);
     const reconcile = async (context: Context): Promise<Result> => {
       await withhold(definition, ref, context);
       const result = await this.controllers.get(ref.kind)?.reconcile?.(ref, context);
-      const isWatched = this.watches.some(({ resource }) => resource.kind === ref.kind);
-      const otherwise = isWatched ? ignored("NotOurs", "it asks for no address") : unknownKind(ref);
+      const otherwise = watch ? ignored("NotOurs", "it asks for no address") : unknownKind(ref);
       return result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : otherwise);
     };
     if (ref.kind === SWEEP.kind) this.preflight.beforeSweep();
@@ -264,7 +277,7 @@ export class Worker {
   }
 
   private async showOnObject(ref: Ref, context: Context, result: Result): Promise<void> {
-    const watch = this.watches.find(({ resource }) => resource.kind === ref.kind);
+    const watch = watchOf(ref.kind, this.watches);
     const object = watch && (await context.kube.get(watch.resource, ref).catch(() => undefined));
     if (object) await tell(context, object, result);
   }

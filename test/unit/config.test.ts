@@ -36,7 +36,7 @@ it.each([
   ],
   [minimal.replace("name: a", "name: Prod/A"), ":2: clusters[0].name: must be"],
   [minimal + minimal.slice(10), ':6: clusters[1].name: "a" is used twice'],
-  [`${minimal}ledger: {path: x, firestore: {project: p}}`, ":6: ledger: set path or firestore, not both"],
+  [`${minimal}ledger: {path: x, firestore: {project: p}}`, ":6: ledger: set only one of path, firestore and postgres"],
   [`${minimal}ledger: {firestore: {}}`, "ledger.firestore.project: is required"],
   ["clusters:\n  - name: a\n", ":2: clusters[0].functions: is required"],
   ["clusters:\n\t- name: a\n", "ipledger.yaml:2: Tabs"],

@@ -13,6 +13,7 @@ import { type Allocation, isWithheld, type OwnedAllocation, type Owner } from ".
 import type { ClaimContext } from "../config.ts";
 import { homeOf, poolOf } from "../load.ts";
 import { clusterNameOf, isMovedAway, readyOf } from "../objects.ts";
+import { poolKindCalled } from "../pool-kinds.ts";
 import { placeOf, readPool } from "../pools.ts";
 import {
   annotatedOn,
@@ -118,7 +119,9 @@ export function grantIn({
   tenure: id,
   detail: { value, prefix, gateway } = {},
 }: Allocation): Grant | undefined {
-  const poolRef = { kind: pool.replace(/\/.*/, ""), name: pool.replace(/.*\//, "") };
+  const [kind, name] = [pool.replace(/\/.*/, ""), pool.replace(/.*\//, "")];
+  const resource = poolKindCalled(kind)?.resource;
+  const poolRef = resource?.alias ? { apiGroup: resource.group, kind: resource.kind, name } : { kind, name };
   return request && value
     ? { request, poolRef, value, ...(prefix && { prefix }), ...(gateway && { gateway }), id }
     : undefined;

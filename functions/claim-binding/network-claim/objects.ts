@@ -98,7 +98,7 @@ export function annotatedOn({ metadata }: NetworkClaim): Grant[] | undefined {
   );
 }
 
-/** A request may leave out the API group. */
+/** A request may leave out the API group. An `IPPool` is then OpenShift's. */
 export function poolKindOf({ apiGroup, kind }: PoolRef): PoolKind | undefined {
   return POOL_KINDS.find(({ resource }) => resource.kind === kind && resource.group === (apiGroup ?? resource.group));
 }

@@ -16,6 +16,7 @@ import {
   sizeOf,
 } from "../../../shared/ip/index.ts";
 import type { KubeObject } from "../../../shared/kube/index.ts";
+import { entryOf, nextFree, type Offer, preAllocatedIn } from "../offer.ts";
 import { POOL_KINDS } from "../pool-kinds.ts";
 import { type Pool, unitOf } from "../pools.ts";
 import { type Grant, poolKindOf, type Request, request } from "./objects.ts";
@@ -65,14 +66,18 @@ export function meets({ request: name, poolRef, value }: Grant, asked: Request):
   );
 }
 
-export function offerFor(form: Form, { addresses, forBlocks }: Pick<Pool, "addresses" | "forBlocks">): IpSet {
-  return form === "block" ? forBlocks : addresses;
+export function offerFor(form: Form, pool: Offer): IpSet {
+  const offered = form === "block" ? pool.forBlocks : pool.addresses;
+  return pool.preAllocations ? offered.subtract(preAllocatedIn(pool)) : offered;
 }
 
 export function choose(asked: Request, pool: Pool, taken: IpSet): Range | undefined {
-  if (formOf(asked) === "block") return pool.forBlocks.tightestBlock(asked.prefixLength ?? pool.blockLength, taken);
+  if (formOf(asked) === "block")
+    return offerFor("block", pool).tightestBlock(asked.prefixLength ?? pool.blockLength, taken);
   // Loose addresses would break up a pool of prefixes.
-  return unitOf(pool) === 1n ? pool.addresses.lowestRange(BigInt(asked.count ?? 1), taken) : undefined;
+  if (unitOf(pool) > 1n) return undefined;
+  if (asked.count === undefined) return nextFree(pool, taken, asked.name);
+  return offerFor("range", pool).lowestRange(BigInt(asked.count), taken);
 }
 
 export function describeRequest(asked: Request, pool: Pool): string {
@@ -80,8 +85,8 @@ export function describeRequest(asked: Request, pool: Pool): string {
   return asked.count === undefined ? "address" : `range of ${asked.count} addresses`;
 }
 
-export function grantFor(asked: Request, range: Range, { prefix, gateway }: Pick<Pool, "prefix" | "gateway">): Grant {
-  const form = formOf(asked);
+export function grantFor(asked: Request, range: Range, pool: Offer): Grant {
+  const [form, { prefix, gateway }] = [formOf(asked), entryOf(pool, range) ?? pool];
   const about = form === "address" && { prefix: `${prefix}`, gateway };
   return { request: asked.name, poolRef: asked.poolRef, value: formatValue(range, form), ...about };
 }

@@ -25,6 +25,10 @@ metadata:
 {{- $watcher := dict "kind" "ServiceAccount" "name" ($isAccess | ternary "ipledger-functions" "ipledger") "namespace" .Release.Namespace }}
 {{- range $function := include "ipledger.functions" . | fromJsonArray }}
 {{- $access := index $known $function }}
+{{- $settings := index ((include "ipledger.cluster" $ | fromJson).functions | default dict) $function }}
+{{- range $switch, $rules := $access.switches }}
+{{- if and (kindIs "map" $settings) (eq (toJson (index $settings $switch)) "true") }}{{ $access = $rules }}{{ end }}
+{{- end }}
 {{- $actors := list }}
 {{- if ne $.Values.mode "forward" }}{{ $actors = append $actors $watcher }}{{ end }}
 {{- if and $.Values.functions.token (not $isAccess) }}
