@@ -49,7 +49,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
   for (const standIn of [gce, ec2]) defer(standIn.stop);
   process.env.AWS_ENDPOINT_URL = ec2.url;
   const functions = {
-    "claim-binding": {},
+    "claim-binding": { metal3: true },
     "prefix-allocation": {},
     "machine-ip": { networks: ["172.16.0.0/24,172.16.0.1,172.16.0.2"] },
     "node-pod-cidr": { gceEndpoint: gce.url },

@@ -37,7 +37,7 @@ import { isOfMetal3 } from "./metal3/objects.ts";
 import { addressNameIn } from "./metal3/offer.ts";
 import { apiOf, asAddress, CLUSTER_API, CLUSTER_LABEL, type Claim, type IpAddress } from "./objects.ts";
 import { entryOf } from "./offer.ts";
-import { METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
+import { finalizerOf, METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
 import { isPlausible, type Pool, rangeOf } from "./pools.ts";
 import { REASON } from "./reasons.ts";
 import { typoInPoolRef } from "./typos.ts";
@@ -87,7 +87,7 @@ export async function createAddress(
     name: claim.status.addressRef.name || (isMetal3 ? addressNameIn(pool.object, range.first) : claim.metadata.name),
     labels: isMetal3 ? claim.metadata.labels : labelsFor(kind, claim),
     annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
-    finalizers: [kind.finalizers.address],
+    finalizers: [finalizerOf(kind, resource)],
     ownerReferences: ownerReferences(claim, pool.object),
   };
   try {
@@ -128,7 +128,7 @@ export async function repairAddress(
   }
   const wanted = ownerReferences(claim, pool);
   const metadata = metadataPatch(address, {
-    add: kind.finalizers.address,
+    add: finalizerOf(kind, address),
     labels: labelsFor(kind, claim),
     annotations: { [ALLOCATION_ID_ANNOTATION]: allocation.tenure },
   });
@@ -147,7 +147,7 @@ export async function repairAddress(
 
 export async function deleteAddress(kind: PoolKind, address: IpAddress, { kube }: ClaimContext): Promise<void> {
   const unprotected = await ensureMetadata(kube, apiOf(address).address, address, {
-    remove: [kind.finalizers.address],
+    remove: [finalizerOf(kind, address)],
   });
   if (!isTerminating(unprotected)) await kube.delete(apiOf(address).address, unprotected);
 }
@@ -211,7 +211,7 @@ export async function tidyUp(
   // the IPAddresses of a global pool behind like this.
   if (!allocation && !isTerminating(address)) return deleteAddress(kind, address, context).then(() => GONE);
   const wanted = isTerminating(address)
-    ? { remove: [kind.finalizers.address] }
+    ? { remove: [finalizerOf(kind, address)] }
     : { annotations: { [ALLOCATION_ID_ANNOTATION]: allocation?.tenure ?? null }, labels: poolLabelFor(kind, address) };
   await ensureMetadata(context.kube, apiOf(address).address, address, wanted);
   const message = `${address.spec.address} has no claim, and is kept from reuse`;

@@ -14,7 +14,6 @@ import { createAddress, deleteAddress, inTheWay, repairAddress, tidyUp } from ".
 import { type ClaimConfig, type ClaimContext, FILTERED, finalizersOf, kindOf, passesFilter } from "./config.ts";
 import { detachedStatus } from "./detach.ts";
 import { type ClaimSubject, type ClaimTarget, claimOwners } from "./load.ts";
-import { IP_CLAIM_FINALIZER } from "./metal3/objects.ts";
 import { clusterNameIn } from "./metal3/offer.ts";
 import { isStillWithheld, ownPreAllocation } from "./metal3/pool.ts";
 import type { ClaimApi } from "./objects.ts";
@@ -22,7 +21,6 @@ import {
   ADDRESS_ANNOTATION,
   boundMessage,
   CLUSTER,
-  CLUSTER_API,
   clusterNameOf,
   endpointOf,
   isBound,
@@ -50,7 +48,7 @@ export function claims(api: ClaimApi, config: ClaimConfig): OwnerController<Clai
     ...claimOwners(api),
     resource: api.claim,
     noun: "claim",
-    finalizers: api === CLUSTER_API ? finalizersOf(config, "claim") : [IP_CLAIM_FINALIZER],
+    finalizers: finalizersOf(config, api.claim),
     // OpenShift demands this of whoever names an object as an owner with `blockOwnerDeletion`.
     verbs: { finalizers: ["update"] },
     progress: (object) => progressOfClaim(config, object),
@@ -168,6 +166,6 @@ async function cleanUp(
   const graceEnds = Date.parse(claim.metadata.deletionTimestamp ?? "") + graceSeconds * 1000;
   if (graceSeconds > 0 && context.clock.now() < graceEnds) throw releasePending(timestamp(graceEnds));
   await deleteAddress(kind, address, context);
-  const others = othersFinalizers(address, [kind.finalizers.address]);
+  const others = othersFinalizers(address, [finalizerOf(kind, address)]);
   if (others.length > 0) throw releasePending(`its IPAddress's finalizer ${others.join(", ")} goes`);
 }

@@ -2,9 +2,9 @@ import * as z from "zod";
 import { memoized } from "../../shared/base/memoized.ts";
 import { typedObject } from "../../shared/base/schema.ts";
 import { type Context, ignored } from "../../shared/controller/index.ts";
-import type { KubeObject } from "../../shared/kube/index.ts";
+import type { KubeObject, Resource } from "../../shared/kube/index.ts";
 import { CLUSTER_API, type ClaimApi, METAL3_API, type PoolRef, WATCH_FILTER_LABEL } from "./objects.ts";
-import { DEFAULT_KINDS, METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
+import { DEFAULT_KINDS, finalizerOf, METAL3_KIND, type PoolKind } from "./pool-kinds.ts";
 import { REASON } from "./reasons.ts";
 
 const kindNames = DEFAULT_KINDS.map(({ resource }) => resource.kind);
@@ -38,6 +38,7 @@ export function passesFilter({ watchFilter }: ClaimConfig, { metadata }: KubeObj
 
 export const FILTERED = ignored(REASON.Filtered, "it lacks the configured watch-filter label");
 
-export function finalizersOf(config: ClaimConfig, role: keyof PoolKind["finalizers"]): string[] {
-  return [...new Set(servedKinds(config).map((kind) => kind.finalizers[role]))];
+/** All that a kind of claim or of IPAddress may get. */
+export function finalizersOf(config: ClaimConfig, resource: Resource): string[] {
+  return [...new Set(servedKinds(config).map((kind) => finalizerOf(kind, resource)))];
 }

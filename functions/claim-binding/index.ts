@@ -83,7 +83,7 @@ function addressController(resource: Resource, config: ClaimConfig): Controller<
   return {
     resource,
     verbs: { object: ["create", "patch", "delete"] },
-    finalizers: finalizersOf(config, "address"),
+    finalizers: finalizersOf(config, resource),
     owners: ADDRESS_OWNERS,
     inUse: othersAddress,
     summarize: (object) => summarizeAddress(config, object),

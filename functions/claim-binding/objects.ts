@@ -12,6 +12,7 @@ import { type Condition, condition, type KubeObject, type Resource, refKindOf } 
 import type { Allocation } from "../../shared/ledger/index.ts";
 import {
   IP_CLAIM,
+  IP_CLAIM_FINALIZER,
   ipClaimFields,
   isOfMetal3,
   METAL3_ADDRESS,
@@ -52,9 +53,15 @@ export const CLUSTER: Resource = {
 export interface ClaimApi {
   claim: Resource;
   address: Resource;
+  /** Where they do not depend on the kind of pool. */
+  finalizers?: { claim: string; address: string };
 }
 export const CLUSTER_API: ClaimApi = { claim: CLAIM, address: ADDRESS };
-export const METAL3_API: ClaimApi = { claim: IP_CLAIM, address: METAL3_ADDRESS };
+export const METAL3_API: ClaimApi = {
+  claim: IP_CLAIM,
+  address: METAL3_ADDRESS,
+  finalizers: { claim: IP_CLAIM_FINALIZER, address: "ipaddress.ipam.metal3.io" },
+};
 
 /** For a claim or an IPAddress, or a reference to one. */
 export function apiOf(object: { kind: string; alias?: string }): ClaimApi {

@@ -19,9 +19,9 @@ import {
   single,
 } from "../../shared/ip/index.ts";
 import { type KubeObject, type Resource, refKindOf } from "../../shared/kube/index.ts";
-import { IP_CLAIM, IP_CLAIM_FINALIZER, METAL3_POOL } from "./metal3/objects.ts";
+import { METAL3_POOL } from "./metal3/objects.ts";
 import { METAL3_FIELDS, metal3Offer } from "./metal3/offer.ts";
-import { IPAM_GROUP } from "./objects.ts";
+import { apiOf, IPAM_GROUP } from "./objects.ts";
 import type { Offer } from "./offer.ts";
 
 export interface PoolKind {
@@ -212,6 +212,8 @@ export function poolKindCalled(refKind: string): PoolKind | undefined {
   return POOL_KINDS.find(({ resource }) => refKindOf(resource) === refKind);
 }
 
-export function finalizerOf({ finalizers }: PoolKind, claim: KubeObject): string {
-  return claim.kind === IP_CLAIM.kind ? IP_CLAIM_FINALIZER : finalizers.claim;
+/** For a claim or an IPAddress of a pool of this kind. */
+export function finalizerOf({ finalizers }: PoolKind, object: { kind: string; alias?: string }): string {
+  const api = apiOf(object);
+  return (api.finalizers ?? finalizers)[object.kind === api.claim.kind ? "claim" : "address"];
 }

@@ -37,7 +37,8 @@ export function poolController(kind: PoolKind, claims: Pick<Watch, "summarize">)
     resource: kind.resource,
     optional: true,
     verbs: {
-      object: ["patch"],
+      // Where owner references are guarded, as on OpenShift, only who may delete an object may give it an owner.
+      object: kind === METAL3_KIND ? ["patch", "delete"] : ["patch"],
       finalizers: ["update"],
       ...((kind.hasCounts || kind === METAL3_KIND) && { status: ["patch"] }),
     },

@@ -63,7 +63,8 @@ export function summarizeAddress(config: ClaimConfig, object: KubeObject): Summa
   if (!kind) return { fields: address.spec, wake: [refTo(address)], state: "done" };
   const { annotations, finalizers } = address.metadata;
   const hasLabel = isLabelled(kind, address);
-  const hasMarks = hasLabel && ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(kind.finalizers.address);
+  const hasMarks =
+    hasLabel && ALLOCATION_ID_ANNOTATION in annotations && finalizers.includes(finalizerOf(kind, address));
   const isFinished = hasMarks && !isTerminating(address);
   const shared = servedKinds(config).some(({ hasCounts }) => hasCounts) ? [SHARED_POOLS] : [];
   // Metal3's is withheld until it has our marks, or while it is not its claim's own. So it needs messages of its own.

@@ -164,8 +164,8 @@ export class Kube {
       const { metadata, items } = await read(next);
       for (const item of items) {
         // The items of a built-in kind's list do not repeat their type.
-        Object.assign(item, { apiVersion, kind: resource.kind });
-        resource.trim?.(withAlias(item, resource));
+        Object.assign(withAlias(item, resource), { apiVersion, kind: resource.kind });
+        resource.trim?.(item);
       }
       yield { items, resourceVersion: metadata.resourceVersion };
       next = metadata.continue;

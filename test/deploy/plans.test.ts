@@ -144,7 +144,7 @@ describeIf(
 
     it("takes every key that the config has for a function, and warns of GKE clusters that share an identity", async () => {
       const functions = {
-        "claim-binding": { poolKinds: ["IPPool"], independentPools: true, watchFilter: "w" },
+        "claim-binding": { poolKinds: ["IPPool"], independentPools: true, watchFilter: "w", metal3: true },
         "machine-ip": { networks: [{ ...network, dnsServers: ["10.0.0.2"] }], issueSubnetEdges: true },
         "node-pod-cidr": {
           gceEndpoint: "https://example.com",

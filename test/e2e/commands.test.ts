@@ -145,7 +145,7 @@ it("does not call an address free before it is imported, and points out an inher
   });
 });
 
-it("whois and pools read no more documents when there is more history of other addresses", async () => {
+it("whois reads no more documents when there is more history of other addresses, and nor does pools if that is over four weeks old", async () => {
   await cluster.create(ipPool("10.0.0.0/24"));
   const rig = await open();
   await bindAll(cluster, rig, ["c"]);
@@ -164,6 +164,8 @@ it("whois and pools read no more documents when there is more history of other a
     return count;
   };
   const before = await documentsRead();
+  // The forecast of `pools` goes by the last 28 days.
+  rig.skewMs = -30 * 86_400_000;
   const owners = await Promise.all(
     numbered(200).map((name) =>
       rig.ledger.owner(

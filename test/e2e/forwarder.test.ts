@@ -223,7 +223,12 @@ it("starts to watch a kind whose CRD is installed late, and is healthy until the
   const seen = forward({ watches: watchesOf(claimBinding, claimBinding.config.parse({ poolKinds: ["IPPool"] })) });
   await expect
     .poll(() => seen.forwarder.health())
-    .toMatchObject({ fresh: true, watches: [{}, {}, {}, { state: "not-installed" }] });
+    .toMatchObject({
+      fresh: true,
+      watches: expect.arrayContaining([
+        expect.objectContaining({ resource: "ippools.ipamcontroller.openshift.io", state: "not-installed" }),
+      ]),
+    });
   await cluster.install(crdsOf("ippool"));
   await cluster.create(ipPool("10.0.0.0/24"));
   await expect.poll(() => seen.published).toEqual(["pool"]);

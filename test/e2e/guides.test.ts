@@ -15,7 +15,17 @@ import { ipledger, logLines, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
 
 const clouds = useClouds();
-const cluster = useCluster("cluster-api", "ippool", "in-cluster", "machines", "nephio", "sdn", "metallb");
+const cluster = useCluster(
+  "cluster-api",
+  "ippool",
+  "in-cluster",
+  "machines",
+  "nephio",
+  "sdn",
+  "metallb",
+  "network-claims",
+  "metal3",
+);
 const admin = () => ({ kubeconfig: cluster.plane.kubeconfig });
 
 const shell = (...args) => shellIn(cluster, ...args);

@@ -235,6 +235,8 @@ describe("in one cluster", () => {
     rig.failOnce(({ method, path }) => method === "COMMIT" && path.includes(KIND), "after");
     await serve(networkClaim("c", WHOLE));
     await ask("c", { ...WHOLE, MORE: { poolRef: PODS, prefixLength: 14 } });
+    // This sweep shows the values. The next one counts them in their pools' status.
+    await rig.sweep();
     expect([await rig.furtherWrites(), await rig.findings(), await dataOf("c")]).toEqual([[], [], VALUES]);
   });
 

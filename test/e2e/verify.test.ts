@@ -22,8 +22,8 @@ const ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 
 /** Takes the rules that `isDropped` names out of the cluster's roles, and returns what puts them back. */
 async function revoke(isDropped) {
-  const roles = (await cluster.send("GET", ROLES)).items.filter(({ metadata }) =>
-    /^(run|forward)-|^ipledger$/.test(metadata.name),
+  const roles = (await cluster.send("GET", ROLES)).items.filter(
+    ({ metadata }) => !/^(system:|(cluster-admin|admin|edit|view)$)/.test(metadata.name),
   );
   const write = (rulesOf) =>
     Promise.all(

@@ -38,9 +38,9 @@ function coolDownMany(count, start) {
 
 describeEachStore("a space", (newLedger) => {
   async function open(clock = systemClock) {
-    const { path, firestore } = newLedger();
+    const { firestore, ...others } = newLedger();
     const store = await openStore({
-      ledger: firestore ? { firestore: { ...firestore, database: "(default)" } } : { path },
+      ledger: firestore ? { firestore: { ...firestore, database: "(default)" } } : others,
     });
     onTestFinished(() => store.close());
     const counts = { reads: 0, writes: 0 };

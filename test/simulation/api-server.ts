@@ -11,7 +11,13 @@ const WITH_STATUS = [
   "networkinstances",
   "inclusterippools",
   "networkclaims",
+  "ipclaims",
+  "metal3ippools",
 ];
+
+/** Two of Metal3's kinds have the plurals of others, so they are stored under another. */
+const partsOf = (path) =>
+  PATH.exec(path.replace(/(?<=^\/apis\/ipam\.metal3\.io\/.*)(?=ippools|ipaddresses)/, "metal3"));
 /** A stored object never changes. */
 const textOf = memoized((object) => JSON.stringify(object));
 const refusal = (status, reason, name, message = reason) => ({
@@ -45,7 +51,7 @@ export class MemoryApiServer {
   }
 
   answer({ method, path, body, isApply }) {
-    const [, namespace, plural, name, subresource, query] = PATH.exec(path);
+    const [, namespace, plural, name, subresource, query] = partsOf(path);
     if (!plural) return { status: 200, body: this.discovery };
     const objects = this.collection(plural);
     const key = `${namespace ?? ""}/${name ?? body?.metadata.name}`;
@@ -119,7 +125,7 @@ export class MemoryApiServer {
 
   /** `pace` is awaited before each event, and may throw to break the connection. So does `isBroken`. */
   async *watch(path, signal, pace, isBroken = () => false) {
-    const [, , plural, , , query] = PATH.exec(path);
+    const [, , plural, , , query] = partsOf(path);
     for (let next = Number(new URLSearchParams(query).get("resourceVersion")) - 1; !signal.aborted; ) {
       if (next === this.log.length) await new Promise((wake) => this.watchers.push(wake));
       if (isBroken()) throw new Error("the API server has restarted");

@@ -1,18 +1,22 @@
 import { FUNCTIONS } from "../../functions/registry.ts";
-import { defaultsOf, watchesOf } from "../../shared/controller/index.ts";
+import { allWatchesOf } from "../../shared/controller/index.ts";
 import { MemoryApiServer } from "./api-server.ts";
 
-/** The server knows a kind by its plural alone, and these groups have plurals that others have too. */
-const ABSENT_GROUPS = ["cluster.x-k8s.io", "ipam.metal3.io", "cilium.io", "networking.k8s.io"];
-/** Only the scenario that has NetworkClaims pays for their watches and lists. */
-export const absentIn = ({ hasNetworkClaims }) => [...ABSENT_GROUPS, ...(hasNetworkClaims ? [] : ["ipledger.io"])];
+/** The server knows most kinds by their plural alone, and these groups have plurals that others have too. */
+const ABSENT_GROUPS = ["cluster.x-k8s.io", "cilium.io", "networking.k8s.io"];
+/** Only the scenario that has NetworkClaims, or Metal3, pays for their watches and lists. */
+export const absentIn = ({ hasNetworkClaims, hasMetal3 }) => [
+  ...ABSENT_GROUPS,
+  ...(hasMetal3 ? [] : ["ipam.metal3.io"]),
+  ...(hasNetworkClaims ? [] : ["ipledger.io"]),
+];
 export const isServedWithout =
   (groups) =>
   ({ resource }) =>
     !groups.includes((resource.needs ?? resource).group);
-const PLURALS = FUNCTIONS.flatMap((each) =>
-  watchesOf(each, defaultsOf(each)).filter(isServedWithout(ABSENT_GROUPS)),
-).map(({ resource }) => resource.plural);
+const PLURALS = FUNCTIONS.flatMap((each) => allWatchesOf(each).filter(isServedWithout(ABSENT_GROUPS))).map(
+  ({ resource }) => resource.plural,
+);
 const pluralOf = (kind) => `${kind.toLowerCase()}${/[sx]$/.test(kind) ? "es" : "s"}`;
 const CLUSTER_SCOPED = ["Node", "Namespace", "HostSubnet", "NetNamespace", "EgressIP"];
 
@@ -39,7 +43,8 @@ export class SimulatedCluster extends MemoryApiServer {
     return this.answer({ method, path, body });
   }
   create(...objects) {
-    for (const object of objects) this.request("POST", object.kind, "", { apiVersion: "v1", ...object });
+    for (const object of objects)
+      this.request("POST", object.kind, "", { apiVersion: "v1", ...object, kind: object.kind.replace("Metal3", "") });
   }
   patch(kind, name, body, subresource) {
     this.request("PATCH", kind, name, body, subresource && `/${subresource}`);

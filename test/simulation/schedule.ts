@@ -1,6 +1,7 @@
 import { formatRange, IpSet, parseRange } from "../../shared/ip/index.ts";
 import { FLEET_SCENARIOS } from "./fleet.ts";
 import { Judge, Violation } from "./judge.ts";
+import { metal3 } from "./metal3.ts";
 import { networkClaims } from "./network-claims.ts";
 import { FUNCTION_SCENARIOS } from "./scenarios.ts";
 import { Scheduler } from "./scheduler.ts";
@@ -11,7 +12,7 @@ const LONGEST_COOL_DOWN_MS = 15 * 60_000;
 const FORWARDER_ALONE_MS = 135_000;
 
 /** Unless a scenario is named, a seed's remainder picks one of these. */
-export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS, networkClaims });
+export const SCENARIOS = Object.entries({ ...FUNCTION_SCENARIOS, ...FLEET_SCENARIOS, networkClaims, metal3 });
 
 /** Runs the schedule that a seed stands for, and returns the first violation, if any. */
 export async function runSchedule(seed, { trace, scenario: name = SCENARIOS[seed % SCENARIOS.length][0] } = {}) {

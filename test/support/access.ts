@@ -22,7 +22,9 @@ export function renderChart(release, namespace, values) {
 /** The accounts and roles of the chart, in both its modes. */
 export function accessManifests() {
   if (!toolPath("deploy")) return withoutHelm();
-  const functions = Object.fromEntries(Object.keys(chartAccess()).map((name) => [name, {}]));
+  const functions = Object.fromEntries(
+    Object.keys(chartAccess()).map((name) => [name, name === "claim-binding" ? { metal3: true } : {}]),
+  );
   const values = { cluster: "a", config: { clusters: [{ name: "a", topic: "projects/p/topics/a", functions }] } };
   const rendered = [
     ...renderChart("run", "default", { ...values, mode: "run" }),
@@ -32,7 +34,7 @@ export function accessManifests() {
 }
 
 function withoutHelm() {
-  const access = Object.values(chartAccess());
+  const access = Object.values(chartAccess()).map((each) => each.switches?.metal3 ?? each);
   const apiVersion = "rbac.authorization.k8s.io/v1";
   const subjects = Object.values(ACCOUNTS).map((account) => ({ kind: "ServiceAccount", ...account }));
   const grant = (kind, metadata, rules) => [

@@ -52,10 +52,7 @@ const SETS = {
     "cilium",
     schemaless("cilium.io", "v2", "Cluster", ["CiliumLoadBalancerIPPool", "ciliumloadbalancerippools"]),
   ],
-  metal3: [
-    "metal3-ipam",
-    schemaless("ipam.metal3.io", "v1alpha1", "Namespaced", ["IPPool", "ippools"], ["IPAddress", "ipaddresses"]),
-  ],
+  metal3: ["metal3-ipam", () => ours("metal3.yaml")],
   "cluster-api": ["cluster-api", () => ours("cluster-api.yaml")],
   "openshift-claims": ["openshift-cluster-api", asOnOpenShift],
   ippool: ["machine-ipam-controller", () => ours("openshift-ippool.yaml")],

@@ -15,6 +15,7 @@ const LAYERS = [
   "shared/fleet",
   "shared/allocation",
   "shared/openshift",
+  "shared/metal3",
   "shared/worker",
   "shared/netbox",
   "shared/host",

@@ -18,21 +18,20 @@ const ERRORS: Reason[] = ["PoolExhausted", "QuotaExceeded", "InvalidRequest", "N
 const reference = z.object({ name: z.string().default("") }).prefault({});
 const pool = reference.transform(({ name }) => ({ apiGroup: METAL3_GROUP, kind: METAL3_POOL.kind, name }));
 
+/** Both schemas keep the fields that they read, so that their results can be parsed again. */
 export const ipClaimFields = z
   .object({
     spec: z.object({ pool }),
     status: z.object({ address: reference, errorMessage: z.string().optional() }).prefault({}),
   })
   .transform(({ spec, status: { address, errorMessage } }) => ({
-    spec: { poolRef: spec.pool },
-    status: { addressRef: address, conditions: [], errorMessage },
+    spec: { ...spec, poolRef: spec.pool },
+    status: { address, addressRef: address, conditions: [], errorMessage },
   }));
 
 export const metal3AddressFields = z
   .object({ spec: z.object({ address: z.string(), prefix: z.number().default(0), claim: reference, pool }) })
-  .transform(({ spec: { address, prefix, claim, pool } }) => ({
-    spec: { address, prefix, claimRef: claim, poolRef: pool },
-  }));
+  .transform(({ spec }) => ({ spec: { ...spec, claimRef: spec.claim, poolRef: spec.pool } }));
 
 /** The `errorMessage` of an unbound IPClaim with this result. */
 export function errorMessageFor({ reason, message }: Result): string | undefined {
