@@ -30,7 +30,9 @@ class Operator {
   /** Starts the new process before it stops the old one, so two configs are at work for a while. */
   async deploy(key) {
     const old = this.processes[key];
-    const started = stopAfterTest(startIpledger(["run", "-c", this.configFile, "--cluster", this.entries[key].name]));
+    // A process reloads its config's file, so each has a copy that the operator's later edits do not reach.
+    const deployed = writeConfig({ ledger: this.ledger, clusters: Object.values(this.entries).filter(Boolean) });
+    const started = stopAfterTest(startIpledger(["run", "-c", deployed, "--cluster", this.entries[key].name]));
     await started.ready(() => started.output.includes("serving"));
     this.processes[key] = started;
     await old?.stop("SIGTERM");

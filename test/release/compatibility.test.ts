@@ -28,6 +28,7 @@ it("keeps its commands, flags, config keys, messages, annotations and Terraform 
   ];
   const source = readdirSync(packagePath("functions"), { recursive: true })
     .flatMap((file) => (file.endsWith(".ts") ? [read("functions", file)] : []))
+    .concat(read("shared/allocation/marks.ts"))
     .join("\n");
   const linesOf = (parent, path) =>
     parent.commands.flatMap((command) => [
