@@ -11,7 +11,7 @@ import { sourceOf } from "../../shared/allocation/withheld.ts";
 import { Failure } from "../../shared/base/errors.ts";
 import { groupBy } from "../../shared/base/lists.ts";
 import { listSome } from "../../shared/base/text.ts";
-import { forEachInParallel } from "../../shared/controller/index.ts";
+import { allWatchesOf, defaultsOf, forEachInParallel, watchesOf, watchOf } from "../../shared/controller/index.ts";
 import { inspect } from "../../shared/fleet/register.ts";
 import { contains, formatRange, overlaps, parseRange, type Range } from "../../shared/ip/index.ts";
 import type { Allocation } from "../../shared/ledger/index.ts";
@@ -24,6 +24,7 @@ import {
   type OwnedAllocation,
   outerSpaceOf,
 } from "../../shared/ledger/index.ts";
+import type { Worker } from "../../shared/worker/worker.ts";
 import type { Fleet } from "../context.ts";
 import { dryRunOf } from "../dry-run.ts";
 import { knownSpace, onlySpace } from "../input.ts";
@@ -155,6 +156,14 @@ async function allocationsInside(
   return allocations.filter(({ allocation }) => contains(range, parseRange(allocation.range)));
 }
 
+/** Whether a switch that is now off served this allocation. An owner of many addresses is still ours, whatever their pools. */
+function isSwitchedOff({ parts: { definition }, watches }: Worker, ownerKind: string, pool: string): boolean {
+  if (!definition.switches) return false;
+  const kinds = watchOf(ownerKind, watches)?.owners?.hasMany ? [] : [ownerKind, pool.replace(/\/.*/, "")];
+  const byDefault = watchesOf(definition, defaultsOf(definition));
+  return kinds.some((kind) => watchOf(kind, allWatchesOf(definition)) && !watchOf(kind, [...watches, ...byDefault]));
+}
+
 /** The ledger may be behind, so the cluster is asked whether the owner still exists. */
 async function obstacleTo(
   { owner, allocation, function: functionName }: OwnedAllocation,
@@ -170,6 +179,7 @@ async function obstacleTo(
     if (configured ? configured.switchedOff.includes(functionName) : input.retired) return undefined;
     return `cannot ask cluster ${owner.cluster} whether ${describeOwner(owner)} lives: ${configured ? `enable ${functionName} for it` : "if it is gone for good, add --retired"}`;
   }
+  if (isSwitchedOff(worker, owner.kind, allocation.pool)) return undefined;
   const context = dryRunOf(worker).context();
   const [mismatch] = (await inspect(context)).mismatches;
   if (mismatch) return `cluster ${owner.cluster} cannot vouch for it: ${mismatch.cause}`;

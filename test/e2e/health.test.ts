@@ -33,6 +33,8 @@ describeEachStore("status", (newLedger) => {
     const ledger = newLedger();
     const functions = { ...CLAIMS, "node-pod-cidr": {} };
     const rig = await openRig([{ cluster, space: "s", functions }], ledger);
+    // In PostgreSQL the first write makes the ledger's table.
+    await rig.ledger.editMeta("anything", () => "1");
     const nowhere = writeConfig(configOf(ledger, { kubeconfig: "none", space: "s", functions }));
     expect(await status(nowhere)).toMatchObject({ code: 1, functions: [{ state: "never run" }, { state: "unknown" }] });
 

@@ -404,6 +404,18 @@ describe("the switch", () => {
     expect((await cluster.list("IPClaim")).flatMap(({ metadata }) => metadata.finalizers ?? [])).toEqual([]);
   });
 
+  it("can be turned off again, and the ledger's records of Metal3's claims released", async () => {
+    await cluster.create(metal3Pool({ ...between(2, 9), gateway: "10.0.0.1" }));
+    const on = await open(WITH_IN_USE);
+    await on.sweep();
+    await serve(on, ipClaim("a"), capiClaim("b"));
+    const off = await open({ "claim-binding": {}, "in-use": {} }, on.config.ledger);
+    await off.sweep();
+    expect(await cli(off, "release", "10.0.0.0/24", "--reason", "back to Metal3", "--yes")).toMatchObject({ code: 0 });
+    expect([await off.allocations(), await off.findings()]).toEqual([[], []]);
+    expect((await off.excluded("withheld")).ranges.map(formatRange)).toEqual(["10.0.0.1-10.0.0.9"]);
+  });
+
   it("has doctor find the running original, only when it is on", async () => {
     await startDeployment(cluster, "ipam-controller-manager", "quay.io/metal3-io/ip-address-manager:main");
     const stepsWith = async (functions) => {

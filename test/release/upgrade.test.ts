@@ -11,7 +11,7 @@ import { allocation, instance, prefix, results } from "../support/prefixes.ts";
 import { BIN, ipledger, logLines, writeConfig } from "../support/processes.ts";
 import { buildRelease, FETCH_HISTORY, FORMAT_1_RELEASE, isInHistory } from "../support/releases.ts";
 import { scratch } from "../support/scratch.ts";
-import { describeEachStore } from "../support/stores.ts";
+import { describeStoresOfEarlierReleases } from "../support/stores.ts";
 
 const CLAIM = "IPAddressClaim";
 const cluster = useCluster("cluster-api", "ippool", "nephio");
@@ -75,7 +75,7 @@ describeIf(isInHistory(FORMAT_1_RELEASE), FETCH_HISTORY, "the format 1 release",
     old.bin = join(folder, "dist/cli/ipledger.js");
   }, 600_000);
 
-  describeEachStore("left a ledger", (newLedger) => {
+  describeStoresOfEarlierReleases("left a ledger", (newLedger) => {
     it("that opens whole, as does its export, and it issues nothing wrong beside this build", async () => {
       const ledger = newLedger();
       const config = configFor(ledger);

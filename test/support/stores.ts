@@ -6,7 +6,11 @@ import { scratch } from "./scratch.ts";
 
 /** Runs a suite on each kind of ledger. It gets a function that returns the config of a new, empty one. */
 export function describeEachStore(name, body) {
+  describeStoresOfEarlierReleases(name, body);
+  describeWithPostgres(`${name}, on PostgreSQL`, () => body(() => newPostgres()));
+}
+
+export function describeStoresOfEarlierReleases(name, body) {
   describe(`${name}, on the embedded ledger`, () => body(() => ({ path: scratch() })));
   describeWithEmulators(`${name}, on Firestore`, () => body(newFirestore));
-  describeWithPostgres(`${name}, on PostgreSQL`, () => body(() => newPostgres()));
 }
