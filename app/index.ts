@@ -39,6 +39,7 @@ export * from "./serve/replica.ts";
 export * from "./text.ts";
 export * from "./transfer/csv/reservations.ts";
 export * from "./transfer/export.ts";
+export * from "./transfer/export-file.ts";
 export * from "./transfer/netbox.ts";
 export * from "./transfer/sources.ts";
 export * from "./views/activity.ts";

@@ -54,11 +54,15 @@ export function table(
   return aligned.map((line, i) => paint(line, i > 0 ? colourOf?.(i - 1) : undefined)).join("\n");
 }
 
-/** For a spreadsheet: no cell can start a formula. */
 export function csv(columns: readonly string[], rows: readonly (readonly string[])[]): string {
+  return csvRows([columns, ...rows]);
+}
+
+/** For a spreadsheet: no cell can start a formula. */
+export function csvRows(rows: readonly (readonly string[])[]): string {
   const cells = rows.map((row) => row.map(printable));
   // Unquoted, `;=` would start a formula in a spreadsheet that splits at semicolons.
-  return stringify(cells, { header: true, columns, escape_formulas: true, quoted_match: /[;\t]/ });
+  return stringify(cells, { escape_formulas: true, quoted_match: /[;\t]/ });
 }
 
 /** The count of an IPv6 range would take half a line. */

@@ -62,7 +62,12 @@ export async function planRelease(fleet: Fleet, input: ReleaseInput): Promise<Pl
   }
   const describe = ({ owner, allocation }: OwnedAllocation): string =>
     `${allocation.range} of ${describeOwner(owner)} (${allocation.note ?? allocation.state})`;
-  const [what, releasable] = [allocations.map(describe).join(" and "), new Set(allocations)];
+  const [what, releasable] = [
+    allocations.length > 2
+      ? `${allocations.length} allocations: ${listSome(allocations.map(describe))}`
+      : allocations.map(describe).join(" and "),
+    new Set(allocations),
+  ];
   return {
     result: { what, allocations },
     warnings: obstacles.flatMap((obstacle) => obstacle ?? []),

@@ -20,7 +20,10 @@ function partOf({ format, owners, history }: Export, cluster: ClusterNames): Exp
     meta: [],
     spaces: [],
     owners: owners.filter(({ key }) => key.cluster === cluster.name),
-    history: history.filter(({ owner, until }) => wasNamed(cluster, owner.cluster, until)),
+    async *history() {
+      for await (const page of history())
+        yield page.filter(({ owner, until }) => wasNamed(cluster, owner.cluster, until));
+    },
   };
 }
 

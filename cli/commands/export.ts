@@ -1,9 +1,10 @@
 import type { Command } from "commander";
 import * as app from "../../app/index.ts";
+import { inChunks } from "../../shared/base/lists.ts";
 import { allocationsOf, type HistoryDocument } from "../../shared/ledger/index.ts";
 import type { Export } from "../../shared/ledger/transfer.ts";
 import { type Flags, fleetCommand, outputOption } from "../flags.ts";
-import { csv, json } from "../output.ts";
+import { csv, csvRows, json } from "../output.ts";
 import type { Terminal } from "../terminal.ts";
 
 export function exportCommand(root: Command, terminal: Terminal): void {
@@ -17,8 +18,25 @@ export function exportCommand(root: Command, terminal: Terminal): void {
     .action(async (flags: Flags & { wide?: boolean }) => {
       const fleet = await terminal.openForRecords(flags);
       const exported = await terminal.withProgress("Reading the ledger", () => app.exportOf(fleet, fleet.only));
-      terminal.write(flags.output === "csv" ? asCsv(exported, flags.wide) : `${json(exported)}\n`);
+      for await (const text of flags.output === "csv" ? asCsv(exported, flags.wide) : asJson(exported))
+        terminal.write(text);
     });
+}
+
+const OWNERS_IN_A_PAGE = 500;
+
+/** The text that `json` would give, in pieces, since the whole may be longer than any string. */
+async function* asJson({ owners, history, commands, ...head }: Export): AsyncGenerator<string> {
+  const indented = (value: unknown): string => json(value).replaceAll("\n", "\n  ");
+  yield json(head).slice(0, -"\n}".length);
+  for (const [field, pages] of Object.entries({ owners: inChunks(owners, OWNERS_IN_A_PAGE), history: history() })) {
+    let count = 0;
+    yield `,\n  "${field}": [`;
+    for await (const page of pages)
+      if (page.length > 0) yield (count++ > 0 ? "," : "") + indented(page).slice(1, -"\n  ]".length);
+    yield count > 0 ? "\n  ]" : "]";
+  }
+  yield `${commands ? `,\n  "commands": ${indented(commands)}` : ""}\n}\n`;
 }
 
 /** An allocation that stands or has ended. */
@@ -46,12 +64,12 @@ const FOR_AN_AUDIT: Columns = {
   endedBy: ({ by }) => by,
 };
 
-function asCsv({ owners, history }: Export, isWide = false): string {
+async function* asCsv({ owners, history }: Export, isWide = false): AsyncGenerator<string> {
   const columns = { ...COLUMNS, ...(isWide && FOR_AN_AUDIT) };
-  const rows: Row[] = [
-    ...allocationsOf(owners).map(({ owner, allocation }) => ({ owner, holding: allocation })),
-    ...history,
-  ];
-  const cells = rows.map((row) => Object.values(columns).map((cell) => cell(row) ?? ""));
-  return csv(Object.keys(columns), cells);
+  const linesOf = (rows: Row[]): string =>
+    csvRows(rows.map((row) => Object.values(columns).map((cell) => cell(row) ?? "")));
+  yield csv(Object.keys(columns), []);
+  for (const page of inChunks(owners, OWNERS_IN_A_PAGE))
+    yield linesOf(allocationsOf(page).map(({ owner, allocation }) => ({ owner, holding: allocation })));
+  for await (const page of history()) yield linesOf(page);
 }

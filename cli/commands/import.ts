@@ -1,8 +1,5 @@
 import type { Command } from "commander";
 import * as app from "../../app/index.ts";
-import { within } from "../../shared/base/errors.ts";
-import { readText } from "../../shared/base/files.ts";
-import { parseExport } from "../../shared/ledger/transfer.ts";
 import { type Flags, fleetCommand, outputOption, withConsent } from "../flags.ts";
 import { table } from "../output.ts";
 import type { Terminal } from "../terminal.ts";
@@ -64,7 +61,7 @@ async function offerToRelease(
 }
 
 async function load(file: string, terminal: Terminal, flags: Flags): Promise<void> {
-  const exported = within(file, () => parseExport(readText(file, { fatal: true })));
+  const exported = app.readExport(file);
   if (flags.config && flags.cluster) terminal.warn("an export is loaded whole, whatever --cluster says");
   const counts = await terminal.carryOut(
     await app.planLoad(await terminal.open(flags, "or-empty"), exported),

@@ -1,10 +1,11 @@
 /** A whole ledger as one JSON value: its backup, and the way from one kind of store to the other. */
 
 import * as z from "zod";
-import { Failure, InputError } from "../base/errors.ts";
-import { parse, parseJson } from "../base/schema.ts";
-import { quote } from "../base/text.ts";
-import { formatRange, IpSet, parseRange } from "../ip/index.ts";
+import { Failure, InputError, within } from "../base/errors.ts";
+import { groupBy, inChunks } from "../base/lists.ts";
+import { parse } from "../base/schema.ts";
+import { compare, quote } from "../base/text.ts";
+import { formatRange, IpSet, parseRange, type Range } from "../ip/index.ts";
 import { CLUSTERS, parseClusters } from "./clusters.ts";
 import { endsOf } from "./cool-downs.ts";
 import {
@@ -14,6 +15,7 @@ import {
   decode,
   FORMAT,
   format,
+  type HistoryDocument,
   historyDocument,
   historyWrite,
   LEDGER_ID,
@@ -28,10 +30,18 @@ import {
   spaceDocument,
   spaceWrite,
 } from "./documents.ts";
-import { allocationsOf, type Ledger } from "./ledger.ts";
+import { allocationsOf, type Ledger, type OwnedAllocation } from "./ledger.ts";
 import { awaiting } from "./members.ts";
 import { Space } from "./space.ts";
-import { bytesOf, COLLECTIONS, type Collection, MOST_BYTES_IN_A_BATCH, type Time, type Write } from "./store.ts";
+import {
+  bytesOf,
+  COLLECTIONS,
+  type Collection,
+  MOST_BYTES_IN_A_BATCH,
+  type Stored,
+  type Time,
+  type Write,
+} from "./store.ts";
 
 const MOST_WRITES_IN_A_COMMIT = 400;
 
@@ -45,34 +55,55 @@ const exportSchema = z.object({
   history: z.array(historyDocument),
   commands: z.array(commandDocument).optional(),
 });
-export type Export = z.infer<typeof exportSchema>;
+/** The history of a busy year does not fit in memory, so it comes in pages. Each call begins it anew. */
+export type Export = Omit<z.infer<typeof exportSchema>, "history"> & {
+  history(): AsyncIterable<HistoryDocument[]> | Iterable<HistoryDocument[]>;
+};
 
 export async function exportLedger(ledger: Ledger): Promise<Export> {
-  const all = async <T>(collection: Collection, schema: z.ZodType<T>): Promise<T[]> =>
-    (await ledger.records.scan(collection)).map((stored) => decode(schema, stored));
+  const all = async <T>(collection: Collection, schema: z.ZodType<T>): Promise<T[]> => {
+    const found: T[] = [];
+    for await (const page of ledger.records.pages(collection)) found.push(...page.map((each) => decode(schema, each)));
+    return found;
+  };
   const shapes = async (): Promise<string> =>
     (await ledger.clusters()).clusters.map(({ epoch, change }) => `${epoch} ${change?.epoch}`).join();
   for (;;) {
-    const before = await shapes();
-    // History is read before owners, so an allocation that ends meanwhile is in neither, and never in both.
-    const history = await all("history", historyDocument);
+    const [before, startedAt] = [await shapes(), ledger.now()];
     const owners = await all("owners", ownerDocument);
     const meta = await all("meta", metaDocument);
-    const spaces = (await ledger.spaces()).map((space) => unpacked(space, owners, ledger.records.time));
+    const bySpace = groupBy(allocationsOf(owners), ({ allocation }) => allocation.space);
+    const spaces = (await ledger.spaces()).map((space) =>
+      unpacked(space, bySpace.get(space.name) ?? [], ledger.records.time),
+    );
     const commands = await all("commands", commandDocument);
+    const history = (): AsyncIterable<HistoryDocument[]> => historyBeside(owners, startedAt, ledger);
     // Had a `cluster` command begun or ended meanwhile, the records would not fit the members and the owners.
     if (before === (await shapes())) return { format: FORMAT, meta, spaces, owners, history, commands };
   }
 }
 
+/** An allocation that has ended since its owner was read is left out, so that none is in the export twice. */
+async function* historyBeside(
+  owners: readonly OwnerDocument[],
+  readAt: number,
+  ledger: Ledger,
+): AsyncGenerator<HistoryDocument[]> {
+  const standing = new Set(owners.flatMap(({ holdings }) => holdings.map(({ tenure }) => tenure)));
+  for await (const page of ledger.records.pages("history")) {
+    yield page
+      .map((each) => decode(historyDocument, each))
+      .filter(({ holding, until }) => !standing.has(holding.tenure) || Date.parse(until) < readAt);
+  }
+}
+
 /** Programs read exports, so cool-downs and blocks are lists there, and each block names its allocation. */
-function unpacked(space: Space, owners: readonly OwnerDocument[], time: Time): SpaceDocument {
+function unpacked(space: Space, its: readonly OwnedAllocation[], time: Time): SpaceDocument {
   const { packedCooling: _, packedBlocks: __, tallies: ___, ...document } = space.toDocument(time);
   const cooling = space.coolDowns
     .filter(({ until }) => until > time.reached)
     .flatMap((each) => each.addresses.ranges.map((range) => ({ range: formatRange(range), ...endsOf(each) })));
-  const nested =
-    space.blocks.length > 0 ? allocationsOf(owners).filter(({ allocation }) => allocation.space === space.name) : [];
+  const nested = space.blocks.length > 0 ? its : [];
   const allocations = new Map(
     nested.map(({ owner, allocation }) => [`${ownerId(owner)} ${allocation.range}`, allocation.tenure]),
   );
@@ -83,8 +114,11 @@ function unpacked(space: Space, owners: readonly OwnerDocument[], time: Time): S
   return { ...document, revision: space.revision, cooling, blocks };
 }
 
-export function parseExport(text: string): Export {
-  const value = parseJson(z.looseObject({ format: z.int() }), text);
+type Pages = () => Iterable<unknown[]>;
+
+/** The items of the two long lists have been taken out of `rest`. All are checked here, before anything is loaded. */
+export function parseExport(rest: unknown, owners: Pages, history: Pages): Export {
+  const value = parse(z.looseObject({ format: z.int() }), rest);
   if (value.format > FORMAT)
     throw new InputError(`has format ${value.format}, and this release reads up to ${FORMAT}: upgrade ipledger`);
   const exported = parse(exportSchema, value);
@@ -92,7 +126,17 @@ export function parseExport(text: string): Export {
     throw new InputError(
       `has only cluster ${quote(exported.cluster)}, so it is no whole ledger: export without --cluster`,
     );
-  return exported;
+  for (const _ of checked("history", historyDocument, history));
+  return {
+    ...exported,
+    owners: [...checked("owners", ownerDocument, owners)].flat(),
+    history: () => checked("history", historyDocument, history),
+  };
+}
+
+function* checked<T>(field: string, schema: z.ZodType<T>, pages: Pages): Generator<T[]> {
+  let count = 0;
+  for (const page of pages()) yield page.map((item) => within(`${field}[${count++}]`, () => parse(schema, item)));
 }
 
 /**
@@ -111,21 +155,44 @@ function spacesOf({ spaces, owners }: Export, ledger: Ledger): Space[] {
   );
   // Whoever was the second owner of a contested address stays the second.
   const seconds = new Set(spaces.flatMap(({ contested }) => contested.map(({ tenure }) => tenure)));
-  const allocations = allocationsOf(owners).sort(
-    (a, b) => Number(seconds.has(a.allocation.tenure)) - Number(seconds.has(b.allocation.tenure)),
-  );
-  for (const { owner, allocation } of allocations) {
-    const { space: name, range, tenure, nests, source } = allocation;
-    const space = rebuilt.get(name) ?? new Space(name);
-    const ownLabels = labels.get(`${name} ${ownerId(owner)} ${range}`) ?? {};
-    if (source) rebuilt.set(name, space.withRowOf(source, parseRange(range)));
-    else if (nests) rebuilt.set(name, space.withBlock(blockFor(allocation, owner, ownLabels)));
-    else rebuilt.set(name, space.take(parseRange(range), tenure, owner));
+  for (const [name, its] of groupBy(allocationsOf(owners), ({ allocation }) => allocation.space)) {
+    const blocks = its
+      .filter(({ allocation }) => allocation.nests && !allocation.source)
+      .map(({ owner, allocation }) =>
+        blockFor(allocation, owner, labels.get(`${name} ${ownerId(owner)} ${allocation.range}`) ?? {}),
+      );
+    const plain = its.filter(({ allocation }) => !allocation.nests && !allocation.source);
+    let space = withTaken((rebuilt.get(name) ?? new Space(name)).with({ blocks }), plain, seconds);
+    for (const [key, rows] of groupBy(its, ({ allocation }) => allocation.source)) {
+      if (!key) continue;
+      const source = space.sources.get(key) ?? { addresses: IpSet.empty, sync: "" };
+      const addresses = source.addresses.union(IpSet.of(rows.map(({ allocation }) => parseRange(allocation.range))));
+      space = space.withSource(key, { ...source, addresses, digest: undefined });
+    }
+    rebuilt.set(name, space);
   }
   return [...rebuilt.values()].map((space) => {
     const members = [...Object.keys(space.members), ...ledger.expectedMembers(space.name).map(({ member }) => member)];
     return awaiting(space, members, "loaded");
   });
+}
+
+/** To take an address copies the whole set, so those that overlap no other are taken together. */
+function withTaken(space: Space, allocations: readonly OwnedAllocation[], seconds: ReadonlySet<string>): Space {
+  const sorted = allocations
+    .map(({ owner, allocation: { range, tenure } }) => ({ owner, tenure, range: parseRange(range) }))
+    .sort((a, b) => compare(a.range.first, b.range.first));
+  const [apart, overlapping]: [Range[], typeof sorted] = [[], []];
+  for (const each of sorted) {
+    if (seconds.has(each.tenure) || each.range.first <= (apart.at(-1)?.last ?? -1n)) overlapping.push(each);
+    else apart.push(each.range);
+  }
+  return overlapping
+    .sort((a, b) => Number(seconds.has(a.tenure)) - Number(seconds.has(b.tenure)))
+    .reduce(
+      (taken, { range, tenure, owner }) => taken.take(range, tenure, owner),
+      space.with({ taken: IpSet.of(apart) }),
+    );
 }
 
 /** With the old location, the loaded ledger would count as a copy. It records its own location at first use. */
@@ -147,31 +214,55 @@ export async function loadExport(
   const latest = exported.owners.reduce((time, { updated }) => Math.max(time, Date.parse(updated)), 0) || ledger.now();
   const time = { now: latest, reached: 0 };
   const keptDays = ledger.options.historyDays + Math.max(0, Math.ceil((ledger.now() - latest) / 86_400_000));
-  const writes = [
-    ...exported.history.map((document) => historyWrite(document, keptDays)),
-    ...(exported.commands ?? []).map((document) => commandWrite(document, keptDays)),
-    ...exported.owners.map((document) => ownerWrite(document, undefined)),
+  const last = [
     ...spacesOf(exported, ledger).map((space) => spaceWrite(space.toDocument(time), undefined)),
     ...exported.meta
       .toSorted((a, b) => Number(a.name === LEDGER_ID) - Number(b.name === LEDGER_ID))
       .map((document) => metaWrite(withoutLocation(document), undefined)),
   ];
-  const remaining = new Map(writes.map((write) => [`${write.collection}/${write.id}`, write]));
-  for (const collection of COLLECTIONS) {
-    for (const { id, body } of await ledger.records.scan(collection)) {
-      const isFromThisLoad =
-        remaining.get(`${collection}/${id}`)?.body === body && !(collection === "meta" && id === LEDGER_ID);
-      // A load that was cut short has left the record of its own command.
-      if (!isFromThisLoad && collection !== "commands")
-        throw new Failure("Refused", "the ledger is not empty: load an export into a new folder or database");
-      remaining.delete(`${collection}/${id}`);
-    }
+  async function* batches(): AsyncGenerator<Write[]> {
+    for await (const page of exported.history()) yield* inBatches(page.map((each) => historyWrite(each, keptDays)));
+    yield* inBatches((exported.commands ?? []).map((each) => commandWrite(each, keptDays)));
+    for (const page of inChunks(exported.owners, MOST_WRITES_IN_A_COMMIT))
+      yield* inBatches(page.map((each) => ownerWrite(each, undefined)));
+    yield* inBatches(last);
   }
-  for (const batch of dryRun ? [] : inBatches([...remaining.values()])) {
-    if ((await ledger.records.commit(batch)) === "conflict")
+  const isResumed = await requireOnlyThisLoad(ledger, batches);
+  for await (const batch of dryRun ? [] : batches()) {
+    const stored = isResumed ? await Promise.all(batch.map((write) => storedAt(ledger, write))) : [];
+    const missing = batch.filter((_, i) => !stored[i]);
+    if (missing.length > 0 && (await ledger.records.commit(missing)) === "conflict")
       throw new Failure("Refused", "something else is writing to this ledger: stop it, and start again");
   }
-  return { spaces: exported.spaces.length, owners: exported.owners.length, history: exported.history.length };
+  let history = 0;
+  for await (const page of exported.history()) history += page.length;
+  return { spaces: exported.spaces.length, owners: exported.owners.length, history };
+}
+
+function storedAt({ records }: Ledger, { collection, id }: Write): Promise<Stored | undefined> {
+  return records.get({ collection, id });
+}
+
+/** Throws unless all that the ledger has is from a load of this export that was cut short. Returns whether it has anything. */
+async function requireOnlyThisLoad(ledger: Ledger, batches: () => AsyncIterable<Write[]>): Promise<boolean> {
+  const notEmpty = new Failure("Refused", "the ledger is not empty: load an export into a new folder or database");
+  if (await ledger.records.get({ collection: "meta", id: LEDGER_ID })) throw notEmpty;
+  let [all, unexplained] = [0, 0];
+  for (const collection of COLLECTIONS) {
+    for await (const { length } of ledger.records.pages(collection)) {
+      all += length;
+      // A load that was cut short has left the record of its own command.
+      if (collection !== "commands") unexplained += length;
+    }
+  }
+  for await (const batch of unexplained > 0 ? batches() : []) {
+    const stored = await Promise.all(batch.map((write) => storedAt(ledger, write)));
+    unexplained -= batch.filter(
+      ({ collection, body }, i) => collection !== "commands" && stored[i]?.body === body,
+    ).length;
+  }
+  if (unexplained > 0) throw notEmpty;
+  return all > 0;
 }
 
 function* inBatches(writes: readonly Write[]): Generator<Write[]> {

@@ -55,7 +55,9 @@ async function fill(ledger) {
 
 /** All that the ledger says, without what may differ between two runs: times, counters, new ids and who ran it. */
 async function stateOf(ledger) {
-  const { spaces, owners, history } = await exportLedger(ledger);
+  const { spaces, owners, history: pages } = await exportLedger(ledger);
+  const history = [];
+  for await (const page of pages()) history.push(...page);
   const { clusters } = await ledger.clusters();
   const plain = (value) =>
     JSON.stringify(value, (key, inner) => (/^(revision|updated|since|until|tenure|by)$/.test(key) ? undefined : inner));

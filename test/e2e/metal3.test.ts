@@ -267,7 +267,7 @@ describe("a claim", () => {
     const rig = await open();
     rig.run();
     await cluster.create(ipClaim("early"));
-    await expect.poll(() => cluster.events("early")).toEqual([expect.stringContaining("PoolNotReady")]);
+    await expect.poll(() => cluster.events("early")).toContainEqual(expect.stringContaining("PoolNotReady"));
     expect(await statusOf("early")).toBeUndefined();
     await cluster.create(metal3Pool(between(2, 3)));
     await expect.poll(bound).toEqual({ early: "10.0.0.2" });

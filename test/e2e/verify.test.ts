@@ -22,8 +22,8 @@ const ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 
 /** Takes the rules that `isDropped` names out of the cluster's roles, and returns what puts them back. */
 async function revoke(isDropped) {
-  const roles = (await cluster.send("GET", ROLES)).items.filter(
-    ({ metadata }) => !/^(system:|(cluster-admin|admin|edit|view)$)/.test(metadata.name),
+  const roles = (await cluster.send("GET", ROLES)).items.filter(({ metadata }) =>
+    /^(run|forward)-|^ipledger$/.test(metadata.name),
   );
   const write = (rulesOf) =>
     Promise.all(
@@ -264,7 +264,10 @@ it("blames no ledger when only the forwarder cannot answer, and is not held up b
 });
 
 it("stays healthy under roles that allow no probes, and says to upgrade the chart", async () => {
-  await revoke(({ resourceNames }) => resourceNames?.includes("ipledger-probe"));
+  // The rights on all ConfigMaps, which NetworkClaims need, would allow probes too.
+  await revoke(
+    ({ resources, resourceNames }) => resourceNames?.includes("ipledger-probe") ?? resources.includes("configmaps"),
+  );
   const daemon = await run();
   await cluster.create(ipPool("10.0.0.0/24"), claim("c"));
   await expect.poll(() => bindings(cluster)).toEqual({ c: "10.0.0.1" });

@@ -80,7 +80,7 @@ function bypassesApp(file, text) {
   );
   const names = [...values].flatMap(([, list]) => list.split(",").map((name) => name.trim()));
   const imported = names.filter(
-    (name) => name && !/^(type |describe[A-Z]|is[A-Z]|[A-Z_]+$|recordNamed$|allocationsOf$|parseExport$)/.test(name),
+    (name) => name && !/^(type |describe[A-Z]|is[A-Z]|[A-Z_]+$|recordNamed$|allocationsOf$)/.test(name),
   );
   return imported.length > 0 || /\bledger\.(?!clusters\()(store\b|\w+\()/.test(text);
 }

@@ -22,7 +22,6 @@ import { looksLikeAddress, type Row, readRows } from "./rows.ts";
 
 /** They are committed together, which at about a kilobyte each stays well inside Firestore's 10 MiB. */
 const MOST_ROWS = 5000;
-const MOST_BYTES = 10_000_000;
 
 export interface Reservation {
   /** `file:line`. */
@@ -61,7 +60,6 @@ export function parseReservations(
   { vrf, ignoreColumn = [], source }: CsvOptions = {},
   warn: (message: string) => void = () => {},
 ): Reservation[] {
-  if (text.length > MOST_BYTES) throw new InputError(`${file}: is larger than 10 MB`);
   const ignored = ignoreColumn.map((heading) => heading.toLowerCase());
   const all = readRows(text, file).map((row) => ({ ...row, cells: cellsOf(row, ignored) }));
   // An Infoblox export also has objects that own no address, such as zones and aliases.
