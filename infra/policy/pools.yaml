@@ -4,8 +4,7 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: ipledger-pools
 spec:
-  # A rule cannot be evaluated for a pool that another rule refuses, or for one so large that it exceeds the API server's
-  # budget. ipledger checks every pool itself, so such a rule is skipped.
+  # A rule cannot be evaluated for a pool that another rule refuses. ipledger checks every pool itself, so such a rule is skipped.
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
@@ -26,6 +25,11 @@ spec:
           object.?spec != oldObject.?spec ||
           ['ipledger.io/drain', 'ipledger.io/cool-down', 'ipledger.io/namespace-quota'].exists(key,
             object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+    # The API server's time for these rules grows with the square of a list's length, and is seconds for 10,000 entries.
+    - name: has-short-lists
+      expression: >-
+        ['addresses', 'excludedAddresses', 'prefixes', 'excludedPrefixes'].all(list,
+          size(object.?spec[?list].orValue([])) <= 1000)
   variables:
     - name: isPrefixPool
       expression: request.kind.kind.endsWith('PrefixPool')

@@ -169,6 +169,8 @@ it("differ in the cases that the docs list", async () => {
     pool({}, { "ipledger.io/space": "elsewhere" }),
     pool({ excludeAddresses: ["10.0.0.1"] }),
     pool({ addresses: Array(10_001).fill("10.0.0.1") }),
+    pool({ addresses: ["ten", ...Array(1000).fill("10.0.0.1")] }),
+    pool({ addresses: ["ten", ...Array(999).fill("10.0.0.1")] }),
     pool({ addresses: ["::ffff:10.0.0.1"] }),
   ]);
   expect(results.map(({ verdicts }) => verdicts)).toEqual([
@@ -176,6 +178,8 @@ it("differ in the cases that the docs list", async () => {
     [false, false, true],
     [false, true, false],
     [false, true, true],
+    [false, true, true],
+    [true, true, true],
     [true, false, false],
   ]);
 });
