@@ -6,6 +6,7 @@ import { FUNCTIONS } from "../../functions/registry.ts";
 import { attempt, InputError } from "../../shared/base/errors.ts";
 import { readText } from "../../shared/base/files.ts";
 import { isTypoOf, parse } from "../../shared/base/schema.ts";
+import { withinYamlLimits } from "../../shared/base/yaml-limits.ts";
 import { allWatchesOf } from "../../shared/controller/index.ts";
 import { plainValue, readConfig } from "../../shared/host/config.ts";
 import { kubeObject } from "../../shared/kube/index.ts";
@@ -31,7 +32,7 @@ function verdict(where: string, what: string, check: () => unknown): Validated {
 }
 
 export function validate(file: string): Validated[] {
-  const [text, lineCounter] = [readText(file), new LineCounter()];
+  const [text, lineCounter] = [withinYamlLimits(readText(file), file), new LineCounter()];
   // kubectl reads YAML 1.1, in which `yes` and `on` are booleans.
   const documents = parseAllDocuments(text, { version: "1.1", lineCounter, prettyErrors: false, logLevel: "error" });
   if (!documents.some((document) => isMap(document.contents) && (document.has("kind") || document.has("apiVersion"))))

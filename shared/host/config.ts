@@ -6,6 +6,7 @@ import * as z from "zod";
 import { InputError } from "../base/errors.ts";
 import { readText } from "../base/files.ts";
 import { describeIssue, fleetName, plainMessages, secretName, suggestion, typedObject } from "../base/schema.ts";
+import { withinYamlLimits } from "../base/yaml-limits.ts";
 import type { FunctionDefinition } from "../controller/function.ts";
 import type { ClusterShape } from "../ledger/index.ts";
 import { netBoxConfig } from "../netbox/config.ts";
@@ -143,7 +144,12 @@ export function readConfig(file: string, registry: Registry): Config {
 export function parseConfig(source: string, registry: Registry, sourceName: string, folder: string): Config {
   if (source.length > MOST_CONFIG_BYTES) throw new InputError(`${sourceName}: is larger than 1 MiB`);
   const lineCounter = new LineCounter();
-  const document = parseDocument(source, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
+  const document = parseDocument(withinYamlLimits(source, sourceName), {
+    lineCounter,
+    prettyErrors: false,
+    merge: true,
+    logLevel: "error",
+  });
   const at = (offset: number): string => `${sourceName}:${lineCounter.linePos(offset).line}`;
   const [problem] = document.errors;
   if (problem) throw new InputError(`${at(problem.pos[0])}: ${problem.message}`);

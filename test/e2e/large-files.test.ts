@@ -94,3 +94,22 @@ it("refuses a file of any size that would have to be read whole", async () => {
   for (const { stderr } of [await inProcess(["validate", file]), await cli("reserve", "--file", file)])
     expect(stderr).toContain("large.csv: is larger than 10 MB");
 });
+
+it.each([
+  ["JSON", `${"[".repeat(100_000)}${"]".repeat(100_000)}`, "is nested more than 200 levels deep"],
+  ["YAML", "- ".repeat(100_000), "is nested more than 200 levels deep"],
+  ["a long list", `[${"1,".repeat(400_000)}]`, "has more than a million tokens"],
+])("refuses %s that would exhaust the parser, by the limit's name", async (_, text, cause) => {
+  const file = fileWith(text, "large.yaml");
+  for (const args of [
+    ["validate", file],
+    ["status", "-c", file],
+  ])
+    expect((await inProcess(args)).stderr).toContain(`large.yaml: ${cause}`);
+});
+
+it("refuses a CSV at its first row past the limit, without reading on to its end", async () => {
+  const file = fileWith(`address\n${"10.0.0.1\n".repeat(20_000)}"unclosed`, "long.csv");
+  const { stderr } = await (await open()).cli("reserve", "--file", file);
+  expect(stderr).toContain("long.csv:5002: has more than 5000 rows");
+});

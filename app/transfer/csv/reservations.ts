@@ -54,12 +54,11 @@ export function readReservations(file: string, options: CsvOptions & { encoding?
   );
 }
 
-export function parseReservations(
-  text: string,
-  file: string,
-  { vrf, ignoreColumn = [], source }: CsvOptions = {},
-  warn: (message: string) => void = () => {},
-): Reservation[] {
+type Warn = (message: string) => void;
+type CellsRow = Omit<Row, "cells"> & { cells: Cell[] };
+
+/** The rows that are meant: those of one VRF that have an address of their own. */
+function rowsIn(text: string, file: string, { vrf, ignoreColumn = [] }: CsvOptions, warn?: Warn): CellsRow[] {
   const ignored = ignoreColumn.map((heading) => heading.toLowerCase());
   const all = readRows(text, file).map((row) => ({ ...row, cells: cellsOf(row, ignored) }));
   // An Infoblox export also has objects that own no address, such as zones and aliases.
@@ -68,19 +67,30 @@ export function parseReservations(
   );
   if (skipped.size > 0) {
     const types = listSome([...new Set([...skipped].map(({ type = "" }) => type))]);
-    warn(`${file}: skipped ${skipped.size} rows that have no address of their own (${types})`);
+    warn?.(`${file}: skipped ${skipped.size} rows that have no address of their own (${types})`);
   }
-  const rows = inOneVrf(
+  return inOneVrf(
     all.filter((row) => !skipped.has(row)),
     file,
     vrf,
   );
+}
+
+export function parseReservations(text: string, file: string, options: CsvOptions = {}, warn?: Warn): Reservation[] {
+  const { source } = options;
+  const refuseTooMany = (rows: readonly CellsRow[] = []): void => {
+    const past = source ? undefined : rows[MOST_ROWS];
+    if (past) throw new InputError(`${file}:${past.line}: has more than ${MOST_ROWS} rows: split it, or add --source`);
+  };
+  // To read all of a file that is far too long takes many seconds, and its beginning shows as much.
+  const beginning = text.split("\n", 2 * MOST_ROWS);
+  if (beginning.length === 2 * MOST_ROWS) refuseTooMany(ifValid(() => rowsIn(beginning.join("\n"), file, options)));
+  const rows = rowsIn(text, file, options, warn);
   if (rows.length === 0) {
     const advice = source ? `. To free all that the source has, run "ipledger release --source ${source}"` : "";
     throw new InputError(`${file}: has no rows${advice}`);
   }
-  if (rows.length > MOST_ROWS && !source)
-    throw new InputError(`${file}: has more than ${MOST_ROWS} rows: split it, or add --source`);
+  refuseTooMany(rows);
 
   const problems: string[] = [];
   const reservations = rows.flatMap(({ line, cells }): Reservation[] => {

@@ -9,6 +9,7 @@ import { InputError, within } from "../../base/errors.ts";
 import { readText } from "../../base/files.ts";
 import { parse } from "../../base/schema.ts";
 import { quote } from "../../base/text.ts";
+import { withinYamlLimits } from "../../base/yaml-limits.ts";
 
 const preference = z.object({ apiVersion: z.literal("kubectl.config.k8s.io/v1beta1"), kind: z.literal("Preference") });
 /** kubectl 1.35 calls the field `name`, and later releases `command`. */
@@ -32,7 +33,7 @@ export function requirePermitted(command: string): void {
   const file = KUBERC || join(homedir(), ".kube", "kuberc");
   if (KUBERC === "off" || KUBECTL_KUBERC?.toLowerCase() === "false" || (!KUBERC && !existsSync(file))) return;
   within(`kuberc ${file}`, () => {
-    const documents = parseAllDocuments(readText(file), { version: "1.1", logLevel: "error" });
+    const documents = parseAllDocuments(withinYamlLimits(readText(file), file), { version: "1.1", logLevel: "error" });
     if (documents.some(({ errors }) => errors.length > 0)) throw new InputError("is not YAML");
     const own = documents.map((document) => document.toJS()).find((each) => preference.safeParse(each).success);
     const { credentialPluginPolicy: kind, credentialPluginAllowlist: allowed } = parse(policy, own ?? {});

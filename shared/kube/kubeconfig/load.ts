@@ -7,6 +7,7 @@ import { InputError, within } from "../../base/errors.ts";
 import { readText } from "../../base/files.ts";
 import { parse, suggestion } from "../../base/schema.ts";
 import { quote } from "../../base/text.ts";
+import { withinYamlLimits } from "../../base/yaml-limits.ts";
 import { type Cluster, type KubeconfigFile, kubeconfigFile, type User } from "./schema.ts";
 
 export interface KubeconfigChoice {
@@ -64,7 +65,11 @@ export function selfContained(config: Kubeconfig, why = AS_DEPLOYED): Kubeconfig
 }
 
 function parseFile(text: string): KubeconfigFile {
-  const document = parseDocument(text, { version: "1.1", uniqueKeys: false, logLevel: "error" });
+  const document = parseDocument(withinYamlLimits(text, "kubeconfig"), {
+    version: "1.1",
+    uniqueKeys: false,
+    logLevel: "error",
+  });
   // A YAML error's own message quotes the file, tokens and all.
   for (const { linePos, code } of document.errors)
     throw new InputError(`line ${linePos?.[0].line}: is not YAML (${code})`);
