@@ -8,12 +8,13 @@
  * Assumes: the store's commit is atomic, and its reads are strongly consistent.
  */
 
-import { backoff, pause } from "../base/clock.ts";
+import { pause } from "../base/clock.ts";
 import { InputError } from "../base/errors.ts";
 import { describeOwner, historyWrite, type OwnerDocument, ownerId, ownerWrite } from "./documents.ts";
 import { Draft, type Workspace } from "./draft.ts";
 import { Fenced, LedgerUnavailable, MembershipChanged } from "./errors.ts";
 import { isOutdated, type SeenEpoch } from "./members.ts";
+import { Pace } from "./pace.ts";
 import type { Records } from "./records.ts";
 import { gateOf, poolSpacesOf } from "./space.ts";
 import { bytesOf, MOST_BYTES_IN_A_BATCH, MOST_BYTES_IN_A_COMMIT, type Write } from "./store.ts";
@@ -52,11 +53,14 @@ interface Decided {
 export class Committer {
   /** By space. A space has an entry exactly while its loop is running. */
   private readonly queues = new Map<string, Change[]>();
+  private readonly pace: Pace;
 
   constructor(
     private readonly records: Records,
     private readonly options: Workspace["options"],
-  ) {}
+  ) {
+    this.pace = new Pace(options.clock);
+  }
 
   /** `decide` gets a draft for each owner. It may run several times, so it must have no other effect. */
   submit<T>(
@@ -78,13 +82,12 @@ export class Committer {
     const { clock } = this.options;
     this.queues.set(space, queue);
     let losers: Change[] = [];
-    for (let losses = 0; queue.length + losers.length > 0; losses = losers.length > 0 ? losses + 1 : 0) {
+    while (queue.length + losers.length > 0) {
       let batch = losers;
       try {
-        if (losers.length > 0) {
-          await pause(clock, backoff(clock, losses - 1, 20, 500));
-          batch = await this.withoutFenced(losers);
-        }
+        const waitMs = this.pace.waitMs(space);
+        if (waitMs > 0) await pause(clock, waitMs);
+        const beganAt = clock.monotonic();
         const first = await this.read(space, () => {
           batch = fill(batch, queue);
           return batch.some(isReservation);
@@ -92,7 +95,12 @@ export class Committer {
         const others = new Set(batch.flatMap(({ spaces }) => spaces).filter((each) => each !== space));
         const readings = [first, ...(await Promise.all([...others].map((each) => this.read(each))))];
         const workspaces = new Workspaces(readings, { time: this.records.time, options: this.options });
-        losers = (await this.commit(batch, queue, workspaces)) ? [] : batch;
+        const hasLanded = await this.commit(batch, queue, workspaces);
+        const tookMs = clock.monotonic() - beganAt;
+        losers = hasLanded ? [] : await this.withoutFenced(batch);
+        if (hasLanded) this.pace.landed(first.stored);
+        // A commit that has lost by one of its owners is no sign of a rival for the space.
+        else if (losers.length === batch.length) this.pace.lost(first.stored, tookMs);
       } catch (error) {
         for (const change of [...batch, ...queue.splice(0)]) change.reject(error);
         losers = [];

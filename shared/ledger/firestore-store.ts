@@ -4,6 +4,7 @@ import {
   FieldPath,
   FieldValue,
   Firestore,
+  type ReadOptions,
   Timestamp,
 } from "@google-cloud/firestore";
 import * as z from "zod";
@@ -32,10 +33,12 @@ export class FirestoreStore implements Store {
   }
 
   async get(keys: readonly Key[]): Promise<(Stored | undefined)[]> {
-    await this.signedIn();
-    const snapshots = await this.firestore.getAll(...keys.map((key) => this.reference(key))).catch(this.explain);
-    this.readAt = snapshots[0]?.readTime.toMillis() ?? this.readAt;
-    return snapshots.map(storedFrom);
+    return (await this.snapshots(keys)).map(storedFrom);
+  }
+
+  async versions(keys: readonly Key[]): Promise<(string | undefined)[]> {
+    const snapshots = await this.snapshots(keys, { fieldMask: ["expiresAt"] });
+    return snapshots.map(({ updateTime }) => updateTime && versionOf(updateTime));
   }
 
   async scan(collection: Collection, { tags, after, limit }: Scan): Promise<Stored[]> {
@@ -75,6 +78,14 @@ export class FirestoreStore implements Store {
 
   close(): Promise<void> {
     return this.firestore.terminate();
+  }
+
+  private async snapshots(keys: readonly Key[], options: ReadOptions = {}): Promise<DocumentSnapshot[]> {
+    await this.signedIn();
+    const references = keys.map((key) => this.reference(key));
+    const snapshots = await this.firestore.getAll(...references, options).catch(this.explain);
+    this.readAt = snapshots[0]?.readTime.toMillis() ?? this.readAt;
+    return snapshots;
   }
 
   /** A missing document is no error in a read. A missing database is, with an empty message. */

@@ -141,6 +141,8 @@ export class Ledger {
   private readonly committer: Committer;
   private readonly expected: Map<string, ExpectedMember[]>;
   private isRetagged = false;
+  /** Every sweep reads the records of all clusters, which seldom change. */
+  private parsed?: { stored: string; records: ClusterRecords };
 
   constructor(
     readonly store: Store,
@@ -181,7 +183,7 @@ export class Ledger {
   }
 
   space(name: string): Promise<Space> {
-    return this.records.space(name);
+    return this.records.space(name, "getAgain");
   }
 
   async spaces(): Promise<Space[]> {
@@ -289,7 +291,9 @@ export class Ledger {
 
   async clusters(): Promise<ClusterRecords> {
     const stored = await this.meta(CLUSTERS);
-    return stored === undefined ? clustersOfFormat1(this.records) : parseClusters(stored);
+    if (stored === undefined) return clustersOfFormat1(this.records);
+    if (this.parsed?.stored !== stored) this.parsed = { stored, records: parseClusters(stored) };
+    return this.parsed.records;
   }
 
   /** Changes the cluster records, and returns what then stands. `edit` may run several times. */
@@ -302,7 +306,7 @@ export class Ledger {
   }
 
   async meta(name: string): Promise<string | undefined> {
-    const stored = await this.records.get({ collection: "meta", id: documentId(name) });
+    const stored = await this.records.getAgain({ collection: "meta", id: documentId(name) });
     return stored && decode(metaDocument, stored).value;
   }
 

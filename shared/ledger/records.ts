@@ -25,6 +25,10 @@ const SPACES_IN_A_PAGE = 10;
 /** A space may take some megabytes once it is decoded. */
 const MOST_DECODED_SPACES = 8;
 
+/** Below this size, to ask for a document's version first would cost more than it saves. */
+const LARGE_BYTES = 4000;
+const MOST_LARGE_KEPT = 8;
+
 /** So that one slow call does not hold up every read behind it. */
 const READS_AT_ONCE = 2;
 
@@ -34,7 +38,10 @@ function pathOf({ collection, id }: Key): string {
 
 /** A store with deadlines, paging and decoding. Every failure of the store comes out as LedgerUnavailable. */
 export class Records {
-  private readonly getTogether = batched(Number.POSITIVE_INFINITY, (keys: Key[]) => this.getAll(keys), READS_AT_ONCE);
+  private readonly getTogether = this.together((keys) => this.store.get(keys));
+  private readonly versionsTogether = this.together(async (keys) => (await this.store.versions?.(keys)) ?? []);
+  /** The large documents that were read last, by path. */
+  private readonly large = new Map<string, Stored>();
   /** The spaces that were read last. A space is read afresh every time, and decoded again only if it has changed. */
   private decoded: Space[] = [];
   /** Reads and writes are kept apart because a full disk fails only the writes. */
@@ -56,13 +63,24 @@ export class Records {
     return this.store.time(this.clock.now());
   }
 
-  /** Reads that arrive while the store is busy share one later call, so a burst costs few round trips. */
-  async get(key: Key): Promise<Stored | undefined> {
-    return (await this.getTogether(key)).get(pathOf(key));
+  get(key: Key): Promise<Stored | undefined> {
+    return this.getTogether(key);
   }
 
-  async space(name: string): Promise<Space> {
-    const stored = await this.get({ collection: "spaces", id: documentId(name) });
+  /** The same as `get`, for a document that has most likely not changed since its last read, and may list a whole fleet. */
+  async getAgain(key: Key): Promise<Stored | undefined> {
+    const path = pathOf(key);
+    const known = this.large.get(path);
+    const isCurrent = known && (await this.versionsTogether(key)) === known.version;
+    const stored = isCurrent ? known : await this.get(key);
+    this.large.delete(path);
+    if (this.store.versions && stored && stored.body.length > LARGE_BYTES) this.large.set(path, stored);
+    for (const oldest of [...this.large.keys()].slice(0, -MOST_LARGE_KEPT)) this.large.delete(oldest);
+    return stored;
+  }
+
+  async space(name: string, how: "get" | "getAgain" = "get"): Promise<Space> {
+    const stored = await this[how]({ collection: "spaces", id: documentId(name) });
     if (!stored) return new Space(name);
     const known = this.decoded.find((each) => each.name === name);
     const space = known?.version === stored.version ? known : spaceFrom(stored);
@@ -127,10 +145,15 @@ export class Records {
     }
   }
 
-  private async getAll(keys: Key[]): Promise<Map<string, Stored | undefined>> {
-    const distinct = new Map(keys.map((key) => [pathOf(key), key]));
-    const found = await this.call(this.store.get([...distinct.values()]));
-    return new Map([...distinct.keys()].map((path, i) => [path, found[i]]));
+  /** Reads that arrive while the store is busy share one later call, so a burst costs few round trips. */
+  private together<T>(read: (keys: Key[]) => Promise<T[]>): (key: Key) => Promise<T | undefined> {
+    const readAll = async (keys: Key[]): Promise<Map<string, T | undefined>> => {
+      const distinct = new Map(keys.map((key) => [pathOf(key), key]));
+      const found = await this.call(read([...distinct.values()]));
+      return new Map([...distinct.keys()].map((path, i) => [path, found[i]]));
+    };
+    const join = batched(Number.POSITIVE_INFINITY, readAll, READS_AT_ONCE);
+    return async (key) => (await join(key)).get(pathOf(key));
   }
 
   private async call<T>(request: Promise<T>, kind: "read" | "write" = "read"): Promise<T> {

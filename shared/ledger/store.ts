@@ -56,6 +56,8 @@ export interface Store {
   readonly isOutdated?: boolean;
   /** Reads all of them as of one moment. */
   get(keys: readonly Key[]): Promise<(Stored | undefined)[]>;
+  /** The versions alone. A store has this if a large document costs it much more to read than a small one. */
+  versions?(keys: readonly Key[]): Promise<(string | undefined)[]>;
   /** One page, in order of id. */
   scan(collection: Collection, scan: Scan): Promise<Stored[]>;
   /**
@@ -76,7 +78,7 @@ export function withCommit(store: Store, commit: Store["commit"]): Store {
     get location() {
       return store.location;
     },
-    ...{ get: store.get.bind(store), scan: store.scan.bind(store), commit },
+    ...{ get: store.get.bind(store), versions: store.versions?.bind(store), scan: store.scan.bind(store), commit },
     ...{ time: store.time.bind(store), fault: store.fault?.bind(store), close: store.close.bind(store) },
   };
 }

@@ -23,9 +23,11 @@ export async function serveAsFirestore(store) {
   const server = new Server();
   server.addService(service, {
     async batchGetDocuments(call) {
-      const names = call.request.documents;
-      for (const [i, stored] of (await store.get(names.map(keyOf))).entries())
-        call.write({ readTime: now(), ...(stored ? { found: documentOf(names[i], stored) } : { missing: names[i] }) });
+      const { documents: names, mask } = call.request;
+      for (const [i, stored] of (await store.get(names.map(keyOf))).entries()) {
+        const found = stored && { ...documentOf(names[i], stored), ...(mask && { fields: {} }) };
+        call.write({ readTime: now(), ...(found ? { found } : { missing: names[i] }) });
+      }
       call.end();
     },
     async runQuery(call) {

@@ -37,6 +37,19 @@ function suite(open, hasClock = false) {
     who.change("s", (draft) => draft.release(draft.allocations[0], "deleted", coolDownMs));
   const taken = async (ledger) => (await ledger.space("s")).taken.ranges.map(formatRange);
 
+  it("sees another process's change to a large space, and fetches it again only then if the store can tell", async () => {
+    const { store, instance, ledger } = await setUp();
+    const freeze = (reason) =>
+      instance().editSpace("s", (space) => space.with({ frozen: { since: new Date(0).toISOString(), reason } }));
+    await freeze("a".repeat(5000));
+    await ledger.space("s");
+    const get = vi.spyOn(ledger.store, "get");
+    expect((await ledger.space("s")).frozen.reason[0]).toBe("a");
+    expect(get).toHaveBeenCalledTimes(store instanceof FirestoreStore ? 0 : 1);
+    await freeze("b".repeat(5000));
+    expect((await ledger.space("s")).frozen.reason[0]).toBe("b");
+  });
+
   it("commits all or nothing, on the versions that were read", async () => {
     const { store } = await setUp();
     const [first] = await store.commit([write("a", "1")]);
