@@ -75,6 +75,7 @@ export async function beginMoves(reconcile: Reconcile, addresses: readonly strin
       }
       const { host, isThere } = verdict;
       if (!isThere) {
+        for (const other of reconcile.layout.hosts) other.arriving.delete(allocation.range);
         host.arriving.add(allocation.range);
         const target = { phase: "moving", host: host.name, interface: host.interface?.id ?? "" } as const;
         allocation = await commitPlacement(

@@ -15,7 +15,7 @@ export interface Host {
   object: KubeObject;
   /** Our writes to it take turns, since each is made on the version that the last one left. */
   inTurn: LimitFunction;
-  /** The addresses that have been sent here since the layout was read. */
+  /** The addresses that have been sent here, or have been promised room here, since the layout was read. */
   arriving: Set<string>;
   node: NodeState;
   instance: Instance | undefined;
@@ -111,13 +111,28 @@ function hasRoomFor(address: string, host: Host): boolean {
   );
 }
 
-/** Whether some host could take an address once the `leaving` ones have made room. */
-export function couldPlace(address: string, leaving: readonly string[], layout: Layout): boolean {
-  const subnet = subnetOf(address, layout);
-  return layout.hosts.some(
-    (host) =>
-      subnet && canReceive(host, subnet) && (hasRoomFor(address, host) || leaving.some((each) => lists(host, each))),
-  );
+/**
+ * A host of its own for each of a Namespace's new addresses, once its `leaving` ones have made room. Undefined if any has none.
+ * A host that has one of its `staying` addresses takes no second.
+ */
+export function roomFor(
+  addresses: readonly string[],
+  { leaving, staying }: Record<"leaving" | "staying", readonly string[]>,
+  layout: Layout,
+): Map<Host, string> | undefined {
+  const found = new Map<Host, string>();
+  for (const address of addresses) {
+    const subnet = subnetOf(address, layout);
+    const open = layout.hosts.filter(
+      (host) => subnet && canReceive(host, subnet) && !found.has(host) && !staying.some((each) => lists(host, each)),
+    );
+    // The room that the Namespace makes itself comes first, which leaves the rest to others.
+    const host =
+      open.find((each) => leaving.some((left) => lists(each, left))) ?? open.find((each) => hasRoomFor(address, each));
+    if (!host) return undefined;
+    found.set(host, address);
+  }
+  return found;
 }
 
 export interface Constraints {

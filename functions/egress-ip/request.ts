@@ -10,7 +10,7 @@ import type { Subnet } from "./cloud.ts";
 import { detailOf, placementOf } from "./detail.ts";
 import { POOL } from "./load.ts";
 import { egressIpsOf, FINALIZERS, isAddress, NET_NAMESPACE, specifiedIn } from "./objects.ts";
-import { canReceive, couldPlace, holderOf, isOurs, subnetOf } from "./placement.ts";
+import { canReceive, holderOf, isOurs, roomFor, subnetOf } from "./placement.ts";
 import { REASON } from "./reasons.ts";
 import { heldIn, type Reconcile, raise } from "./state.ts";
 
@@ -40,16 +40,16 @@ export async function obtain(reconcile: Reconcile, request: Request): Promise<st
   const held = (): string[] => heldIn(reconcile).map(({ range }) => range);
   if (request.mode !== "these") return held();
   for (const address of request.addresses) if (!held().includes(address)) await obtainSpecified(reconcile, address);
-  const leaving = heldIn(reconcile)
-    .filter((each) => !request.addresses.includes(each.range) && placementOf(each).wasLive)
-    .map(({ range }) => range);
-  const canBeHad = (address: string): boolean =>
-    heldIn(reconcile).some(
-      (each) =>
-        each.range === address &&
-        (leaving.length === 0 || placementOf(each).wasLive || couldPlace(address, leaving, reconcile.layout)),
-    );
-  return request.addresses.every(canBeHad) ? request.addresses : held();
+  const live = heldIn(reconcile).flatMap((each) => (placementOf(each).wasLive ? [each.range] : []));
+  const leaving = live.filter((address) => !request.addresses.includes(address));
+  if (!request.addresses.every((address) => held().includes(address))) return held();
+  if (leaving.length === 0) return request.addresses;
+  const coming = request.addresses.filter((address) => !live.includes(address));
+  const staying = live.filter((address) => !leaving.includes(address));
+  const room = roomFor(coming, { leaving, staying }, reconcile.layout);
+  // Another Namespace of this round would otherwise count on the same room, and give up its addresses too.
+  for (const [host, address] of room ?? []) host.arriving.add(address);
+  return room ? request.addresses : held();
 }
 
 function detailsFor({ namespace }: Reconcile): AllocationDetails {

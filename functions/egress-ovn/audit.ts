@@ -6,7 +6,8 @@ import { type OvnContext, poolName } from "./config.ts";
 import { networkState } from "./load.ts";
 import { readNode, unionOf } from "./nodes.ts";
 import { canonical } from "./objects.ts";
-import { nodesFor, REASON, readScene } from "./placement.ts";
+import { nodesFor, REASON } from "./placement.ts";
+import { readScene } from "./scene.ts";
 
 export async function pools(context: OvnContext, read: Reader): Promise<PoolView[]> {
   const nodes = (await read.list(NODE)).map(readNode);
@@ -27,10 +28,10 @@ export async function pools(context: OvnContext, read: Reader): Promise<PoolView
 /** An address that is not placed has an alarm. This finds those that work, but would have nowhere to fail over to. */
 export async function audit(context: OvnContext, read: Reader): Promise<Finding[]> {
   if ((await networkState(read, context)) !== "ovn") return [];
-  const scene = await readScene(read);
+  const scene = await readScene(context, read);
   return scene.egressIps.flatMap((egressIp) =>
     [...egressIp.placed].flatMap(([address, host]): Finding[] => {
-      const others = { ...scene, nodes: scene.nodes.filter(({ name }) => name !== host) };
+      const others = { ...scene, hosts: scene.hosts.filter(({ name }) => name !== host) };
       if (!canonical(address) || Array.isArray(nodesFor(address, egressIp, others))) return [];
       const message = `${address} is on ${host}, and no other node could take it`;
       return [

@@ -9,8 +9,8 @@ import { ADDRESSES, addressesIn, notesOf } from "../../shared/openshift/namespac
 import { type OvnContext, poolName, poolOf, rangeOf } from "./config.ts";
 import type { OvnSubject } from "./load.ts";
 import { unionOf } from "./nodes.ts";
-import { canonical, inUseBy } from "./objects.ts";
-import { REASON, readScene, type Scene } from "./placement.ts";
+import { REASON } from "./placement.ts";
+import { readScene, type Scene } from "./scene.ts";
 
 type Namespace = Target<OvnSubject>;
 
@@ -41,27 +41,15 @@ function detailsFor({ object }: Namespace, pool: string): AllocationDetails {
   return { uid: object.metadata.uid, pool, detail: { wasAskedFor: "true" } };
 }
 
-/** The ledger may not have heard yet of an EgressIP that has just been made, and knows nothing of the nodes. */
-function usedInCluster({ nodes, egressIps, cloudConfigs }: Scene): IpSet {
-  const listed = [
-    ...egressIps.flatMap((each) => inUseBy(each.name, each, [])),
-    ...cloudConfigs.map(({ address }) => address),
-  ];
-  return IpSet.of(listed.filter(canonical).map(parseRange)).union(unionOf(nodes, "addresses"));
-}
-
-function hostableIn({ nodes }: Scene): IpSet {
-  return unionOf(
-    nodes.filter(({ isAssignable }) => isAssignable),
-    "subnets",
-  ).subtract(unionOf(nodes, "unusable"));
+function hostableIn({ hosts, unusable }: Scene): IpSet {
+  return unionOf(hosts, "subnets").subtract(unusable);
 }
 
 /** One commit for all the ranges, so that a reconcile which is cut short leaves all of the addresses or none. */
 async function choose(refused: Allocation[], target: Namespace, issuer: Issuer, context: OvnContext): Promise<void> {
-  const { config, cluster, kube } = context;
-  const scene = await readScene(kube);
-  const [hostable, used] = [hostableIn(scene), usedInCluster(scene)];
+  const { config, cluster } = context;
+  const scene = await readScene(context);
+  const [hostable, { used }] = [hostableIn(scene), scene];
   const ranges: Range[] =
     refused.length > 0
       ? refused.map(({ range }) => rangeOf(config, range) ?? parseRange(range))
@@ -89,9 +77,9 @@ async function obtainExactly(
   issuer: Issuer,
   context: OvnContext,
 ): Promise<void> {
-  const { config, cluster, kube, ledger } = context;
-  const [scene, { taken }] = await Promise.all([readScene(kube), ledger.space(cluster.space)]);
-  const [unusable, used, hostable] = [unionOf(scene.nodes, "unusable"), usedInCluster(scene), hostableIn(scene)];
+  const { config, cluster, ledger } = context;
+  const [scene, { taken }] = await Promise.all([readScene(context), ledger.space(cluster.space)]);
+  const [{ unusable, used }, hostable] = [scene, hostableIn(scene)];
   const wouldGiveUp = issuer.held.some((each) => notesOf(each).wasLive && !asked.includes(each.range));
   for (const address of lacking) {
     const range = parseRange(address);

@@ -16,6 +16,7 @@ import { HOST_SUBNET, OPERATOR_NETWORK, stateOf } from "../../shared/openshift/n
 import { audit, pools } from "./audit.ts";
 import { type OvnConfig, type OvnContext, ovnConfig } from "./config.ts";
 import { reconcileHandMade } from "./hand-made.ts";
+import { inOrder } from "./in-order.ts";
 import { HAND_MADE_OWNERS } from "./load.ts";
 import { namespaces } from "./namespace.ts";
 import { CLOUD_CONFIG, EGRESS_IP, MADE_FOR, namespaceNamedBy, readCloudConfig, readEgressIp } from "./objects.ts";
@@ -28,20 +29,23 @@ export const egressOvn: FunctionDefinition<OvnConfig> = {
   replaces: { pattern: /egressip(-ipam)?-operator/ },
   controllers: () => [
     // Its `report` raises alarms and writes no status, so it does without the lifecycle's right to patch one.
-    { ...namespaces, verbs: { object: ["patch"] } },
+    { ...namespaces, verbs: { object: ["patch"] }, inOrder },
     {
       resource: EGRESS_IP,
       verbs: { object: ["create", "patch", "delete"] },
       owners: HAND_MADE_OWNERS,
       summarize: summarizeEgressIp,
       reconcile: reconcileHandMade,
+      inOrder,
     },
-    { resource: CLOUD_CONFIG, optional: true, summarize: summarizeCloudConfig },
+    { resource: CLOUD_CONFIG, optional: true, summarize: summarizeCloudConfig, inOrder },
     {
       resource: OPERATOR_NETWORK,
       optional: true,
       summarize: (network) => ({ fields: stateOf(network), wake: [refTo(network)], state: "settled" }),
       reconcile: wakeAll,
+      // A sweep finds the Namespaces that have work by itself.
+      inOrder: async () => () => true,
     },
     // These two are only read. Whatever waits for a node has a reminder.
     { resource: NODE, summarize: () => undefined },

@@ -1,6 +1,7 @@
 /** What a Node's label and annotations say about the egress addresses that it can host. */
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { parse, parseJson } from "../../shared/base/schema.ts";
 import {
   type Cidr,
@@ -22,6 +23,7 @@ const KEPT_BY_CLOUD: Record<string, [bigint, bigint]> = { aws: [4n, 1n], azure: 
 /** For any other cloud, all that any of those keeps. */
 const KEPT_BY_ANY: [bigint, bigint] = [4n, 2n];
 
+const texts = z.array(z.string());
 const families = z.object({ ipv4: z.string().optional(), ipv6: z.string().optional() });
 const capacity = z.object({ ipv4: z.number().optional(), ipv6: z.number().optional(), ip: z.number().optional() });
 const cloudInterfaces = z.array(z.object({ ifaddr: families, capacity: capacity.default({}) }));
@@ -49,15 +51,14 @@ export interface EgressNode {
 }
 
 /** An annotation that cannot be read counts as absent, as it does for OVN. */
-export function readNode(node: KubeObject): EgressNode {
+export const readNode = memoized((node: KubeObject): EgressNode => {
   const { name, labels, annotations } = node.metadata;
   const { spec, status } = parse(nodeFields, node);
   const read = <T>(key: string, schema: z.ZodType<T>): T | undefined =>
     ifValid(() => parseJson(schema, annotations[key] ?? ""));
-  const cidrsIn = (texts: (string | undefined)[]) =>
-    texts.flatMap((text) => ifValid(() => parseCidr(text ?? "")) ?? []);
+  const cidrsIn = (all: (string | undefined)[]) => all.flatMap((text) => ifValid(() => parseCidr(text ?? "")) ?? []);
   const [inCloud] = read("cloud.network.openshift.io/egress-ipconfig", cloudInterfaces) ?? [];
-  const hostCidrs = read(HOST_CIDRS, z.array(z.string()));
+  const hostCidrs = read(HOST_CIDRS, texts);
   const own = cidrsIn([
     ...Object.values(read("k8s.ovn.org/node-primary-ifaddr", families) ?? {}),
     ...(hostCidrs ?? []),
@@ -79,7 +80,7 @@ export function readNode(node: KubeObject): EgressNode {
     addresses: IpSet.of(own.map(({ address }) => single(address))),
     capacity: inCloud?.capacity ?? {},
   };
-}
+});
 
 /** `others` are the egress addresses that it has. */
 export function hasRoom({ capacity }: EgressNode, family: Family, others: readonly Range[]): boolean {

@@ -1,6 +1,7 @@
 /** OVN-Kubernetes' EgressIP, and the CloudPrivateIPConfig by which OpenShift has a cloud assign each of its addresses. */
 import * as z from "zod";
 import { ifValid } from "../../shared/base/errors.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { parse } from "../../shared/base/schema.ts";
 import { formatAddress, parseAddress } from "../../shared/ip/index.ts";
 import type { KubeObject, Resource } from "../../shared/kube/index.ts";
@@ -50,7 +51,7 @@ export function canonical(text: string): string | undefined {
   return ifValid(() => formatAddress(parseAddress(text)));
 }
 
-export function readEgressIp(object: KubeObject): EgressIp {
+export const readEgressIp = memoized((object: KubeObject): EgressIp => {
   const { spec, status } = parse(egressIpFields, object);
   return {
     object,
@@ -61,7 +62,7 @@ export function readEgressIp(object: KubeObject): EgressIp {
     hasPodSelector: Object.keys(spec.podSelector).length > 0,
     placed: new Map((status?.items ?? []).map(({ egressIP, node }) => [canonical(egressIP) ?? egressIP, node])),
   };
-}
+});
 
 /** The name and the selector are those that the network operator gives in a migration. Its rollback needs that selector. */
 export function nameFor(namespace: string): string {
@@ -123,7 +124,7 @@ export interface CloudConfig {
 }
 
 /** Its name is the address. IPv6 is written in full, with dots for colons. */
-export function readCloudConfig(object: KubeObject): CloudConfig {
+export const readCloudConfig = memoized((object: KubeObject): CloudConfig => {
   const { name, annotations } = object.metadata;
   const failure = parse(cloudConfigFields, object).status?.conditions?.find(
     ({ reason }) => reason === "CloudResponseError",
@@ -133,7 +134,7 @@ export function readCloudConfig(object: KubeObject): CloudConfig {
     egressIp: annotations["k8s.ovn.org/egressip-owner-ref"],
     refusal: failure?.message.replace(/^Error processing cloud assignment request, err: /, ""),
   };
-}
+});
 
 /** The addresses that an EgressIP of this name asks for, has working, or still has in the cloud. */
 export function inUseBy(name: string, egressIp: EgressIp | undefined, cloudConfigs: readonly CloudConfig[]): string[] {

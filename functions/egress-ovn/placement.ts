@@ -2,15 +2,16 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Raised } from "../../shared/allocation/index.ts";
-import { ifValid } from "../../shared/base/errors.ts";
+import { groupBy } from "../../shared/base/lists.ts";
+import { memoized } from "../../shared/base/memoized.ts";
 import { listSome, quote, shorten } from "../../shared/base/text.ts";
-import { defineReasons, type Reader } from "../../shared/controller/index.ts";
-import { familyOf, parseRange } from "../../shared/ip/index.ts";
-import { NODE } from "../../shared/kube/index.ts";
+import { defineReasons } from "../../shared/controller/index.ts";
+import { familyOf, parseRange, type Range } from "../../shared/ip/index.ts";
 import type { Allocation, Owner } from "../../shared/ledger/index.ts";
 import type { OvnContext } from "./config.ts";
-import { ASSIGNABLE, type EgressNode, HOST_CIDRS, hasRoom, readNode } from "./nodes.ts";
-import { CLOUD_CONFIG, type CloudConfig, EGRESS_IP, type EgressIp, readCloudConfig, readEgressIp } from "./objects.ts";
+import { ASSIGNABLE, type EgressNode, HOST_CIDRS, hasRoom } from "./nodes.ts";
+import { canonical, type EgressIp } from "./objects.ts";
+import { readScene, type Scene } from "./scene.ts";
 
 export const REASON = defineReasons({
   AlreadySelected: "Make the other EgressIP leave this Namespace out, or take the Namespace's opt-in away.",
@@ -19,52 +20,34 @@ export const REASON = defineReasons({
   NotPlaced: "Mend what the message names. OVN then places the address by itself.",
 });
 
-/** All that OVN goes by. */
-export interface Scene {
-  nodes: EgressNode[];
-  egressIps: EgressIp[];
-  cloudConfigs: CloudConfig[];
-}
-
-export async function readScene(read: Reader): Promise<Scene> {
-  const [nodes, egressIps, cloudConfigs] = await Promise.all([
-    read.list(NODE),
-    read.list(EGRESS_IP),
-    read.list(CLOUD_CONFIG),
-  ]);
-  return {
-    nodes: nodes.map(readNode),
-    egressIps: egressIps.map(readEgressIp),
-    cloudConfigs: cloudConfigs.map(readCloudConfig),
-  };
-}
+/** By node: the addresses that are placed on it. */
+const placedOn = memoized((egressIps: readonly EgressIp[]) => {
+  const all = egressIps.flatMap(({ placed }) => [...placed]);
+  const parsed = all.flatMap(([address, node]) =>
+    canonical(address) ? [{ address, node, range: parseRange(address) }] : [],
+  );
+  return groupBy(parsed, ({ node }) => node);
+});
 
 /** Pure. The nodes that could take an address now, or why there are none. It goes through OVN's own conditions. */
-export function nodesFor(address: string, egressIp: EgressIp, { nodes, egressIps }: Scene): EgressNode[] | string {
+export function nodesFor(address: string, egressIp: EgressIp, { hosts, egressIps }: Scene): EgressNode[] | string {
   const range = parseRange(address);
-  const addressesOn = (node: EgressNode, among: readonly EgressIp[]): string[] =>
-    among.flatMap(({ placed }) =>
-      [...placed].flatMap(([each, name]) => (name === node.name && each !== address ? [each] : [])),
-    );
+  const othersOn = ({ name }: EgressNode): Range[] =>
+    (placedOn(egressIps).get(name) ?? []).flatMap((each) => (each.address === address ? [] : each.range));
   const conditions: [(node: EgressNode) => boolean, (names: string) => string][] = [
-    [(node) => node.isAssignable, () => `no node has the label ${ASSIGNABLE}`],
     [(node) => node.subnets.covers(range), (names) => `it is in the subnet of no labelled node (${names})`],
     [(node) => node.isReady, (names) => `no labelled node of its subnet is Ready (${names})`],
     [
-      (node) => addressesOn(node, [egressIp]).length === 0,
+      (node) => [...egressIp.placed].every(([each, name]) => name !== node.name || each === address),
       (names) => `each labelled node of its subnet has another address of this EgressIP (${names})`,
     ],
     [
-      (node) =>
-        hasRoom(
-          node,
-          familyOf(range.first),
-          addressesOn(node, egressIps).flatMap((each) => ifValid(() => parseRange(each)) ?? []),
-        ),
+      (node) => hasRoom(node, familyOf(range.first), othersOn(node)),
       (names) => `each labelled node of its subnet is full (${names})`,
     ],
   ];
-  let left = nodes;
+  let left = hosts;
+  if (left.length === 0) return `no node has the label ${ASSIGNABLE}`;
   for (const [holds, describe] of conditions) {
     if (!left.some(holds)) return describe(listSome(left.map(({ name }) => name)));
     left = left.filter(holds);
@@ -110,7 +93,7 @@ export async function followPlacement(context: OvnContext, owner: Owner, egressI
     ({ detail }) => now - Date.parse(detail?.missingSince ?? "") >= context.config.graceSeconds * 1000,
   );
   if (overdue.length === 0) return [];
-  const scene = await readScene(context.kube);
+  const scene = await readScene(context);
   return overdue.map(({ range: address }) => ({
     address,
     reason: REASON.NotPlaced,

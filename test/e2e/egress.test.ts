@@ -178,6 +178,23 @@ describe("a namespace", () => {
     await expectAgreement(rig, { "10.0.2.9": "h3" });
   });
 
+  it("keeps its address when another Namespace of its round has taken the last room", async () => {
+    await host("h1");
+    for (const [name, address] of Object.entries({ one: A, two: B })) await addNamespace(cluster, name, address);
+    const rig = await open();
+    await rig.sweep();
+    await host("small", { subnet: 2, type: "t3.micro" });
+    await annotate("one", { egressips: "10.0.2.8" });
+    await annotate("two", { egressips: "10.0.2.9" });
+    await rig.sweep();
+    const both = [await inEffect("one"), await inEffect("two")];
+    expect([
+      [["10.0.2.8"], [B]],
+      [[A], ["10.0.2.9"]],
+    ]).toContainEqual(both);
+    expect(Object.keys(assignments(vpc())).sort()).toEqual(both.flat().sort());
+  });
+
   it("chooses again when EC2 refuses an address that no interface shows", async () => {
     await host("h1");
     await addNamespace(cluster, "shop");

@@ -2,8 +2,9 @@ import { beforeAll, beforeEach, describe, expect, it } from "vitest";
 import { ovnConfig } from "../../functions/egress-ovn/config.ts";
 import { readCloudConfig } from "../../functions/egress-ovn/objects.ts";
 import { parse } from "../../shared/base/schema.ts";
-import { claim, inCluster } from "../support/claims.ts";
+import { claim, inCluster, numbered } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
+import { idleSweep, readsOf } from "../support/costs.ts";
 import { PREFIX } from "../support/egress.ts";
 import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { ASSIGNABLE, egressIp, MARK, Ovn, ovnNode, POLICY } from "../support/ovn.ts";
@@ -371,4 +372,33 @@ it("is covered by explain, check, doctor and detach", async () => {
     { [OPT_IN]: "", [ADDRESSES]: A },
     [A],
   ]);
+});
+
+describe("the cost", () => {
+  it("of an idle sweep is the same with twelve Namespaces and a hand-made EgressIP as with one", async () => {
+    const rig = await serving();
+    const few = await idleSweep(rig);
+    await cluster.createAtOnce([...numbered(11).map((name) => namespace(name)), egressIp("printers", ["10.0.1.99"])]);
+    await settle(rig);
+    const many = await idleSweep(rig);
+    expect(await placed("egressip-c10")).toHaveLength(2);
+    expect(many.answers).toHaveLength(few.answers.length);
+    expect(rig.logs.at(-1).message).toMatch(/^visited 0,/);
+  });
+
+  it("of a new Namespace has no list of the other Nodes, whose addresses it still avoids", async () => {
+    const others = numbered(50).map((name, i) => ovnNode(name, `10.0.1.${191 + i}/24`, { isLabelled: false }));
+    await cluster.createAtOnce([
+      ...others,
+      ovnNode("n1", "10.0.1.10/24", AWS),
+      namespace("first"),
+      namespace("second"),
+    ]);
+    const rig = await open();
+    await rig.reconcile("Namespace", "first");
+    await cluster.create(ovnNode("n2", "10.0.2.10/24", AWS));
+    const { answers } = await readsOf(rig, () => rig.reconcile("Namespace", "second"));
+    expect(answers.filter(({ body }) => body.includes('"c7"'))).toEqual([]);
+    expect([await listed("first"), await listed("second")]).toEqual([["10.0.1.241"], ["10.0.1.242", B]]);
+  });
 });
