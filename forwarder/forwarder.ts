@@ -9,6 +9,7 @@ import type { Lane, Route } from "./lane.ts";
 import { ListWatch, WATCH_TIMING, type WatchHealth, type WatchTiming } from "./list-watch.ts";
 import { Outbox, type Publish } from "./outbox.ts";
 import { Probes } from "./probes.ts";
+import { Queues } from "./queues.ts";
 import { Reminders } from "./reminders.ts";
 import { Tracker } from "./tracker.ts";
 
@@ -83,7 +84,7 @@ export class Forwarder {
   async stop(): Promise<void> {
     this.stopping.abort();
     for (const cleanUp of this.cleanUps) cleanUp();
-    await Promise.all(this.lanes.map(({ outbox }) => outbox.close()));
+    await Promise.all(this.lanes.map(({ outbox, route }) => outbox.close().then(route.close)));
   }
 
   private open(route: Route): Lane {
@@ -96,9 +97,10 @@ export class Forwarder {
     const outbox = new Outbox(publish, clock, log);
     const reminders = new Reminders(outbox, clock);
     this.cleanUps.push(() => reminders.stop());
+    const queues = new Queues(clock);
     const parts = { kube, clock, log, timing: this.timing };
     const loops = route.watches.map(
-      (watch) => new ListWatch(watch.resource, new Tracker(watch, outbox, reminders), parts),
+      (watch) => new ListWatch(watch.resource, new Tracker(watch, outbox, reminders, queues), parts),
     );
     const lane: Lane = { route, loops, outbox };
     // A first sweep catches up with all that happened while no forwarder was running.

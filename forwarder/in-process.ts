@@ -23,8 +23,10 @@ export function routeTo(worker: Worker): Route {
     watches: worker.watches,
     sweepEveryMs: sweepMsOf(definition),
     problem: () => worker.problem,
+    close: () => worker.afterwork.close(),
     async publish(ref, trace) {
-      if ((await worker.handle(ref, trace)) === "nack") throw new Error("the ledger or the cluster is unreachable");
+      if ((await worker.handleUrgent(ref, trace)) === "nack")
+        throw new Error("the ledger or the cluster is unreachable");
     },
   };
 }

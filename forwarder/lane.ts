@@ -14,6 +14,8 @@ export interface Route {
   sweepEveryMs?: number;
   /** For a function in this process: what keeps it from serving the cluster. */
   problem?(): Problem | undefined;
+  /** For a function in this process: makes the writes that it has put off. */
+  close?(): Promise<void>;
 }
 
 /** A route at work: its watches, and its queue. */

@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
 import type { Ref, Summary, Watch } from "../shared/controller/index.ts";
-import { SWEEP } from "../shared/controller/message.ts";
+import { refKey, refTo, SWEEP } from "../shared/controller/message.ts";
 import { type KubeObject, nameOf, oldestFirst } from "../shared/kube/index.ts";
 import type { Sink } from "./list-watch.ts";
 import type { Outbox } from "./outbox.ts";
+import type { Place, Queues } from "./queues.ts";
 import type { Reminders } from "./reminders.ts";
 
 const SOON_MS = 1000;
@@ -12,7 +13,8 @@ const SOON_MS = 1000;
 interface Entry {
   uid: string;
   digest: string;
-  isWaiter: boolean;
+  arrival: number;
+  place: Place | undefined;
   wake: Ref[];
   whenGone: Ref[] | undefined;
   soon: Ref[] | undefined;
@@ -32,6 +34,7 @@ export class Tracker implements Sink {
     private readonly watch: Watch,
     private readonly outbox: Outbox,
     private readonly reminders: Reminders,
+    private readonly queues: Queues,
   ) {}
 
   listing(): void {
@@ -73,13 +76,15 @@ export class Tracker implements Sink {
     if (!summary || this.entries.get(key)?.uid !== object.metadata.uid) this.forget(key);
     if (!summary) return;
     const before = this.entries.get(key);
-    const entry = entryFor(object, summary);
+    const entry = entryFor(object, summary, before?.arrival ?? this.queues.nextArrival());
     this.entries.set(key, entry);
+    if (before?.place && !isSameQueue(before.place, entry.place)) this.wake(this.queues.leave(before.place));
+    if (entry.place) this.queues.join(entry.place);
     for (const ref of entry.reminders ?? []) this.reminders.ask(ref);
     for (const ref of before?.reminders ?? []) this.reminders.withdraw(ref);
     // It may have read its pool just before the pool came or grew, and have become a waiter only after that pool's
     // waiters were served. The queue's reminder may have backed off to 30 s by now, so this wakes the queue once more.
-    if (summary.waiter && before && !before.isWaiter) this.outbox.addAfter(SOON_MS, summary.waiter.queue);
+    if (summary.waiter && before && !before.place) this.wakeLater({ soon: this.queues.toWake(summary.waiter.queue) });
     if (entry.digest === before?.digest) return;
     // One sweep compares all of a first list with the ledger, where each message would cost a read.
     if (summary.state === "compared" && this.isInFirstList) {
@@ -93,7 +98,7 @@ export class Tracker implements Sink {
     }
     this.wakeLater(entry);
     // The change may be that the object has left one of its pools.
-    this.wakeLater({ soon: before?.soon, afterLull: undefined });
+    this.wakeLater({ soon: before?.soon });
   }
 
   private forget(key: string): void {
@@ -101,18 +106,28 @@ export class Tracker implements Sink {
     if (!entry) return;
     this.entries.delete(key);
     for (const ref of entry.reminders ?? []) this.reminders.withdraw(ref);
-    for (const ref of entry.wake) this.outbox.add(ref);
-    for (const queue of entry.whenGone ?? []) if (this.reminders.has(queue)) this.outbox.add(queue);
+    this.wake(entry.wake);
+    if (entry.place) this.wake(this.queues.leave(entry.place));
+    for (const queue of entry.whenGone ?? []) if (this.reminders.has(queue)) this.wake(this.queues.toWake(queue));
     this.wakeLater(entry);
   }
 
-  private wakeLater({ soon = [], afterLull = [] }: Pick<Entry, "soon" | "afterLull">): void {
+  private wake(refs: readonly Ref[]): void {
+    for (const ref of refs) this.outbox.add(ref);
+  }
+
+  private wakeLater({ soon = [], afterLull = [] }: Partial<Pick<Entry, "soon" | "afterLull">>): void {
     for (const ref of soon) this.outbox.addAfter(SOON_MS, ref);
     for (const ref of afterLull) this.outbox.addAfterLull(ref);
   }
 }
 
-function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
+function isSameQueue(a: Place, b: Place | undefined): boolean {
+  return b !== undefined && refKey(a.waiter.queue) === refKey(b.waiter.queue);
+}
+
+function entryFor(object: KubeObject, summary: Summary, arrival: number): Entry {
+  const { metadata } = object;
   const { fields, wake, state, waiter, wakeWhenGone, wakeSoon, wakeAfterLull } = summary;
   return {
     uid: metadata.uid,
@@ -124,7 +139,8 @@ function entryFor({ metadata }: KubeObject, summary: Summary): Entry {
     whenGone: wakeWhenGone,
     soon: wakeSoon,
     afterLull: wakeAfterLull,
-    isWaiter: waiter !== undefined,
+    arrival,
+    place: waiter && { ref: refTo(object), waiter, createdAt: metadata.creationTimestamp, arrival },
     reminders: state === "unsettled" ? (waiter ? [waiter.queue] : wake) : undefined,
   };
 }

@@ -21,6 +21,7 @@ import {
 import { compareWithLedger, findUnrecorded, refsOf } from "./audit.ts";
 import { noteOverflows } from "./overflow.ts";
 import { repairRef } from "./owners.ts";
+import { withholdListed } from "./withheld.ts";
 
 function readGates({ cluster, functionName, ledger }: Context): Promise<Space[]> {
   return Promise.all(gatesOf(cluster, functionName).map((gate) => ledger.space(gate)));
@@ -51,7 +52,7 @@ export async function recordMissing(
   context: Context,
   read?: Snapshot,
 ): Promise<number> {
-  const findings = await findUnrecorded(definition, context, read);
+  const findings = await withholdListed(definition, context, await findUnrecorded(definition, context, read));
   const byOwner = groupBy(findings, ({ ref }) => ref && refKey(ref));
   const overflowed = new Set<string>();
   await forEachRef(context, refsOf(findings), async (ref, each) => {

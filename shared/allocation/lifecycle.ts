@@ -24,7 +24,7 @@ import type {
   Waiter,
 } from "../controller/index.ts";
 import { failed, GONE, ignored, refTo, tell, waiting } from "../controller/index.ts";
-import type { KubeObject, Patch, Resource, WantedMetadata } from "../kube/index.ts";
+import type { Kube, KubeObject, Patch, Resource, WantedMetadata } from "../kube/index.ts";
 import { ensureMetadata, isReleasable, isTerminating, othersFinalizers } from "../kube/index.ts";
 import { type Allocation, Refusal } from "../ledger/index.ts";
 import { reportContest } from "./contested.ts";
@@ -150,14 +150,7 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   if (result.outcome === "ignored" || result.outcome === "released") return result;
 
   const isNews = await allocator.report?.(target, result, context);
-  if (result.outcome === "unchanged") {
-    const annotated = annotate(allocator, object, result, context);
-    if (!isNews) return annotated.then(() => result);
-    // A failure to write the annotation is ignored here. The object then counts as unfinished, so the forwarder sends a
-    // reminder, and that reconcile tries again and reports the error.
-    const told = tell(context, object, { ...result, outcome: "bound", reason: "Bound" });
-    return Promise.allSettled([annotated]).then(() => told);
-  }
+  if (result.outcome === "unchanged") return finish(allocator, object, result, isNews, context);
   if (result.outcome === "waiting" && allocator.waitingSince && !isTerminating(object))
     result.since = allocator.waitingSince(target);
   // Every deletion waits for its consumer for a while, which is not worth a warning on the object.
@@ -165,15 +158,28 @@ async function reconcile<S extends Subject, Got, C extends Context>(
   return isWorthEvent ? tell(context, object, result) : result;
 }
 
-/** The consumer may be writing to the object by now. An object keeps its address, so its UID is condition enough. */
-async function annotate(
+/**
+ * The Event and the annotation of an object that shows its address. Without the annotation it counts as unfinished, so
+ * that comes last: after a failure or a crash, a reminder or the sweep writes both.
+ */
+async function finish(
   { resource, addressAnnotation }: Pick<Allocator<Subject, unknown, Context>, "resource" | "addressAnnotation">,
   object: KubeObject,
-  { address }: Result,
-  { kube }: Context,
-): Promise<void> {
-  if (!addressAnnotation || !address || object.metadata.annotations[addressAnnotation] === address) return;
-  await kube.patch(resource, object, { metadata: { annotations: { [addressAnnotation]: address } } }, { guard: "uid" });
+  result: Result,
+  isNews: boolean | undefined,
+  context: Context,
+): Promise<Result> {
+  const [{ address }, news] = [result, { ...result, outcome: "bound", reason: "Bound" } as const];
+  if (!addressAnnotation || !address || object.metadata.annotations[addressAnnotation] === address)
+    return isNews ? tell(context, object, news) : result;
+  const write = async (kube: Kube): Promise<void> => {
+    await tell(context, object, news);
+    // The consumer may be writing to the object by now. An object keeps its address, so its UID is condition enough.
+    const patch = { metadata: { annotations: { [addressAnnotation]: address } } };
+    await kube.patch(resource, object, patch, { guard: "uid" });
+  };
+  await (isNews ? context.later(object, write) : write(context.kube));
+  return isNews ? news : result;
 }
 
 async function allocate<S extends Subject, Got, C extends Context>(

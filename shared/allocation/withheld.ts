@@ -6,15 +6,27 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { isRecent } from "../base/clock.ts";
-import type { Context, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
-import { ROLES_OF_USERS, refKey, refTo, watchesOf, watchOf } from "../controller/index.ts";
+import { inChunks } from "../base/lists.ts";
+import type { Context, Finding, FunctionDefinition, InUse, Reader, Ref } from "../controller/index.ts";
+import {
+  distinctRefs,
+  forEachInParallel,
+  ROLES_OF_USERS,
+  refKey,
+  refTo,
+  snapshotOf,
+  watchesOf,
+  watchOf,
+} from "../controller/index.ts";
 import { formatRange, parseRange } from "../ip/index.ts";
-import type { Allocation, ClusterShape } from "../ledger/index.ts";
-import { type Draft, gateOf, isKept, isWithheld } from "../ledger/index.ts";
+import type { Allocation, ClusterShape, Owner } from "../ledger/index.ts";
+import { type Draft, gateOf, isKept, isWithheld, OWNERS_AT_ONCE } from "../ledger/index.ts";
 import { factsOf } from "./clashes.ts";
 
 /** A kubelet whose Node was deleted registers again when it restarts, and a machine reboots well within this time. */
 const MACHINE_COOL_DOWN_MS = 10 * 60_000;
+/** Fewer objects are read one by one, since the list of their kind may have thousands. */
+const FEWEST_WORTH_A_LIST = 20;
 
 /** Stands for a function's config, as the owner of the addresses that the config names. */
 export function configRefOf({ name }: FunctionDefinition): Ref {
@@ -97,21 +109,50 @@ export async function withhold(definition: FunctionDefinition, ref: Ref, context
 export async function withholdFrom(source: Source, ref: Ref, context: Context): Promise<void> {
   for (;;) {
     const owner = await context.owner(ref);
-    const shown = await source(context.kube);
-    const added = shown.filter((each) => !isUpToDateIn(owner.allocations, each));
-    const gone = owner.allocations.filter(
-      (each) => isWithheld(each) && !shown.some((inUse) => isRecordOf(each, inUse)),
-    );
-    if (added.length + gone.length === 0) return;
-    for (const space of new Set(added.map((each) => each.space))) {
-      await owner.change(space, (draft) => {
-        for (const inUse of added.filter((each) => each.space === space)) record(draft, inUse);
-      });
-    }
-    // An object that shows other addresses now says that its machine has given these up.
-    const coolDowns = shown.length > 0 ? [] : await Promise.all(gone.map((each) => coolDownOf(each, context)));
-    await owner.changeEach(gone, (draft, each) =>
-      draft.release(each, "it is no longer in use", coolDowns[gone.indexOf(each)]),
-    );
+    if (!(await follow(owner, await source(context.kube), context))) return;
   }
+}
+
+/**
+ * The same as `withhold` for many objects, with a list of their kinds in place of a read of each. Returns the findings that
+ * are left to each object's own reconcile, which also reports whatever has failed here.
+ */
+export async function withholdListed(
+  definition: FunctionDefinition,
+  context: Context,
+  findings: readonly Finding[],
+): Promise<Finding[]> {
+  const isMeant = ({ reason }: Finding): boolean => reason === "NotWithheld";
+  let refs = distinctRefs(findings.filter(isMeant).flatMap(({ ref }) => ref ?? []));
+  const settled = new Set<string>();
+  while (refs.length >= FEWEST_WORTH_A_LIST && context.clock.monotonic() < context.deadline) {
+    const owners: (readonly [Ref, Owner])[] = [];
+    for (const some of inChunks(refs, OWNERS_AT_ONCE))
+      owners.push(...(await Promise.all(some.map(async (ref) => [ref, await context.owner(ref)] as const))));
+    const read = snapshotOf(context.kube);
+    refs = [];
+    await forEachInParallel(owners, OWNERS_AT_ONCE, async ([ref, owner]) => {
+      const source = context.clock.monotonic() < context.deadline && sourceOf(definition, ref, context);
+      if (source && (await follow(owner, await source(read), context))) refs.push(ref);
+      else if (source) settled.add(refKey(ref));
+    }).catch(() => {});
+  }
+  return findings.filter((each) => !(isMeant(each) && each.ref && settled.has(refKey(each.ref))));
+}
+
+/** `shown` must have been read after `owner`. Returns whether anything was changed. */
+async function follow(owner: Owner, shown: readonly InUse[], context: Context): Promise<boolean> {
+  const added = shown.filter((each) => !isUpToDateIn(owner.allocations, each));
+  const gone = owner.allocations.filter((each) => isWithheld(each) && !shown.some((inUse) => isRecordOf(each, inUse)));
+  for (const space of new Set(added.map((each) => each.space))) {
+    await owner.change(space, (draft) => {
+      for (const inUse of added.filter((each) => each.space === space)) record(draft, inUse);
+    });
+  }
+  // An object that shows other addresses now says that its machine has given these up.
+  const coolDowns = shown.length > 0 ? [] : await Promise.all(gone.map((each) => coolDownOf(each, context)));
+  await owner.changeEach(gone, (draft, each) =>
+    draft.release(each, "it is no longer in use", coolDowns[gone.indexOf(each)]),
+  );
+  return added.length + gone.length > 0;
 }

@@ -47,6 +47,11 @@ export interface ClusterContext<Config = unknown, Cloud = unknown> {
   arrivalOf(ref: Ref): number;
   /** Writes a Kubernetes Event. It never throws, because an Event is not worth failing for. */
   event(object: KubeObject, notice: Notice): Promise<void>;
+  /**
+   * For writes to an object that no consumer waits for. In a message they are put off while other requests are being made.
+   * A failure is ignored and a crash loses them, so the object must look unfinished until they are made.
+   */
+  later(object: KubeObject, job: (kube: Kube) => Promise<unknown>): Promise<void>;
   /** Reconciles another object, with its own restarts and log line. Such calls must not form a cycle. */
   reconcile(ref: Ref, turn?: Turn): Promise<Result>;
   /** Runs a job once for all the reconciles of this process that ask for it at the same time. */

@@ -10,7 +10,7 @@ export interface Ref {
   kind: string;
   namespace?: string;
   name: string;
-  /** For a new object, in the process that watches it: the pool at which it takes its place in line. */
+  /** For a new object or a waiter, in the process that watches it: the pool at which it takes its place in line. */
   queue?: Ref;
 }
 

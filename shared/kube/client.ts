@@ -12,7 +12,7 @@ import { Throttle } from "./throttle.ts";
 import type { Request, Response, Transport } from "./transport.ts";
 
 /** One namespace gets 32, which saturates an API server. All of them stay well below its default of 200 writes. */
-const REQUEST_SLOTS = 64;
+export const REQUEST_SLOTS = 64;
 const MOST_THROTTLED_TRIES = 4;
 
 const discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
@@ -76,6 +76,8 @@ type NewObject = { metadata: Name & Record<string, unknown> } & Record<string, u
 /** The few verbs that we use. Every write is conditional on the object that was read. */
 export class Kube {
   private readonly slots = new Slots(REQUEST_SLOTS);
+  /** By the monotonic clock: when this client last got an answer. */
+  activeAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     readonly transport: Transport,
@@ -269,7 +271,7 @@ export class Kube {
     const namespace = /\/namespaces\/([^/]+)\//.exec(request.path)?.[1] ?? "";
     const attempt = async (): Promise<Response> => {
       if (request.method !== "GET") await this.beforeWrite?.();
-      return this.silence.observe(request, this.transport.send(request)).catch((error: unknown) => {
+      return this.silence.observe(request, namespace, this.transport.send(request)).catch((error: unknown) => {
         throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
       });
     };
@@ -277,6 +279,7 @@ export class Kube {
     for (let tries = 1; ; tries++) {
       if (throttle.waitFor(request) > 0) await throttle.wait(request, since);
       const response = await this.slots.run(namespace, attempt);
+      this.activeAt = this.clock.monotonic();
       if (response.status < 300) return response;
       this.noteRefusal(request, response.status, response.retryAfterSeconds);
       if (response.status !== 429 || tries === MOST_THROTTLED_TRIES)

@@ -4,6 +4,7 @@ import { compareWithLedger, otherFindings, refsOf } from "../allocation/audit.ts
 import { ownersBeside, withUsage } from "../allocation/index.ts";
 import { reviewOverflows } from "../allocation/overflow.ts";
 import type { Usage } from "../allocation/usage.ts";
+import { withholdListed } from "../allocation/withheld.ts";
 import { groupBy } from "../base/lists.ts";
 import { compare } from "../base/text.ts";
 import type { Finding, FunctionDefinition } from "../controller/function.ts";
@@ -37,7 +38,8 @@ export async function sweep(definition: FunctionDefinition, context: Context): P
   let read = snapshotFor(definition, context);
   if (context.sweep) context.sweep.listed = read;
   let findings = await compareWithLedger(definition, context, read);
-  const refs = [...(await unfinished(definition, context, read)), ...refsOf(findings)];
+  const left = await withholdListed(definition, context, findings);
+  const refs = [...(await unfinished(definition, context, read)), ...refsOf(left)];
   const results = await reconcileFromCursor(definition, context, distinctRefs(refs));
 
   // Only what the reconciles could not repair is worth an alert.

@@ -24,6 +24,7 @@ import {
   type Owner,
   type SeenEpoch,
 } from "../ledger/index.ts";
+import { Afterwork } from "./afterwork.ts";
 import { Amendments } from "./amendments.ts";
 import { reasonOf } from "./errors.ts";
 import { Preflight } from "./preflight.ts";
@@ -70,6 +71,9 @@ export class Worker {
   private readonly controllers: Map<string, AnyController>;
   readonly watches: Controller[];
   private readonly kube: Kube;
+  /** For Events, and the other writes that yield to those of `kube`. */
+  private readonly yielding: Kube;
+  readonly afterwork: Afterwork;
   readonly preflight: Preflight;
   private neighbours: Worker[] = [];
   private neighboursCompared?: Promise<unknown>;
@@ -79,7 +83,6 @@ export class Worker {
   constructor(readonly parts: WorkerParts) {
     const { definition, config, cluster, kube, clock, isImpatient } = parts;
     this.arrivals = new Arrivals(clock);
-    this.events = new EventRecorder(kube, clock);
     const controllers: AnyController[] = definition.controllers(config);
     this.controllers = new Map(
       controllers.map((each) => ["resource" in each ? refKindOf(each.resource) : each.kind, each]),
@@ -95,6 +98,9 @@ export class Worker {
       cluster.discoveredEpoch,
     );
     this.kube = kube.forFunction(() => this.preflight.confirm());
+    this.yielding = kube.forFunction(() => this.preflight.confirm());
+    this.events = new EventRecorder(this.yielding, clock);
+    this.afterwork = new Afterwork(this.kube, clock);
   }
 
   /**
@@ -122,13 +128,22 @@ export class Worker {
     return isRefused ? { reason: reasonOf(refusal), message: refusal.message } : undefined;
   }
 
+  /** Does all that a message asks for. A deployed function has no processor once it has answered. */
+  async handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
+    const putOff: Promise<void>[] = [];
+    const verdict = await this.handleUrgent(ref, trace, putOff);
+    await Promise.all(putOff);
+    return verdict;
+  }
+
   /**
-   * Waiting is never a nack, because a nack stalls the whole subscription. Only a ledger or a cluster that cannot be
-   * reached is: then no other message could be served either.
+   * Resolves before the writes that it puts off, and adds those to `putOff`. Waiting is never a nack, because a nack
+   * stalls the whole subscription. Only a ledger or a cluster that cannot be reached is: then no other message could be
+   * served either.
    */
-  handle({ queue, ...ref }: Ref, trace: string): Promise<"ack" | "nack"> {
+  handleUrgent({ queue, ...ref }: Ref, trace: string, putOff: Promise<void>[] = []): Promise<"ack" | "nack"> {
     return this.slots.run(ref.namespace ?? "", async () => {
-      const context = this.context(trace, ref.kind === SWEEP.kind);
+      const context = ref.kind === SWEEP.kind ? this.context(trace, true) : this.context(trace, false, putOff);
       try {
         if (ref.kind === PROBE_KIND) await this.answerProbe(ref, context);
         else if (queue) await this.arrivals.inOrder(ref, queue, () => context.reconcile(ref));
@@ -140,7 +155,7 @@ export class Worker {
     });
   }
 
-  context(trace?: string, inSweep = false): Context {
+  context(trace?: string, inSweep = false, putOff?: Promise<void>[]): Context {
     const { definition, cluster, ledger, clock, config, cloud } = this.parts;
     const log = this.parts.log.with({ cluster: cluster.name, function: definition.name, trace });
     const context: Context = {
@@ -153,6 +168,11 @@ export class Worker {
         this.events
           .record(object, notice)
           .catch((error: unknown) => log.write("debug", `no Event written: ${messageOf(error)}`)),
+      later: async ({ metadata }, job) => {
+        const run = (): Promise<void> => job(this.yielding).then(ignore, ignore);
+        if (putOff) putOff.push(this.afterwork.add(metadata.namespace ?? "", run));
+        else await run();
+      },
       // This process reconciles an object once at a time. That only saves work: the fence is what stops other
       // processes.
       reconcile: (ref, turn) =>
@@ -282,6 +302,8 @@ export class Worker {
     if (object) await tell(context, object, result);
   }
 }
+
+function ignore(): void {}
 
 const SEVERITY_OF: Record<Result["outcome"], Severity> = {
   bound: "info",

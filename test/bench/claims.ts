@@ -1,6 +1,6 @@
 /** The work that is timed: claims are created or deleted, and a watch sees each one bound or gone. */
 import { randomUUID } from "node:crypto";
-import { ADDRESS, CLAIM } from "../../functions/claim-binding/objects.ts";
+import { ADDRESS, ADDRESS_ANNOTATION, CLAIM } from "../../functions/claim-binding/objects.ts";
 import { forEachInParallel } from "../../shared/controller/index.ts";
 import { formatAddress, parseAddress } from "../../shared/ip/index.ts";
 import { claim, inCluster, numbered } from "../support/claims.ts";
@@ -41,6 +41,7 @@ export async function prepare(kube, count) {
       for await (const line of lines) {
         const name = /"addressRef":\{"name":"([^"]+)/.exec(line)?.[1];
         waiting.get(`${line.startsWith('{"type":"DELETED"') ? "gone" : "bound"} ${name}`)?.();
+        if (line.includes(`"${ADDRESS_ANNOTATION}":"`)) waiting.get(`annotated ${name}`)?.();
       }
     }
   };
@@ -94,6 +95,8 @@ export async function prepare(kube, count) {
     create,
     bind: (names, isFloor) =>
       timeUntil("bound", names, (name) => create(name).then((body) => isFloor && bindBare(name, JSON.parse(body)))),
+    /** Call it before `bind`. The annotation is ipledger's last write to a claim. */
+    annotated: (names) => timeUntil("annotated", names, async () => {}),
     release(names, isFloor) {
       hangUps = 0;
       const deleted = timeUntil("gone", names, (name) =>
@@ -117,15 +120,20 @@ export async function prepare(kube, count) {
   };
 }
 
-/** Seconds for `count` claims that are created at once, and then for their deletion, unless they are to `stay`. */
-export async function burst(kube, count, isFloor, stay = false) {
+/**
+ * Seconds for `count` claims that are created at once, and then for their deletion, unless they are to `stay`. `by` is
+ * "floor", "ipledger", or "other" for a controller that writes no annotation.
+ */
+export async function burst(kube, count, by = "ipledger", stay = false) {
   const work = await prepare(kube, count);
-  const bind = (await work.bind(numbered(count), isFloor)) / 1000;
+  const annotated = by === "ipledger" && work.annotated(numbered(count));
+  const bind = (await work.bind(numbered(count), by === "floor")) / 1000;
+  const lastWrite = annotated ? (await annotated) / 1000 : bind;
   await work.requireAddresses(count);
-  const release = stay ? undefined : (await work.release(numbered(count), isFloor)) / 1000;
+  const release = stay ? undefined : (await work.release(numbered(count), by === "floor")) / 1000;
   if (!stay) await work.requireAddresses(0);
   work.stop();
-  return { bind, release };
+  return { bind, lastWrite, release };
 }
 
 /** Milliseconds for each of `count` claims, one at a time, after 50 that warm up. */

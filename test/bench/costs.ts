@@ -66,8 +66,8 @@ export const costs = () =>
     reportCost("without gaps: the most at 1% and 99% of a /22 and a /64", Object.fromEntries(most));
 
     const [worker] = rig.served[0].workers;
-    const handle = worker.handle.bind(worker);
-    worker.handle = (...args) => count("invocations") && handle(...args);
+    const handle = worker.handleUrgent.bind(worker);
+    worker.handleUrgent = (...args) => count("invocations") && handle(...args);
     const { stop } = rig.run();
     await sleep(3000);
     counts = {};

@@ -31,7 +31,7 @@ const repeats = Number(values.repeats);
 
 if (values.kubeconfig) {
   const kube = connect(values);
-  const runs = await repeat(repeats, () => burst(kube, Number(values.claims)));
+  const runs = await repeat(repeats, () => burst(kube, Number(values.claims), "other"));
   for (const step of ["bind", "release"])
     console.log(`${values.claims} claims, ${step}: ${spread(runs.map((run) => run[step]))} s`);
   const times = await oneByOne(kube, 200);

@@ -1,13 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CLAIM } from "../../functions/claim-binding/objects.ts";
-import { waitFor } from "../../testkit/processes.ts";
 import { logLines, startByRun } from "../support/processes.ts";
 import { burst, oneByOne } from "./claims.ts";
 import { CLAIMS_ALONE, startDeployed, startForwarder } from "./deployed.ts";
 import { cpuMs, median, peakMegabytes, percentile, repeat, report, round, spread, withCluster } from "./report.ts";
 
 export async function startRun(cluster) {
-  const { forwarder, stop } = await startByRun(cluster, CLAIMS_ALONE);
+  const { forwarder, stop } = await startByRun(cluster, { "claim-binding": {} });
   await forwarder.ready(() => forwarder.output.includes('"swept"'));
   return Object.assign(stop, { daemon: forwarder });
 }
@@ -16,16 +14,17 @@ export async function startRun(cluster) {
 const measure = (start, work) =>
   withCluster(async (cluster, kube) => {
     const stop = await start?.(cluster);
-    await burst(kube, 200, !start);
+    await burst(kube, 200, start ? "ipledger" : "floor");
     return work(kube, stop?.daemon).finally(stop);
   });
 
 const series = (repeats, start) =>
   measure(start, async (kube, daemon) => {
     const before = daemon && cpuMs(daemon);
-    const runs = await repeat(repeats, () => burst(kube, 1000, !start));
+    const runs = await repeat(repeats, () => burst(kube, 1000, start ? "ipledger" : "floor"));
     return {
       bind: runs.map(({ bind }) => bind),
+      lastWrite: runs.map(({ lastWrite }) => lastWrite),
       release: runs.map(({ release }) => release),
       ...(daemon && { megabytes: peakMegabytes(daemon), cpu: (cpuMs(daemon) - before) / (2000 * repeats) }),
     };
@@ -34,12 +33,13 @@ const series = (repeats, start) =>
 function against(name, seconds, floor, target) {
   const ratio = median(floor) / median(seconds);
   const measured = `${round(ratio)} of the floor's rate: ${spread(seconds)} s against ${spread(floor)} s`;
-  report(name, measured, `${target} or more`, ratio >= target);
+  report(name, measured, target ? `${target} or more` : "None", !target || ratio >= target);
 }
 
 export async function throughput(repeats) {
   const [floor, run] = [await series(repeats, undefined), await series(repeats, startRun)];
   against("1,000 claims are created and bound, `run`", run.bind, floor.bind, 0.6);
+  against("The same, until ipledger's last write", run.lastWrite, floor.bind);
   against("1,000 claims are deleted and released, `run`", run.release, floor.release, 0.55);
   report(
     "`run` in those bursts: peak memory, and processor time for each bind or release",
@@ -52,12 +52,13 @@ export async function throughput(repeats) {
 export async function deployedThroughput(repeats) {
   const [floor, deployed] = [await series(repeats, undefined), await series(repeats, startDeployed)];
   against("1,000 claims are created and bound, deployed", deployed.bind, floor.bind, 0.35);
+  against("The same, until ipledger's last write", deployed.lastWrite, floor.bind);
 }
 
 export async function largeBurst() {
   const [small, large] = await measure(startRun, async (kube) => [
     (await burst(kube, 1000)).bind,
-    (await burst(kube, 10_000, false, true)).bind,
+    (await burst(kube, 10_000, "ipledger", true)).bind,
   ]);
   report(
     "10,000 claims, `run` (one run)",
@@ -70,10 +71,8 @@ export async function largeBurst() {
 export const idleForwarder = () =>
   withCluster(async (cluster, kube) => {
     const stop = await startRun(cluster);
-    await burst(kube, 5000, false, true);
-    await waitFor("the annotations", async () =>
-      (await kube.list(CLAIM)).every(({ metadata }) => "ipledger.io/address" in metadata.annotations),
-    ).finally(stop);
+    await burst(kube, 5000, "ipledger", true);
+    await stop();
     const { forwarder } = await startForwarder(cluster, CLAIMS_ALONE);
     const announced = () => logLines(forwarder).filter(({ outcome }) => outcome === "announced").length;
     await forwarder.ready(() =>
@@ -114,8 +113,8 @@ export async function latency(repeats) {
 export async function congestion(counts, label) {
   const { bind } = await withCluster(async (cluster, kube) => {
     const stop = await startDeployed(cluster, counts);
-    await burst(kube, 200, false, true);
-    return burst(kube, 1000, false, true).finally(stop);
+    await burst(kube, 200, "ipledger", true);
+    return burst(kube, 1000, "ipledger", true).finally(stop);
   });
   report(`1,000 claims, deployed, with ${label} (one run)`, `${round(bind)} s`, "60 s", bind <= 60);
 }

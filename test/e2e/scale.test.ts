@@ -13,8 +13,10 @@ import { waitFor } from "../../testkit/processes.ts";
 import { Ec2Fault } from "../../testkit/stand-ins/vpc.ts";
 import { bindings, claim, inCluster, numbered } from "../support/claims.ts";
 import { useClouds } from "../support/clouds.ts";
+import { hang, idleSweep, readsOf } from "../support/costs.ts";
 import { addHost, addNamespace, assignments, EGRESS, listings } from "../support/egress.ts";
-import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { openRig, useCluster } from "../support/fixtures.ts";
+import { node } from "../support/in-use.ts";
 import { allocation, inheritReady, instance, N, prefix, results } from "../support/prefixes.ts";
 
 const clouds = useClouds();
@@ -28,47 +30,6 @@ const pool = (name, cidr, namespace) => ({
 const claims = (names, poolName, metadata) =>
   names.map((name) => claim(name, metadata, inCluster(undefined, poolName)));
 const message = (name, namespace = "default") => ({ kind: "IPAddressClaim", namespace, name });
-
-/** The reads that `work` makes: the cluster's answers, and the number of ledger documents. */
-async function readsOf(rig, work) {
-  const reads = { answers: [], documents: 0 };
-  const [{ intercept }, { get, scan }] = [rig, rig.store];
-  rig.intercept = async (request, send) => {
-    const response = await send();
-    if (request.method === "GET") reads.answers.push({ path: request.path, body: response.body });
-    return response;
-  };
-  const counted =
-    (read) =>
-    async (...args) => {
-      const documents = await read.apply(rig.store, args);
-      reads.documents += documents.length;
-      return documents;
-    };
-  Object.assign(rig.store, { get: counted(get), scan: counted(scan) });
-  await work();
-  rig.intercept = intercept;
-  Object.assign(rig.store, { get, scan });
-  return reads;
-}
-
-async function idleSweep(rig) {
-  await rig.sweep();
-  await rig.sweep();
-  rig.logs.length = 0;
-  return readsOf(rig, () => rig.sweep());
-}
-
-/** Holds up the matching requests, until `end`. */
-function hang(rig, matches) {
-  const hanging = { count: 0 };
-  const ended = new Promise((end) => Object.assign(hanging, { end }));
-  rig.intercept = async (request, send) => {
-    if (matches(request) && ++hanging.count) await ended;
-    return send();
-  };
-  return stopAfterTest(hanging, hanging.end);
-}
 
 describe("a bad neighbour", () => {
   it("whose writes hang in one namespace does not hold up another's claim", async () => {
@@ -88,6 +49,26 @@ describe("a bad neighbour", () => {
     expect(new Set(Object.values(await bindings(cluster))).size).toBe(101);
   });
 
+  it("whose writes hang keeps five of an instance's requests, however often its messages come back", async () => {
+    await cluster.create({ kind: "Namespace", metadata: { name: "stuck" } });
+    await cluster.create(pool("pool", "10.0.0.0/24"), pool("pool", "10.1.0.0/24", "stuck"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    await cluster.createAtOnce([...claims(numbered(40), "pool", { namespace: "stuck" }), ...claims(["ok"], "pool")]);
+    const hanging = hang(rig, ({ method, path }) => method !== "GET" && path.includes("/stuck/"));
+    const [handle, verdicts] = [shedding(rig.worker()), []];
+    const push = () => numbered(40).map(async (name) => verdicts.push(await handle(message(name, "stuck"), "")));
+    const pushes = push();
+    await expect.poll(() => verdicts).toEqual(Array(35).fill("nack"));
+    await Promise.all(push());
+    expect([verdicts, await handle(message("ok"), "")]).toEqual([Array(75).fill("nack"), "ack"]);
+    expect(await bindings(cluster)).toEqual({ ok: "10.0.0.1" });
+
+    hanging.end();
+    await Promise.all(pushes);
+    await expect.poll(async () => new Set(Object.values(await bindings(cluster))).size).toBe(41);
+  });
+
   it("that never answers keeps five of an instance's requests, and is served again when it is back", async () => {
     await cluster.create(pool("pool", "10.0.0.0/24"));
     const rig = await open({ "claim-binding": {} });
@@ -100,7 +81,8 @@ describe("a bad neighbour", () => {
 
     hanging.end();
     await Promise.all(pushes);
-    expect(await Promise.all(numbered(20).map((name) => handle(message(name), "")))).toEqual(Array(20).fill("ack"));
+    const pushAgain = () => Promise.all(numbered(20).map((name) => handle(message(name), "")));
+    await expect.poll(pushAgain).toEqual(Array(20).fill("ack"));
   });
 
   it("with 250 KB in each of its claims is read in small pages", async () => {
@@ -164,6 +146,91 @@ describe("claims", () => {
     expect(after.documents - before.documents).toBeLessThan(10);
     const lists = ({ answers }) => answers.filter(({ path }) => path.includes("/ipaddressclaims?")).length;
     expect(lists(after)).toBe(lists(before));
+  });
+});
+
+describe("a long queue", () => {
+  it("gets a freed address to its oldest waiter with no list of claims, and each further one to the next", async () => {
+    await cluster.create(pool("pool", "10.0.0.1-10.0.0.3"), ...claims(numbered(3, "held"), "pool"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    await cluster.create(
+      ...claims(
+        numbered(30, "w").map((name) => name.replace(/^w(.)$/, "w0$1")),
+        "pool",
+      ),
+    );
+    await rig.sweep();
+    // The pool's own messages list its claims. Holding them back shows that the waiters are served without them.
+    const { stop } = rig.run();
+    await expect.poll(() => rig.logs.filter(({ outcome }) => outcome === "swept").length).toBe(3);
+    await expect.poll(() => rig.logs.map(({ object }) => object)).toContain("InClusterIPPoolCounts/default/pool");
+    const lists = hang(rig, ({ path }) => path.includes("/ipaddressclaims?"));
+    await cluster.delete("IPAddressClaim", "held0");
+    await expect.poll(async () => (await bindings(cluster)).w00).toBe("10.0.0.1");
+    await Promise.all(["held1", "held2"].map((name) => cluster.delete("IPAddressClaim", name)));
+    await expect.poll(async () => Object.keys(await bindings(cluster))).toEqual(["w00", "w01", "w02"]);
+    lists.end();
+    await stop();
+  });
+});
+
+describe("the Event and the annotation of a bound claim", () => {
+  const owed = async () => [
+    (await cluster.get("IPAddressClaim", "c0")).metadata.annotations?.["ipledger.io/address"],
+    (await cluster.events("c0")).map((event) => event.split(":")[0]),
+  ];
+  const MADE = ["10.0.0.1", ["Bound"]];
+
+  /** The worker's client stays busy, as in a burst. */
+  async function boundInABurst() {
+    await cluster.create(pool("pool", "10.0.0.0/24"));
+    const rig = await open({ "claim-binding": {} });
+    await rig.sweep();
+    await cluster.create(...claims(["c0"], "pool"));
+    const worker = rig.worker();
+    Object.defineProperty(worker.kube, "activeAt", { get: () => rig.ledger.clock.monotonic(), set() {} });
+    await worker.handleUrgent(message("c0"), "");
+    expect([await bindings(cluster), await owed()]).toEqual([{ c0: "10.0.0.1" }, [undefined, []]]);
+    return rig;
+  }
+
+  it("yield to other requests, for 20 s at most", async () => {
+    const rig = await boundInABurst();
+    rig.skewMs += 20_000;
+    await rig.worker().afterwork.close();
+    expect(await owed()).toEqual(MADE);
+  });
+
+  it("are written by the next process, if this one dies first", async () => {
+    const rig = await boundInABurst();
+    rig.worker().afterwork.isClosed = true;
+    rig.restart();
+    await rig.sweep();
+    expect(await owed()).toEqual(MADE);
+    rig.skewMs += 20_000;
+  });
+});
+
+describe("in-use", () => {
+  it("records many Nodes from lists alone, at its import and in a sweep, and lets go of one that has gone meanwhile", async () => {
+    const nodes = (subnet) => numbered(25, `n${subnet}-`).map((name, i) => node(name, `10.${subnet}.0.${2 * i + 1}`));
+    const rig = await open({ "in-use": {} });
+    for (const subnet of [1, 2]) {
+      await cluster.createAtOnce(nodes(subnet));
+      const { answers } = await readsOf(rig, () => rig.sweep());
+      expect(answers.filter(({ path }) => path.includes("/nodes/"))).toEqual([]);
+    }
+    expect([(await rig.excluded("withheld")).size, await rig.findings()]).toEqual([50n, []]);
+
+    await cluster.createAtOnce(nodes(3));
+    const stall = rig.stallAt(({ method, path }) => method === "COMMIT" && path.includes("n3-"));
+    const swept = rig.sweep();
+    await stall.reached;
+    await cluster.delete("Node", "n3-0");
+    stall.resume();
+    await swept;
+    expect([(await rig.excluded("withheld")).size, await rig.findings()]).toEqual([74n, []]);
   });
 });
 

@@ -47,6 +47,13 @@ export const SAFEGUARDS = {
     "new Reminders(outbox, clock)",
     "new Reminders({ has: () => true }, clock)",
   ),
+  "a claim that is unfinished until it is annotated": safeguard(
+    "claims",
+    /lacks its annotation/,
+    "shared/allocation/lifecycle.ts",
+    "write(context.kube)",
+    "undefined",
+  ),
   "cool-downs": safeguard(
     "movePool",
     /cooling down/,

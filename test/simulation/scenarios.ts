@@ -87,6 +87,7 @@ function claims(scheduler) {
         .list(kind)
         .filter(isRunning)
         .map((object) => [object, addressOfClaim(cluster, object)]),
+    annotation: "ipledger.io/address",
     offered: (cluster) =>
       Array.from(
         { length: cluster.get("IPPool", "pool").spec["address-cidr"].endsWith("30") ? 2 : 6 },

@@ -154,6 +154,9 @@ class Schedule {
           scenario.excuses?.(cluster, waiter) ||
           scenario.offered?.(cluster, waiter)?.every((each) => unavailable.includes(each));
         if (!address && !isExcused()) throw new Violation(`${waiter.metadata.name} still waits${when}`);
+        const { annotations = {}, deletionTimestamp, name } = waiter.metadata;
+        if (address && scenario.annotation && !deletionTimestamp && annotations[scenario.annotation] !== address)
+          throw new Violation(`${name} still lacks its annotation${when}`);
       }
       const stuck = cluster.objects.find(({ metadata }) => metadata.deletionTimestamp);
       if (stuck) throw new Violation(`${stuck.kind} ${stuck.metadata.name} is still terminating${when}`);

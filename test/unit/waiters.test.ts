@@ -1,5 +1,6 @@
 import { expect, it } from "vitest";
 import { Outbox } from "../../forwarder/outbox.ts";
+import { Queues } from "../../forwarder/queues.ts";
 import { Reminders } from "../../forwarder/reminders.ts";
 import { Tracker } from "../../forwarder/tracker.ts";
 import { claimBinding } from "../../functions/claim-binding/index.ts";
@@ -25,7 +26,7 @@ it("wakes a pool soon after a claim begins to wait, however far the pool's remin
     logTo(() => {}),
   );
   const [claims] = claimBinding.controllers(claimBinding.config.parse({}));
-  const tracker = new Tracker(claims, outbox, new Reminders(outbox, clock));
+  const tracker = new Tracker(claims, outbox, new Reminders(outbox, clock), new Queues(clock));
   const publishedDuring = async (ms) => {
     published.length = 0;
     const end = scheduler.now + ms;

@@ -1,0 +1,45 @@
+import { type Clock, pause, withDeadline } from "../base/clock.ts";
+import { Slots } from "../base/slots.ts";
+import { type Kube, REQUEST_SLOTS } from "../kube/index.ts";
+
+/** Longer than the gaps between the requests of a burst, and too short for a person to notice. */
+const LULL_MS = 100;
+/** docs/guarantees.md promises this bound. With the budget of a fan-out it stays inside a deployed function's timeout. */
+const LONGEST_WAIT_MS = 20_000;
+/** Well inside the 30 s in which a pod must stop. */
+const LONGEST_FINISH_MS = 5000;
+
+/**
+ * Lets the writes that no consumer waits for yield to those that one does. They are kept only in memory, so an object
+ * must look unfinished until they have been made.
+ */
+export class Afterwork {
+  private readonly slots = new Slots(REQUEST_SLOTS);
+  private readonly owed = new Set<Promise<void>>();
+  private isClosed = false;
+
+  /** The jobs wait for a lull in the requests of `urgent`, so they must make their own through another client. */
+  constructor(
+    private readonly urgent: Pick<Kube, "activeAt">,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Resolves once `job` has run. It must not throw. */
+  add(namespace: string, job: () => Promise<void>): Promise<void> {
+    const { urgent, clock } = this;
+    const dueAt = clock.monotonic() + LONGEST_WAIT_MS;
+    const waitMs = (): number => Math.min(urgent.activeAt + LULL_MS, dueAt) - clock.monotonic();
+    const done = this.slots.run(namespace, async () => {
+      while (waitMs() > 0) await pause(clock, waitMs());
+      if (!this.isClosed) await job();
+    });
+    this.owed.add(done);
+    return done.finally(() => this.owed.delete(done));
+  }
+
+  /** Finishes what there is time for. The next start finds the rest. */
+  async close(): Promise<void> {
+    await withDeadline(this.clock, LONGEST_FINISH_MS, Promise.all(this.owed)).catch(() => {});
+    this.isClosed = true;
+  }
+}
