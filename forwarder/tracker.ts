@@ -8,6 +8,8 @@ import type { Place, Queues } from "./queues.ts";
 import type { Reminders } from "./reminders.ts";
 
 const SOON_MS = 1000;
+/** In a longer backlog the copies of objects would take much memory, and more of them would be out of date. */
+const MOST_COPIES = 100;
 
 /** All that is kept of an object. */
 interface Entry {
@@ -93,8 +95,9 @@ export class Tracker implements Sink {
     }
     // A waiter that is first seen in a list takes its turn with the others, oldest first.
     const queue = !before && summary.state === "unsettled" && !summary.waiter ? summary.queue : undefined;
+    const copy = this.outbox.size < MOST_COPIES ? object : undefined;
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
-      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(queue ? { ...ref, queue } : ref);
+      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(queue ? { ...ref, queue, copy } : ref);
     }
     this.wakeLater(entry);
     // The change may be that the object has left one of its pools.

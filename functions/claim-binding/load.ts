@@ -32,7 +32,7 @@ import {
   ownerRefOf,
   samePool,
 } from "./objects.ts";
-import type { PoolKind } from "./pool-kinds.ts";
+import { finalizerOf, type PoolKind } from "./pool-kinds.ts";
 import {
   isPlausible,
   isRecordedIn,
@@ -67,7 +67,7 @@ export type ClaimSubject = Subject & {
 export type ClaimTarget = { cluster?: KubeObject; addressName?: string } & Target<ClaimSubject>;
 
 async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: Owner): Promise<ClaimSubject> {
-  const found = await readObjects(ref, read, context.config);
+  const found = (owner && (await fromCopy(ref, read, context.config, owner))) ?? (await readObjects(ref, read, context.config));
   if (!owner) return found;
   const { object: claim, address, foreign } = found;
   // The IPAddress is read after the claim. If the claim was replaced in between, this is its successor's IPAddress,
@@ -84,8 +84,21 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
   return { ...found, isHeld, isForeign, ...left };
 }
 
-async function readObjects(ref: Ref, read: Reader, config: ClaimConfig): Promise<ClaimSubject> {
-  const parsed = await readClaim(ref, read);
+/**
+ * Saves the read of a new claim that has nothing yet. Nothing is then repaired, so the first write is that of its finalizer.
+ * That fails unless the copy is current, and so stands for the read that the fence needs after the owner's.
+ */
+async function fromCopy(ref: Ref, read: Reader, config: ClaimConfig, owner: Owner): Promise<ClaimSubject | undefined> {
+  const claim = isClaim(ref) && owner.allocations.length === 0 ? asClaim(ref.copy) : undefined;
+  const kind = claim && kindOf(config, claim.spec.poolRef);
+  if (!kind || isBound(claim) || isTerminating(claim) || claim.metadata.finalizers.includes(finalizerOf(kind, claim)))
+    return undefined;
+  const found = await readObjects(ref, read, config, claim);
+  return found.address || found.obstacle ? undefined : found;
+}
+
+async function readObjects(ref: Ref, read: Reader, config: ClaimConfig, copy?: Claim): Promise<ClaimSubject> {
+  const parsed = copy ?? (await readClaim(ref, read));
   const claimKind = parsed && kindOf(config, parsed.spec.poolRef);
   const claim = claimKind && parsed;
   const name = await addressNameOf(ref, claim, read, config);

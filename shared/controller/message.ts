@@ -3,7 +3,7 @@ import { InputError } from "../base/errors.ts";
 import { parseJson } from "../base/schema.ts";
 import { type KubeObject, nameOf, type Resource, refKindOf } from "../kube/index.ts";
 
-/** What a function is asked to reconcile: never the object itself, whose copy is stale and may hold credentials. */
+/** What a function is asked to reconcile. A message never has the object itself, which may hold credentials. */
 export interface Ref {
   /** The kind's API group. Where it is left out, it is that of the kind which the function watches by this name. */
   group?: string;
@@ -12,6 +12,11 @@ export interface Ref {
   name: string;
   /** For a new object or a waiter, in the process that watches it: the pool at which it takes its place in line. */
   queue?: Ref;
+  /**
+   * For a new object, in the process that watches it: the object as the watch brought it. It may take the place of a read only
+   * if the first write that follows, to the cluster or the ledger, is conditional on its version.
+   */
+  copy?: KubeObject;
 }
 
 export const SWEEP: Ref = { kind: "Sweep", name: "all" };

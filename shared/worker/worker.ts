@@ -254,9 +254,11 @@ export class Worker {
     const { definition, clock } = this.parts;
     const watch = watchOf(ref.kind, this.watches);
     if (ref.group !== undefined && ref.group !== watch?.resource.group) return unknownKind(ref);
+    let starts = 0;
     const reconcile = async (context: Context): Promise<Result> => {
       await withhold(definition, ref, context);
-      const result = await this.controllers.get(ref.kind)?.reconcile?.(ref, context);
+      const target = starts++ === 0 ? ref : { ...ref, copy: undefined };
+      const result = await this.controllers.get(ref.kind)?.reconcile?.(target, context);
       const otherwise = watch ? ignored("NotOurs", "it asks for no address") : unknownKind(ref);
       return result ?? (sourceOf(definition, ref, context) ? unchanged("its addresses are withheld") : otherwise);
     };

@@ -54,6 +54,13 @@ export const SAFEGUARDS = {
     "write(context.kube)",
     "undefined",
   ),
+  "the finalizer's write after a watch's copy": safeguard(
+    "claims",
+    /Quarantined|Leaked|leaked|still waits|both use/,
+    "shared/allocation/lifecycle.ts",
+    "await target.setMetadata(allocator.protect?.(target) ?? { add: allocator.finalizers[0] });",
+    "await target.setMetadata(allocator.protect?.(target) ?? { add: allocator.finalizers[0] }).catch(() => {});",
+  ),
   "cool-downs": safeguard(
     "movePool",
     /cooling down/,
