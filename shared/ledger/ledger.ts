@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import type { Clock } from "../base/clock.ts";
 import { lazily } from "../base/coalesce.ts";
 import { groupBy } from "../base/lists.ts";
@@ -47,6 +48,8 @@ import type { Store } from "./store.ts";
 
 /** A /22. It has 2,047 blocks, whose tags take 69 queries. */
 export const MOST_ADDRESSES_BY_TAG = 1024n;
+/** On a store that is short of processors, more of the sweeps' large queries at once would push each other past their deadline. */
+const MEMBERS_READ_AT_ONCE = 2;
 const HOUR_MS = 3_600_000;
 
 /** An allocation together with its owner. */
@@ -140,6 +143,7 @@ export class Ledger {
   readonly clock: Clock;
   private readonly committer: Committer;
   private readonly expected: Map<string, ExpectedMember[]>;
+  private readonly memberReads = pLimit(MEMBERS_READ_AT_ONCE);
   private isRetagged = false;
   /** Every sweep reads the records of all clusters, which seldom change. */
   private parsed?: { stored: string; records: ClusterRecords };
@@ -192,7 +196,7 @@ export class Ledger {
 
   /** The owners of one cluster and function that hold something or have an alarm. */
   ownersOf(member: string): Promise<OwnerDocument[]> {
-    return this.owners([tags.member(member)]);
+    return this.memberReads(() => this.owners([tags.member(member)]));
   }
 
   /** The owners of a cluster that may be able to return to an address which is cooling down. */
