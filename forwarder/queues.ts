@@ -4,8 +4,8 @@ import { type Ref, refKey, type Waiter } from "../shared/controller/index.ts";
 
 /** To list so few costs about as much as to read one. */
 const LONGEST_SHORT_QUEUE = 20;
-/** More wakes than this in a second share one list, which then serves many waiters at once. */
-const MOST_WAKES_A_SECOND = 10;
+/** A wake costs about as much as this many entries of a list. Once a second's wakes cost more, one list serves many at once. */
+const ENTRIES_A_WAKE = 5;
 
 export interface Place {
   ref: Ref;
@@ -56,25 +56,27 @@ export class Queues {
     const [queue, now] = [this.queues.get(refKey(pool)), this.clock.monotonic()];
     if (!queue) return [pool];
     if (now - queue.wakes.since >= 1000) queue.wakes = { since: now, count: 0 };
-    if (queue.places.size <= LONGEST_SHORT_QUEUE || ++queue.wakes.count > MOST_WAKES_A_SECOND) return [pool];
-    const firsts = firstOfEachSort([...queue.places.values()]);
+    const { places, wakes } = queue;
+    if (places.size <= LONGEST_SHORT_QUEUE || ++wakes.count * ENTRIES_A_WAKE > places.size) return [pool];
+    const firsts = firstOfEachSort(places.values());
     if (firsts.length > LONGEST_SHORT_QUEUE) return [pool];
     for (const { ref } of firsts) queue.called.add(refKey(ref));
     return firsts.map(({ ref }) => (firsts.length > 1 ? { ...ref, queue: pool } : ref));
   }
 }
 
+function inOrder(a: Place, b: Place): number {
+  const isExact = ({ waiter }: Place): number => Number(waiter.isExact ?? false);
+  return isExact(b) - isExact(a) || compare(a.createdAt, b.createdAt) || a.arrival - b.arrival;
+}
+
 /** Waiters that want the same, and were refused with the same words, would all be refused again if the oldest is. */
-function firstOfEachSort(places: readonly Place[]): Place[] {
-  const inOrder = places.toSorted(
-    (a, b) =>
-      Number(b.waiter.isExact ?? false) - Number(a.waiter.isExact ?? false) ||
-      compare(a.createdAt, b.createdAt) ||
-      a.arrival - b.arrival,
-  );
-  const sorts = new Set<string>();
-  return inOrder.filter(({ ref, waiter: { isExact, wants, shown } }) => {
-    const sort = isExact ? refKey(ref) : `${wants} ${shown}`;
-    return !sorts.has(sort) && sorts.add(sort);
-  });
+function firstOfEachSort(places: Iterable<Place>): Place[] {
+  const firsts = new Map<string, Place>();
+  for (const place of places) {
+    const { isExact, wants, shown } = place.waiter;
+    const sort = isExact ? refKey(place.ref) : `${wants} ${shown}`;
+    if (inOrder(place, firsts.get(sort) ?? place) <= 0) firsts.set(sort, place);
+  }
+  return [...firsts.values()].sort(inOrder);
 }

@@ -97,7 +97,8 @@ export class Tracker implements Sink {
     const queue = !before && summary.state === "unsettled" && !summary.waiter ? summary.queue : undefined;
     const copy = this.outbox.size < MOST_COPIES ? object : undefined;
     for (const ref of !before && summary.waiter ? [summary.waiter.queue] : summary.wake) {
-      if (summary.state !== "done" || announceDone(ref, !before)) this.outbox.add(queue ? { ...ref, queue, copy } : ref);
+      if (summary.state !== "done" || announceDone(ref, !before))
+        this.outbox.add(queue ? { ...ref, queue, copy } : ref);
     }
     this.wakeLater(entry);
     // The change may be that the object has left one of its pools.

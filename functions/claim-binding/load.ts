@@ -67,7 +67,8 @@ export type ClaimSubject = Subject & {
 export type ClaimTarget = { cluster?: KubeObject; addressName?: string } & Target<ClaimSubject>;
 
 async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: Owner): Promise<ClaimSubject> {
-  const found = (owner && (await fromCopy(ref, read, context.config, owner))) ?? (await readObjects(ref, read, context.config));
+  const found =
+    (owner && (await fromCopy(ref, read, context.config, owner))) ?? (await readObjects(ref, read, context.config));
   if (!owner) return found;
   const { object: claim, address, foreign } = found;
   // The IPAddress is read after the claim. If the claim was replaced in between, this is its successor's IPAddress,

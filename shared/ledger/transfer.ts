@@ -228,14 +228,15 @@ export async function loadExport(
     yield* inBatches(last);
   }
   const isResumed = await requireOnlyThisLoad(ledger, batches);
-  for await (const batch of dryRun ? [] : batches()) {
+  let history = 0;
+  for await (const batch of batches()) {
+    history += batch.filter(({ collection }) => collection === "history").length;
+    if (dryRun) continue;
     const stored = isResumed ? await Promise.all(batch.map((write) => storedAt(ledger, write))) : [];
     const missing = batch.filter((_, i) => !stored[i]);
     if (missing.length > 0 && (await ledger.records.commit(missing)) === "conflict")
       throw new Failure("Refused", "something else is writing to this ledger: stop it, and start again");
   }
-  let history = 0;
-  for await (const page of exported.history()) history += page.length;
   return { spaces: exported.spaces.length, owners: exported.owners.length, history };
 }
 

@@ -4,6 +4,8 @@ import { type Kube, REQUEST_SLOTS } from "../kube/index.ts";
 
 /** Longer than the gaps between the requests of a burst, and too short for a person to notice. */
 const LULL_MS = 100;
+/** A message that waits for the ledger soon makes requests again. One that hangs must not hold the others' writes back for long. */
+const LULL_IN_A_MESSAGE_MS = 1500;
 /** docs/guarantees.md promises this bound. With the budget of a fan-out it stays inside a deployed function's timeout. */
 const LONGEST_WAIT_MS = 20_000;
 /** Well inside the 30 s in which a pod must stop. */
@@ -17,6 +19,7 @@ export class Afterwork {
   private readonly slots = new Slots(REQUEST_SLOTS);
   private readonly owed = new Set<Promise<void>>();
   private isClosed = false;
+  private messages = 0;
 
   /** The jobs wait for a lull in the requests of `urgent`, so they must make their own through another client. */
   constructor(
@@ -24,13 +27,20 @@ export class Afterwork {
     private readonly clock: Clock,
   ) {}
 
+  /** Runs the part of a message that others wait for. */
+  yieldTo<T>(work: () => Promise<T>): Promise<T> {
+    this.messages++;
+    return work().finally(() => this.messages--);
+  }
+
   /** Resolves once `job` has run. It must not throw. */
   add(namespace: string, job: () => Promise<void>): Promise<void> {
     const { urgent, clock } = this;
     const dueAt = clock.monotonic() + LONGEST_WAIT_MS;
-    const waitMs = (): number => Math.min(urgent.activeAt + LULL_MS, dueAt) - clock.monotonic();
+    const lullMs = (): number => (this.messages > 0 ? LULL_IN_A_MESSAGE_MS : LULL_MS);
+    const waitMs = (): number => Math.min(urgent.activeAt + lullMs(), dueAt) - clock.monotonic();
     const done = this.slots.run(namespace, async () => {
-      while (waitMs() > 0) await pause(clock, waitMs());
+      while (waitMs() > 0) await pause(clock, Math.min(LULL_MS, waitMs()));
       if (!this.isClosed) await job();
     });
     this.owed.add(done);

@@ -142,7 +142,7 @@ export class Worker {
    * served either.
    */
   handleUrgent({ queue, ...ref }: Ref, trace: string, putOff: Promise<void>[] = []): Promise<"ack" | "nack"> {
-    return this.slots.run(ref.namespace ?? "", async () => {
+    const serve = async (): Promise<"ack" | "nack"> => {
       const context = ref.kind === SWEEP.kind ? this.context(trace, true) : this.context(trace, false, putOff);
       try {
         if (ref.kind === PROBE_KIND) await this.answerProbe(ref, context);
@@ -152,7 +152,8 @@ export class Worker {
       } catch {
         return "nack";
       }
-    });
+    };
+    return this.afterwork.yieldTo(() => this.slots.run(ref.namespace ?? "", serve));
   }
 
   context(trace?: string, inSweep = false, putOff?: Promise<void>[]): Context {

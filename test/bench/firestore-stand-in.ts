@@ -2,6 +2,7 @@ import { createRequire } from "node:module";
 import { promisify } from "node:util";
 import { Server, ServerCredentials, status } from "@grpc/grpc-js";
 import { fromJSON } from "@grpc/proto-loader";
+import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 
 const protos = createRequire(import.meta.url)("../../node_modules/@google-cloud/firestore/build/protos/v1.json");
 const service = fromJSON(protos, { longs: Number })["google.firestore.v1.Firestore"];
@@ -13,6 +14,25 @@ const now = () => ({ seconds: Math.floor(Date.now() / 1000) });
 
 function documentOf(name, { body, version }) {
   return { name, fields: { body: { stringValue: body } }, createTime: { seconds: 1 }, updateTime: timeOf(version) };
+}
+
+/** Finds documents by their tags as Firestore does, without reading all the others. */
+export class IndexedStore extends MemoryStore {
+  byTag = new Map();
+
+  async commit(writes, reads) {
+    for (const { collection, id, tags } of writes)
+      for (const tag of tags) this.byTag.set(tag, (this.byTag.get(tag) ?? new Set()).add(`${collection}/${id}`));
+    return super.commit(writes, reads);
+  }
+
+  scan(collection, scan) {
+    if (!scan.tags) return super.scan(collection, scan);
+    const tagged = new MemoryStore();
+    for (const path of scan.tags.flatMap((tag) => [...(this.byTag.get(tag) ?? [])]))
+      if (this.written.has(path)) tagged.written.set(path, this.written.get(path));
+    return tagged.scan(collection, scan);
+  }
 }
 
 /**

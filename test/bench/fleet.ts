@@ -14,7 +14,6 @@ import { forEachInParallel } from "../../shared/controller/restart.ts";
 import { ledgerOver, workerFor } from "../../shared/host/assemble.ts";
 import { readConfig } from "../../shared/host/config.ts";
 import { Kube } from "../../shared/kube/client.ts";
-import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { serveOnLoopback } from "../../testkit/stand-ins/http.ts";
 import { SimulatedCluster } from "../simulation/cluster.ts";
@@ -22,7 +21,7 @@ import { claim, inCluster, numbered } from "../support/claims.ts";
 import { logLines, newFirestore, startFunction, writeConfig } from "../support/processes.ts";
 import { CLAIMS_ALONE } from "./deployed.ts";
 import { proxyFirestore } from "./firestore-proxy.ts";
-import { serveAsFirestore } from "./firestore-stand-in.ts";
+import { IndexedStore, serveAsFirestore } from "./firestore-stand-in.ts";
 import { cpuMs, kubeconfigFor, peakMegabytes, report, round, seconds } from "./report.ts";
 
 const OBJECTS = 500;
@@ -68,7 +67,7 @@ async function bindClaims({ clusters, config: written }) {
   const config = readConfig(writeConfig(written), FUNCTIONS);
   // A ledger that is opened at another location counts as restored, and its clusters would be imported again.
   const firestore = await openStore(config);
-  const store = new MemoryStore(undefined, firestore.location);
+  const store = new IndexedStore(undefined, firestore.location);
   await firestore.close();
   const ledger = ledgerOver(store, config);
   const workers = config.clusters.map((entry, i) => {

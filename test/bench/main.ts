@@ -11,6 +11,7 @@ import { burst, oneByOne } from "./claims.ts";
 import { coldStart } from "./cold-start.ts";
 import { costs } from "./costs.ts";
 import { fleetOfClaims, fleetOfNodes } from "./fleet.ts";
+import { growth, transfer } from "./growth.ts";
 import { discoveredFleet, postgresCost, takeover } from "./hub.ts";
 import { inUseCost } from "./in-use.ts";
 import { failover, hangingWebhook, silentCluster } from "./neighbours.ts";
@@ -53,6 +54,8 @@ if (values.kubeconfig) {
     failover,
     fleet: () => fleetOfClaims(Number(values.clusters)),
     nodes: fleetOfNodes,
+    growth,
+    transfer,
     postgres: postgresCost,
     takeover,
     hub: () => discoveredFleet(Number(values.clusters)),

@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { Churn } from "../support/churn.ts";
 import { asking, bindAll, bindings, CONSUMER, claim, inCluster, ipPool, numbered, ready } from "../support/claims.ts";
-import { openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
+import { byHand, openRig, stopAfterTest, useCluster } from "../support/fixtures.ts";
 import { machine, machineAddresses } from "../support/machines.ts";
 import { allocation, inheritReady, instance, prefix, results } from "../support/prefixes.ts";
 import { ipledger } from "../support/processes.ts";
@@ -18,17 +18,7 @@ async function open(networks = ["10.0.0.0/29,10.0.0.6"]) {
 }
 
 /** Creates objects, and delivers one message for each, in order. */
-async function serve(rig, ...objects) {
-  for (const object of objects) {
-    await cluster.create(object);
-    await rig.reconcile(object.kind, object.metadata.name);
-  }
-}
-
-async function remove(rig, kind, name) {
-  await cluster.delete(kind, name);
-  return rig.reconcile(kind, name);
-}
+const { serve, remove } = byHand(cluster);
 
 describe("an address that a waiter asks for", () => {
   it("goes to that waiter, and not to an older one that asks for any", async () => {

@@ -8,7 +8,7 @@ import { createAll, parseManifests } from "../../testkit/manifests.ts";
 import { bindings, claim, inCluster, numbered, ready } from "../support/claims.ts";
 import { inProcess } from "../support/commands.ts";
 import { UPSTREAM } from "../support/crds.ts";
-import { openRig, useCluster } from "../support/fixtures.ts";
+import { byHand, openRig, useCluster } from "../support/fixtures.ts";
 import { between, ipClaim, METAL3, metal3Pool, SERVING_METAL3 } from "../support/metal3.ts";
 import { networkClaim, poolOf } from "../support/network-claims.ts";
 import { startDeployment } from "../support/originals.ts";
@@ -33,17 +33,7 @@ async function bound(where = cluster) {
   return Object.fromEntries(claims.map(({ metadata, status }) => [metadata.name, addresses.get(status.address.name)]));
 }
 
-async function serve(rig, ...claims) {
-  for (const each of claims) {
-    await cluster.create(each);
-    await rig.reconcile(each.kind, each.metadata.name);
-  }
-}
-
-async function remove(rig, kind, name) {
-  await cluster.delete(kind, name);
-  return rig.reconcile(kind, name);
-}
+const { serve, remove } = byHand(cluster);
 
 /** A binding as the original leaves it. */
 async function inherit(kind, name, address) {

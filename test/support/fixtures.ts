@@ -31,3 +31,17 @@ export async function openRig(clusters, ledger, settings) {
   const rig = await Rig.open(clusters, ledger, settings);
   return stopAfterTest(rig, () => rig.close());
 }
+
+/** Changes a cluster's objects, and delivers the message for each change. */
+export const byHand = (cluster) => ({
+  async serve(rig, ...objects) {
+    for (const object of objects) {
+      await cluster.create(object);
+      await rig.reconcile(object.kind, object.metadata.name);
+    }
+  },
+  async remove(rig, kind, name) {
+    await cluster.delete(kind, name);
+    return rig.reconcile(kind, name);
+  },
+});

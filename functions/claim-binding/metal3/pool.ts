@@ -70,7 +70,7 @@ export async function writeIndexes(ref: Ref, context: ClaimContext): Promise<voi
 }
 
 /** Whether this pool, or its namesake in another cluster, is why an address is withheld. */
-function isFor(pool: KubeObject, { owner }: Use): boolean {
+function isFor(pool: KubeObject, { owner }: Pick<Use, "owner">): boolean {
   return (
     owner.group === METAL3_GROUP && owner.kind.endsWith(METAL3_POOL.kind) && nameOf(owner) === nameOf(pool.metadata)
   );
@@ -78,9 +78,10 @@ function isFor(pool: KubeObject, { owner }: Use): boolean {
 
 /** Right after the switch, in-use may still withhold the whole pool. That must not pass for a full pool, or for a clash. */
 export async function isStillWithheld(pool: KubeObject, { ledger, cluster }: ClaimContext): Promise<boolean> {
-  return usesIn(await ledger.space(cluster.space)).some(
-    (use) => use.role === "foreign-pool" && use.owner.cluster === cluster.name && isFor(pool, use),
+  const blocks = (await ledger.space(cluster.space)).blocks.filter(
+    (block) => block.owner.cluster === cluster.name && isFor(pool, block),
   );
+  return usesIn({ blocks }).some(({ role }) => role === "foreign-pool");
 }
 
 /** A pre-allocated address is withheld for its pool. Its claim gets it despite that, unless anything else uses it too. */
