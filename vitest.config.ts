@@ -9,7 +9,7 @@ export default defineConfig({
     setupFiles: "test/support/worker-setup.ts",
     env: OFFLINE_ENVIRONMENT,
     tags: [{ name: "slow", description: "Left out of `npm test`, and run by `npm run test:slow`." }],
-    // Each worker has API servers and a Firestore emulator of its own.
+    // Each worker has API servers and a Firestore emulator of its own. The slow tests wait more, so they run with three.
     maxWorkers: 2,
     // A worker then loads and compiles the source once, and not for each file.
     isolate: false,

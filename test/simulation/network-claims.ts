@@ -41,6 +41,16 @@ export function networkClaims(scheduler) {
     return undefined;
   }
 
+  async function releaseDuringTheFirstCount(cluster) {
+    const onNodes = (name) => claim(name, {}, inCluster(NODES.kind, "nodes"));
+    cluster.create(onNodes("early"));
+    await scheduler.sleep(2000);
+    cluster.patch(NODES.kind, "nodes", { metadata: { annotations: { [QUOTA]: `${quota}` } } });
+    cluster.create(onNodes("counted"));
+    await scheduler.sleep(scheduler.upTo(200));
+    cluster.delete(CLAIM, "early");
+  }
+
   return {
     clusters: scheduler.pick([["a"], ["a", "b"]]),
     hasNetworkClaims: true,
@@ -53,6 +63,7 @@ export function networkClaims(scheduler) {
       ({ store } = world);
       world.onCommit = (writes, before) => world.violations.push(...[faultInLedger(writes, before) ?? []].flat());
       world.deploy(world.clusters.map(({ name }) => ({ name, context: name, space: "s", functions })));
+      if (comesLater && scheduler.random() < 0.5) await releaseDuringTheFirstCount(world.clusters[0]);
     },
     act(cluster, judge) {
       if (comesLater && scheduler.random() < 0.3)

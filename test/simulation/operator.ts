@@ -153,11 +153,15 @@ export class Operator {
     }
   }
 
-  /** The laptop's lid closes before one of the command's steps, and opens up to a minute later. */
+  /** The laptop's lid closes before one of the command's steps, and opens up to a minute later. With `leavesPromptsOpen`, that may be before its first. */
   suspended(fleet) {
     const { ledger } = fleet;
     const editSpace = ledger.editSpace.bind(ledger);
     let stepsLeft = this.scheduler.upTo(20);
+    if (this.leavesPromptsOpen && stepsLeft >= 15) {
+      const editClusters = ledger.editClusters.bind(ledger);
+      ledger.editClusters = (edit) => this.dawdle(60_000).then(() => editClusters(edit));
+    }
     ledger.editSpace = async (...args) => {
       if (stepsLeft-- === 0) await this.dawdle(60_000);
       return editSpace(...args);

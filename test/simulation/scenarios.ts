@@ -395,6 +395,9 @@ function inUse(scheduler) {
   const liveNodes = () => all.flatMap((cluster) => cluster.list("Node"));
   const addressOf = ({ status }) => status.addresses[0].address;
   const recorded = new Set();
+  /** By address: when its Node's record ended. If the message was lost, that is only at a sweep, and the cool-down begins then. */
+  const givenUpAt = new Map();
+  const isResting = (address) => scheduler.now - givenUpAt.get(address) < 10 * 60_000;
   let joined = 0;
   return {
     ...base,
@@ -410,6 +413,8 @@ function inUse(scheduler) {
       world.onCommit = (writes, before) => {
         for (const [i, { collection, body }] of writes.entries()) {
           const { key, holdings = [] } = collection === "owners" ? JSON.parse(body) : {};
+          if (key?.kind === "Node" && key.name === "dhcp" && holdings.length === 0)
+            givenUpAt.set("10.0.0.1", scheduler.now);
           for (const { range, tenure, origin } of holdings) {
             if (key.kind === "Node") recorded.add(key.name);
             const user = liveNodes().find((each) => addressOf(each) === range && recorded.has(each.metadata.name));
@@ -448,7 +453,8 @@ function inUse(scheduler) {
         );
       }
     },
-    offered: (cluster) => base.offered(cluster).filter((each) => !liveNodes().map(addressOf).includes(each)),
+    offered: (cluster) =>
+      base.offered(cluster).filter((each) => !liveNodes().map(addressOf).includes(each) && !isResting(each)),
   };
 }
 

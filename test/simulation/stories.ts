@@ -65,6 +65,7 @@ async function rename(operator) {
 
 /** Two changes, the second often undoing the first, while a forgotten copy of the first command may still be running. */
 async function reshapeTwice(operator) {
+  operator.leavesPromptsOpen = true;
   await twoClusters(operator);
   operator.world.onCommit = (writes, before) => {
     const membersOf = (document) => (document?.collection === "spaces" ? JSON.parse(document.body).members : {});
