@@ -97,7 +97,7 @@ export class Forwarder {
     const outbox = new Outbox(publish, clock, log);
     const reminders = new Reminders(outbox, clock);
     this.cleanUps.push(() => reminders.stop());
-    const queues = new Queues(clock);
+    const queues = new Queues((ref) => outbox.add(ref), clock);
     const parts = { kube, clock, log, timing: this.timing };
     const loops = route.watches.map(
       (watch) => new ListWatch(watch.resource, new Tracker(watch, outbox, reminders, queues), parts),

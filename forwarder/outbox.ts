@@ -14,7 +14,7 @@ export type Publish = (ref: Ref, trace: string) => Promise<void>;
 
 /** The queue of one cluster and function. A reference is in it once, and stays until a publish of it succeeds. */
 export class Outbox {
-  private readonly queued = new Set<string>();
+  private readonly queued = new Map<string, Ref>();
   private readonly inFlight = new Map<string, Promise<void>>();
   private readonly delayed = new Map<string, () => void>();
   private readonly awaitingLullSince = new Map<string, number>();
@@ -47,8 +47,10 @@ export class Outbox {
 
   add(ref: Ref): void {
     const key = refKey(ref);
-    if (this.queued.has(key)) return;
-    this.queued.add(key);
+    const earlier = this.queued.get(key);
+    // An object that is announced a second time has changed, so the copy that came with the first is out of date.
+    this.queued.set(key, earlier ? { ...earlier, copy: undefined } : ref);
+    if (earlier) return;
     if (!this.dueSince.has(key)) this.dueSince.set(key, this.clock.monotonic());
     if (!this.inFlight.has(key)) this.sendInTurn(key, ref);
   }
@@ -85,8 +87,9 @@ export class Outbox {
   private sendInTurn(key: string, ref: Ref): void {
     void this.slots.run(ref.namespace ?? "", async () => {
       if (this.closed) return;
+      const latest = this.queued.get(key) ?? ref;
       this.queued.delete(key);
-      const sent = this.send(key, ref);
+      const sent = this.send(key, latest);
       this.inFlight.set(key, sent);
       await sent;
       this.inFlight.delete(key);
@@ -109,7 +112,7 @@ export class Outbox {
         reason: "PublishFailed",
         trace,
       });
-      this.addAfter(backoff(this.clock, failures, 1000, 30_000), ref);
+      this.addAfter(backoff(this.clock, failures, 1000, 30_000), { ...ref, copy: undefined });
     }
   }
 }

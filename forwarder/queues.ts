@@ -4,8 +4,10 @@ import { type Ref, refKey, type Waiter } from "../shared/controller/index.ts";
 
 /** To list so few costs about as much as to read one. */
 const LONGEST_SHORT_QUEUE = 20;
-/** A wake costs about as much as this many entries of a list. Once a second's wakes cost more, one list serves many at once. */
+/** Waking one waiter costs about as much as listing this many. So when many addresses come free at once, the pool is woken. */
 const ENTRIES_A_WAKE = 5;
+/** Far longer than a bind takes. */
+const SERVED_WITHIN_MS = 1000;
 
 export interface Place {
   ref: Ref;
@@ -17,20 +19,25 @@ export interface Place {
 
 interface Queue {
   places: Map<string, Place>;
-  /** Those that were woken as the first of their sort. */
-  called: Set<string>;
+  /** The waiter that was last woken in place of the pool. */
+  called?: string;
   wakes: { since: number; count: number };
+  /** The freed addresses that no waiter has been seen to take, and how to stop waiting for that. */
+  untaken: (() => void)[];
 }
 
 /**
- * The waiters of one cluster and function, by pool. A message for a pool makes the function list all its claims, so in a
- * long queue one freed address wakes only the oldest waiter of each sort. If that is served, the next is woken.
+ * The waiters of one cluster and function, by pool. A message for a pool makes the function list all its claims. So in a
+ * long queue whose waiters are alike, a freed address wakes only the oldest, and each that is served wakes the next.
  */
 export class Queues {
   private readonly queues = new Map<string, Queue>();
   private arrivals = 0;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(
+    private readonly wake: (ref: Ref) => void,
+    private readonly clock: Clock,
+  ) {}
 
   nextArrival(): number {
     return this.arrivals++;
@@ -38,45 +45,49 @@ export class Queues {
 
   join(place: Place): void {
     const key = refKey(place.waiter.queue);
-    const queue = this.queues.get(key) ?? { places: new Map(), called: new Set(), wakes: { since: 0, count: 0 } };
+    const queue = this.queues.get(key) ?? { places: new Map(), wakes: { since: 0, count: 0 }, untaken: [] };
     queue.places.set(refKey(place.ref), place);
     this.queues.set(key, queue);
   }
 
-  /** Returns what to wake, since more may be free than this waiter has taken. */
-  leave({ ref, waiter }: Place): Ref[] {
-    const queue = this.queues.get(refKey(waiter.queue));
-    queue?.places.delete(refKey(ref));
-    if (queue?.places.size === 0) this.queues.delete(refKey(waiter.queue));
-    return queue?.called.delete(refKey(ref)) && queue.places.size > 0 ? this.toWake(waiter.queue) : [];
+  leave({ ref, waiter: { queue: pool } }: Place, why: "served" | "gone"): void {
+    const queue = this.queues.get(refKey(pool));
+    if (!queue) return;
+    queue.places.delete(refKey(ref));
+    if (why === "served") queue.untaken.pop()?.();
+    if (queue.places.size === 0) this.queues.delete(refKey(pool));
+    else if (queue.called === refKey(ref)) this.wake(this.next(pool));
   }
 
-  /** What to wake when a pool may have an address to give. */
-  toWake(pool: Ref): Ref[] {
+  /** An object that may have had an address from this pool has gone. */
+  freed(pool: Ref): void {
+    const [queue, next] = [this.queues.get(refKey(pool)), this.next(pool)];
+    this.wake(next);
+    if (!queue || next === pool) return;
+    // The oldest may be unable to take it, as when its Cluster is paused. The pool's own message then serves the others.
+    const wakePool = (): void => {
+      for (const cancel of queue.untaken.splice(0)) cancel();
+      this.wake(pool);
+    };
+    queue.untaken.unshift(this.clock.after(SERVED_WITHIN_MS, wakePool));
+  }
+
+  /** What to wake when a pool may have an address to give: its oldest waiter, or the pool itself. */
+  next(pool: Ref): Ref {
     const [queue, now] = [this.queues.get(refKey(pool)), this.clock.monotonic()];
-    if (!queue) return [pool];
+    if (!queue) return pool;
     if (now - queue.wakes.since >= 1000) queue.wakes = { since: now, count: 0 };
-    const { places, wakes } = queue;
-    if (places.size <= LONGEST_SHORT_QUEUE || ++wakes.count * ENTRIES_A_WAKE > places.size) return [pool];
-    const firsts = firstOfEachSort(places.values());
-    if (firsts.length > LONGEST_SHORT_QUEUE) return [pool];
-    for (const { ref } of firsts) queue.called.add(refKey(ref));
-    return firsts.map(({ ref }) => (firsts.length > 1 ? { ...ref, queue: pool } : ref));
+    if (queue.places.size <= LONGEST_SHORT_QUEUE || ++queue.wakes.count * ENTRIES_A_WAKE > queue.places.size)
+      return pool;
+    const places = [...queue.places.values()];
+    const oldest = places.reduce((a, b) => ((compare(a.createdAt, b.createdAt) || a.arrival - b.arrival) < 0 ? a : b));
+    if (!places.every(({ waiter }) => areAlike(waiter, oldest.waiter))) return pool;
+    queue.called = refKey(oldest.ref);
+    return oldest.ref;
   }
 }
 
-function inOrder(a: Place, b: Place): number {
-  const isExact = ({ waiter }: Place): number => Number(waiter.isExact ?? false);
-  return isExact(b) - isExact(a) || compare(a.createdAt, b.createdAt) || a.arrival - b.arrival;
-}
-
-/** Waiters that want the same, and were refused with the same words, would all be refused again if the oldest is. */
-function firstOfEachSort(places: Iterable<Place>): Place[] {
-  const firsts = new Map<string, Place>();
-  for (const place of places) {
-    const { isExact, wants, shown } = place.waiter;
-    const sort = isExact ? refKey(place.ref) : `${wants} ${shown}`;
-    if (inOrder(place, firsts.get(sort) ?? place) <= 0) firsts.set(sort, place);
-  }
-  return [...firsts.values()].sort(inOrder);
+/** Waiters that want the same, and were refused with the same words, would both be refused again if one is. */
+function areAlike(a: Waiter, b: Waiter): boolean {
+  return !a.isExact && a.wants === b.wants && a.shown === b.shown;
 }

@@ -80,13 +80,13 @@ export class Tracker implements Sink {
     const before = this.entries.get(key);
     const entry = entryFor(object, summary, before?.arrival ?? this.queues.nextArrival());
     this.entries.set(key, entry);
-    if (before?.place && !isSameQueue(before.place, entry.place)) this.wake(this.queues.leave(before.place));
+    if (before?.place && !isSameQueue(before.place, entry.place)) this.queues.leave(before.place, "served");
     if (entry.place) this.queues.join(entry.place);
     for (const ref of entry.reminders ?? []) this.reminders.ask(ref);
     for (const ref of before?.reminders ?? []) this.reminders.withdraw(ref);
     // It may have read its pool just before the pool came or grew, and have become a waiter only after that pool's
     // waiters were served. The queue's reminder may have backed off to 30 s by now, so this wakes the queue once more.
-    if (summary.waiter && before && !before.place) this.wakeLater({ soon: this.queues.toWake(summary.waiter.queue) });
+    if (summary.waiter && before && !before.place) this.wakeLater({ soon: [this.queues.next(summary.waiter.queue)] });
     if (entry.digest === before?.digest) return;
     // One sweep compares all of a first list with the ledger, where each message would cost a read.
     if (summary.state === "compared" && this.isInFirstList) {
@@ -110,14 +110,13 @@ export class Tracker implements Sink {
     if (!entry) return;
     this.entries.delete(key);
     for (const ref of entry.reminders ?? []) this.reminders.withdraw(ref);
-    this.wake(entry.wake);
-    if (entry.place) this.wake(this.queues.leave(entry.place));
-    for (const queue of entry.whenGone ?? []) if (this.reminders.has(queue)) this.wake(this.queues.toWake(queue));
+    for (const ref of entry.wake) this.outbox.add(ref);
+    if (entry.place) this.queues.leave(entry.place, "gone");
+    for (const queue of (entry.whenGone ?? []).filter((each) => this.reminders.has(each))) {
+      if (entry.place) this.outbox.add(this.queues.next(queue));
+      else this.queues.freed(queue);
+    }
     this.wakeLater(entry);
-  }
-
-  private wake(refs: readonly Ref[]): void {
-    for (const ref of refs) this.outbox.add(ref);
   }
 
   private wakeLater({ soon = [], afterLull = [] }: Partial<Pick<Entry, "soon" | "afterLull">>): void {

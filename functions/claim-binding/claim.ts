@@ -82,7 +82,10 @@ async function prepare(target: ClaimTarget, context: ClaimContext): Promise<Resu
   return ignored(REASON.MovedAway, "it was deleted by clusterctl move, so its address is not freed");
 }
 
-/** A pause stops every write to the cluster, a release included. `clusterctl move` relies on that. */
+/**
+ * A pause stops every write to the cluster, a release included. `clusterctl move` relies on that. Only the Event and the
+ * annotation of a claim that was bound before it may still follow.
+ */
 async function reasonToPause(target: ClaimTarget, context: ClaimContext): Promise<Result | undefined> {
   const { kind, object: claim, pool } = target;
   if (!passesFilter(context.config, claim)) return FILTERED;

@@ -87,7 +87,7 @@ async function loadClaim(ref: Ref, read: Reader, context: ClaimContext, owner?: 
 
 /**
  * Saves the read of a new claim that has nothing yet. Nothing is then repaired, so the first write is that of its finalizer.
- * That fails unless the copy is current, and so stands for the read that the fence needs after the owner's.
+ * That write follows the read of the claim's ledger document and fails unless the copy is current, which is all that the fence needs.
  */
 async function fromCopy(ref: Ref, read: Reader, config: ClaimConfig, owner: Owner): Promise<ClaimSubject | undefined> {
   const claim = isClaim(ref) && owner.allocations.length === 0 ? asClaim(ref.copy) : undefined;

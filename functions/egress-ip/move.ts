@@ -193,6 +193,8 @@ export async function beginRelease(reconcile: Reconcile, before: Allocation): Pr
   // EC2's reads may be late, so it is unassigned even from interfaces on which the read did not show it.
   for (const id of context.config.ec2Writes ? placement.formerInterfaces : [])
     await unassign(reconcile, id, allocation.range);
+  if (context.config.ec2Writes && ours)
+    layout.hosts.find((host) => host.interface?.id === ours)?.departed.add(allocation.range);
   return allocation;
 }
 

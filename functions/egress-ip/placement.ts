@@ -17,6 +17,8 @@ export interface Host {
   inTurn: LimitFunction;
   /** The addresses that have been sent here, or have been promised room here, since the layout was read. */
   arriving: Set<string>;
+  /** The addresses that have been unassigned since then. */
+  departed: Set<string>;
   node: NodeState;
   instance: Instance | undefined;
   interface: Interface | undefined;
@@ -57,6 +59,7 @@ export function layoutOf(
       object,
       inTurn: pLimit(1),
       arriving: new Set(),
+      departed: new Set(),
       node: stateOfNode(node, now, graceSeconds),
       instance,
       interface: instance && primaries.get(instance.id),
@@ -102,7 +105,8 @@ export function canReceive(host: Host, subnet: Subnet): boolean {
 
 /** What the HostSubnet lists counts too, since EC2 may not show a move that has just been made. */
 function loadOf(host: Host): Set<string> {
-  return new Set([...(host.interface?.addresses ?? []), ...egressIpsOf(host.object), ...host.arriving]);
+  const assigned = (host.interface?.addresses ?? []).filter((address) => !host.departed.has(address));
+  return new Set([...assigned, ...egressIpsOf(host.object), ...host.arriving]);
 }
 
 function hasRoomFor(address: string, host: Host): boolean {
@@ -123,9 +127,11 @@ export function roomFor(
   const found = new Map<Host, string>();
   for (const address of addresses) {
     const subnet = subnetOf(address, layout);
-    const open = layout.hosts.filter(
-      (host) => subnet && canReceive(host, subnet) && !found.has(host) && !staying.some((each) => lists(host, each)),
-    );
+    const open = layout.hosts
+      .toSorted(leastLoadedFirst)
+      .filter(
+        (host) => subnet && canReceive(host, subnet) && !found.has(host) && !staying.some((each) => lists(host, each)),
+      );
     // The room that the Namespace makes itself comes first, which leaves the rest to others.
     const host =
       open.find((each) => leaving.some((left) => lists(each, left))) ?? open.find((each) => hasRoomFor(address, each));
@@ -142,7 +148,7 @@ export interface Constraints {
   siblings: readonly string[];
 }
 
-/** An address stays where it is if it can. Otherwise it goes to the least loaded host, and ties go by name. */
+/** An address stays where it is if it can. Otherwise it goes where it was promised room, or to the least loaded host. */
 export function chooseHost(
   address: string,
   subnet: Subnet,
@@ -161,12 +167,15 @@ export function chooseHost(
   if (current) return current;
   return open
     .filter((host) => canReceive(host, subnet) && !siblings.some((sibling) => lists(host, sibling)))
-    .sort(
-      (a, b) =>
-        Number(a.node === "absent") - Number(b.node === "absent") ||
-        loadOf(a).size - loadOf(b).size ||
-        compare(a.name, b.name),
-    )[0];
+    .sort((a, b) => Number(b.arriving.has(address)) - Number(a.arriving.has(address)) || leastLoadedFirst(a, b))[0];
+}
+
+function leastLoadedFirst(a: Host, b: Host): number {
+  return (
+    Number(a.node === "absent") - Number(b.node === "absent") ||
+    loadOf(a).size - loadOf(b).size ||
+    compare(a.name, b.name)
+  );
 }
 
 /** Whether the ledger, the HostSubnets and EC2 all have the address on this host, and nowhere else. */

@@ -17,7 +17,7 @@ import {
   readEgressIp,
 } from "./objects.ts";
 
-/** A shorter list costs little more than the request for it. */
+/** A shorter list of Nodes is read afresh each time, since it costs little more than the request for it. */
 const FEWEST_NODES_KEPT = 50;
 /** A machine has its address for minutes before its Node shows it, so a list of this age misses little more than a new one. */
 const NODES_KEPT_MS = 15_000;

@@ -160,7 +160,7 @@ async function reconcile<S extends Subject, Got, C extends Context>(
 
 /**
  * The Event and the annotation of an object that shows its address. Without the annotation it counts as unfinished, so
- * that comes last: after a failure or a crash, a reminder or the sweep writes both.
+ * that comes last: after a crash, a reminder or the sweep writes both.
  */
 async function finish(
   { resource, addressAnnotation }: Pick<Allocator<Subject, unknown, Context>, "resource" | "addressAnnotation">,

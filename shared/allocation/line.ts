@@ -44,14 +44,14 @@ export class Arrivals {
 
   constructor(private readonly clock: Clock) {}
 
-  /** Runs the reconcile of a new object or a waiter, which gets its address after all that came to this queue before it. */
+  /** Runs the first reconcile of a new object, which gets its address after all that came to this queue before it. */
   async inOrder<T>(ref: Ref, queue: Ref, reconcile: () => Promise<T>): Promise<T> {
     const entry = this.lines.get(refKey(queue)) ?? { line: new Line(this.clock), length: 0 };
     const { turn, leave } = entry.line.join();
     entry.length++;
     this.lines.set(refKey(queue), entry);
     this.turns.set(refKey(ref), turn);
-    if (!this.numbers.has(refKey(ref))) this.numbers.set(refKey(ref), this.count++);
+    this.numbers.set(refKey(ref), this.count++);
     try {
       return await reconcile();
     } finally {

@@ -106,7 +106,7 @@ const ownersBy = new WeakMap<Reader, Promise<OwnerDocument[]>>();
 
 /** The ledger's owners of this cluster and function. They are read once for each snapshot of the cluster. */
 export function ownersBeside(read: Reader, { ledger, cluster, functionName }: Context): Promise<OwnerDocument[]> {
-  const owners = ownersBy.get(read) ?? ledger.ownersOf(memberName(cluster.name, functionName));
+  const owners = ownersBy.get(read) ?? ledger.ownersInTurn(memberName(cluster.name, functionName));
   ownersBy.set(read, owners);
   return owners;
 }

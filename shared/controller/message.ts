@@ -10,11 +10,11 @@ export interface Ref {
   kind: string;
   namespace?: string;
   name: string;
-  /** For a new object or a waiter, in the process that watches it: the pool at which it takes its place in line. */
+  /** For a new object, in the process that watches it: the pool at which it takes its place in line. */
   queue?: Ref;
   /**
    * For a new object, in the process that watches it: the object as the watch brought it. It may take the place of a read only
-   * if the first write that follows, to the cluster or the ledger, is conditional on its version.
+   * if a write that is conditional on its version comes before any change to the ledger.
    */
   copy?: KubeObject;
 }

@@ -18,10 +18,10 @@ export function shedding(worker: Worker): Worker["handle"] {
       kept++;
       return worker.handle(ref, trace).finally(() => kept--);
     }
-    const [namespace, key] = [ref.namespace ?? "", refKey(ref)];
-    if (silence.isSilent(namespace) || stillUnderWay.has(key)) return "nack";
+    const [scope, key] = [ref.namespace ?? ref.kind, refKey(ref)];
+    if (silence.isSilent(scope) || stillUnderWay.has(key)) return "nack";
     const work = worker.handle(ref, trace);
-    const verdict = await silence.unlessSilent(work, namespace);
+    const verdict = await silence.unlessSilent(work, scope);
     if (verdict !== "silent") return verdict;
     stillUnderWay.add(key);
     void work.then(() => stillUnderWay.delete(key));

@@ -271,9 +271,11 @@ export class Kube {
     const namespace = /\/namespaces\/([^/]+)\//.exec(request.path)?.[1] ?? "";
     const attempt = async (): Promise<Response> => {
       if (request.method !== "GET") await this.beforeWrite?.();
-      return this.silence.observe(request, namespace, this.transport.send(request)).catch((error: unknown) => {
-        throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
-      });
+      return this.silence
+        .observe(request, namespace || (resource?.kind ?? ""), this.transport.send(request))
+        .catch((error: unknown) => {
+          throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
+        });
     };
     const [{ throttle }, since] = [this.shared, this.clock.monotonic()];
     for (let tries = 1; ; tries++) {

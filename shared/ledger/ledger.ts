@@ -196,7 +196,12 @@ export class Ledger {
 
   /** The owners of one cluster and function that hold something or have an alarm. */
   ownersOf(member: string): Promise<OwnerDocument[]> {
-    return this.memberReads(() => this.owners([tags.member(member)]));
+    return this.owners([tags.member(member)]);
+  }
+
+  /** The same for a sweep or a check, which waits for its turn among those of other clusters. */
+  ownersInTurn(member: string): Promise<OwnerDocument[]> {
+    return this.memberReads(() => this.ownersOf(member));
   }
 
   /** The owners of a cluster that may be able to return to an address which is cooling down. */

@@ -5,6 +5,9 @@ const FIRST_GAP_MS = 20;
 /** Enough for ten processes at one commit a second. Several tries still fit into the time that a change may take. */
 const LONGEST_GAP_MS = 8000;
 
+/** On a quick store the gaps stay this short, so that a process gets many tries against a rival that never pauses. */
+const LONGEST_QUICK_GAP_MS = 400;
+
 interface Gap {
   ms: number;
   endsAt: number;
@@ -14,7 +17,7 @@ interface Gap {
 
 /**
  * Lets processes that compete for a space take turns. A commit loses if another lands while it is on its way. So a loser
- * leaves a gap of twice that time before its next, and a winner keeps most of its gap for as long as others use it.
+ * leaves a gap of at least twice that time before its next, and a winner keeps most of its gap for as long as others use it.
  * The changes that come meanwhile share the next commit.
  */
 export class Pace {
@@ -34,7 +37,8 @@ export class Pace {
 
   lost(space: Space, tookMs: number): void {
     const before = this.gaps.get(space.name)?.ms ?? 0;
-    this.leave(space, Math.min(LONGEST_GAP_MS, Math.max(FIRST_GAP_MS, 2 * before, 2 * tookMs)));
+    const longest = Math.min(LONGEST_GAP_MS, Math.max(LONGEST_QUICK_GAP_MS, 8 * tookMs));
+    this.leave(space, Math.min(longest, Math.max(FIRST_GAP_MS, 2 * before, 2 * tookMs)));
   }
 
   landed(space: Space): void {

@@ -4,7 +4,7 @@ import { type Kube, REQUEST_SLOTS } from "../kube/index.ts";
 
 /** Longer than the gaps between the requests of a burst, and too short for a person to notice. */
 const LULL_MS = 100;
-/** A message that waits for the ledger soon makes requests again. One that hangs must not hold the others' writes back for long. */
+/** The lull while a message is under way. It outlasts a wait for the ledger, but not a write that hangs. */
 const LULL_IN_A_MESSAGE_MS = 1500;
 /** docs/guarantees.md promises this bound. With the budget of a fan-out it stays inside a deployed function's timeout. */
 const LONGEST_WAIT_MS = 20_000;
@@ -27,13 +27,17 @@ export class Afterwork {
     private readonly clock: Clock,
   ) {}
 
+  get size(): number {
+    return this.owed.size;
+  }
+
   /** Runs the part of a message that others wait for. */
   yieldTo<T>(work: () => Promise<T>): Promise<T> {
     this.messages++;
     return work().finally(() => this.messages--);
   }
 
-  /** Resolves once `job` has run. It must not throw. */
+  /** Resolves once `job`, which must not throw, has run. */
   add(namespace: string, job: () => Promise<void>): Promise<void> {
     const { urgent, clock } = this;
     const dueAt = clock.monotonic() + LONGEST_WAIT_MS;

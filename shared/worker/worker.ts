@@ -44,6 +44,11 @@ const RETAG_MS = 10_000;
 /** One namespace gets 200, which is one full batch of the ledger's. */
 export const MESSAGE_SLOTS = 400;
 
+/** Of a deployed instance's 250 requests, one cluster may keep this many only to make writes later. */
+const MOST_MESSAGES_HELD = 100;
+
+type PutOff = (namespace: string, job: () => Promise<void>) => Promise<void>;
+
 export interface WorkerParts {
   definition: FunctionDefinition;
   config: unknown;
@@ -130,18 +135,25 @@ export class Worker {
 
   /** Does all that a message asks for. A deployed function has no processor once it has answered. */
   async handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
-    const putOff: Promise<void>[] = [];
-    const verdict = await this.handleUrgent(ref, trace, putOff);
-    await Promise.all(putOff);
+    const owed: Promise<void>[] = [];
+    const verdict = await this.handleUrgent(ref, trace, async (namespace, job) => {
+      if (this.afterwork.size < MOST_MESSAGES_HELD) owed.push(this.afterwork.add(namespace, job));
+      else await job();
+    });
+    await Promise.all(owed);
     return verdict;
   }
 
   /**
-   * Resolves before the writes that it puts off, and adds those to `putOff`. Waiting is never a nack, because a nack
+   * Resolves before the writes that it gives to `putOff`. Waiting is never a nack, because a nack
    * stalls the whole subscription. Only a ledger or a cluster that cannot be reached is: then no other message could be
    * served either.
    */
-  handleUrgent({ queue, ...ref }: Ref, trace: string, putOff: Promise<void>[] = []): Promise<"ack" | "nack"> {
+  handleUrgent(
+    { queue, ...ref }: Ref,
+    trace: string,
+    putOff: PutOff = async (namespace, job) => void this.afterwork.add(namespace, job),
+  ): Promise<"ack" | "nack"> {
     const serve = async (): Promise<"ack" | "nack"> => {
       const context = ref.kind === SWEEP.kind ? this.context(trace, true) : this.context(trace, false, putOff);
       try {
@@ -156,7 +168,7 @@ export class Worker {
     return this.afterwork.yieldTo(() => this.slots.run(ref.namespace ?? "", serve));
   }
 
-  context(trace?: string, inSweep = false, putOff?: Promise<void>[]): Context {
+  context(trace?: string, inSweep = false, putOff: PutOff = (_, job) => job()): Context {
     const { definition, cluster, ledger, clock, config, cloud } = this.parts;
     const log = this.parts.log.with({ cluster: cluster.name, function: definition.name, trace });
     const context: Context = {
@@ -169,11 +181,7 @@ export class Worker {
         this.events
           .record(object, notice)
           .catch((error: unknown) => log.write("debug", `no Event written: ${messageOf(error)}`)),
-      later: async ({ metadata }, job) => {
-        const run = (): Promise<void> => job(this.yielding).then(ignore, ignore);
-        if (putOff) putOff.push(this.afterwork.add(metadata.namespace ?? "", run));
-        else await run();
-      },
+      later: ({ metadata }, job) => putOff(metadata.namespace ?? "", () => job(this.yielding).then(ignore, ignore)),
       // This process reconciles an object once at a time. That only saves work: the fence is what stops other
       // processes.
       reconcile: (ref, turn) =>

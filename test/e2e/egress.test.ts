@@ -178,6 +178,18 @@ describe("a namespace", () => {
     await expectAgreement(rig, { "10.0.2.9": "h3" });
   });
 
+  it("gets the room that its own edit frees on a full host, ahead of a Namespace that waits", async () => {
+    await host("small", { type: "t3.micro" });
+    await addNamespace(cluster, "shop", A);
+    const rig = await open();
+    await rig.sweep();
+    await addNamespace(cluster, "waiter", "10.0.1.9");
+    await annotate("shop", { egressips: B });
+    await rig.reconcile("Namespace", "shop");
+    await rig.sweep();
+    expect([assignments(vpc()), await alarms(rig)]).toEqual([{ [B]: "small" }, ["waiter NoRoom 10.0.1.9"]]);
+  });
+
   it("keeps its address when another Namespace of its round has taken the last room", async () => {
     await host("h1");
     for (const [name, address] of Object.entries({ one: A, two: B })) await addNamespace(cluster, name, address);

@@ -156,15 +156,15 @@ describe("a long queue", () => {
     await rig.sweep();
     await cluster.create(
       ...claims(
-        numbered(30, "w").map((name) => name.replace(/^w(.)$/, "w0$1")),
+        numbered(50, "w").map((name) => name.replace(/^w(.)$/, "w0$1")),
         "pool",
       ),
     );
     await rig.sweep();
-    // The pool's own messages list its claims. Holding them back shows that the waiters are served without them.
     const { stop } = rig.run();
     await expect.poll(() => rig.logs.filter(({ outcome }) => outcome === "swept").length).toBe(3);
     await expect.poll(() => rig.logs.map(({ object }) => object)).toContain("InClusterIPPoolCounts/default/pool");
+    // The pool's own messages list its claims. Holding them back shows that the waiters are served without them.
     const lists = hang(rig, ({ path }) => path.includes("/ipaddressclaims?"));
     await cluster.delete("IPAddressClaim", "held0");
     await expect.poll(async () => (await bindings(cluster)).w00).toBe("10.0.0.1");
