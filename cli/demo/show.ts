@@ -6,7 +6,9 @@ import { fleetOver, openLedger, type ServedCluster, select, servedCluster } from
 import { runInProcess } from "../../forwarder/in-process.ts";
 import { inUse } from "../../functions/in-use/index.ts";
 import { specOf } from "../../functions/node-pod-cidr/objects.ts";
+import { compareWithLedger } from "../../shared/allocation/audit.ts";
 import { compare } from "../../shared/base/text.ts";
+import { snapshotFor } from "../../shared/controller/index.ts";
 import { type LogSink, logTo } from "../../shared/controller/log.ts";
 import { SWEEP } from "../../shared/controller/message.ts";
 import { readableSink } from "../../shared/host/log-sinks.ts";
@@ -77,6 +79,7 @@ export async function show(folder: string, { stayUp, cloud }: DemoOptions, defer
     const forwarder = cloud ? undefined : runInProcess(served, logTo(sink));
     defer(() => forwarder?.stop());
     await untilSettled(served, examples);
+    await untilRecorded(served);
     const rows = [...(await heldRows(served, ledger)), ...(await nodeRows(served))];
     printLine(table(["FUNCTION", "OBJECT", "ADDRESS", "FROM"], rows));
   }
@@ -125,6 +128,16 @@ async function untilSettled({ kube, workers }: ServedCluster, examples: KubeObje
   await waitFor("the examples", isSettled, 60_000).catch((error: unknown) => {
     throw unsettled.length > 0 ? new Error(`not bound within a minute: ${unsettled.join(", ")}`) : error;
   });
+}
+
+/** No object shows that in-use has yet to let go of a Metal3 pool which claim-binding has taken over. */
+async function untilRecorded({ workers }: ServedCluster): Promise<void> {
+  for (const worker of workers) {
+    const [{ definition }, context] = [worker.parts, worker.context()];
+    const agrees = async (): Promise<boolean> =>
+      (await compareWithLedger(definition, context, snapshotFor(definition, context))).length === 0;
+    await waitFor(`${definition.name}'s records`, agrees, 60_000);
+  }
 }
 
 async function heldRows({ cluster, workers }: ServedCluster, ledger: Ledger): Promise<string[][]> {

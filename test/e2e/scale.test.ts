@@ -166,8 +166,9 @@ describe("a long queue", () => {
     await expect.poll(() => rig.logs.map(({ object }) => object)).toContain("InClusterIPPoolCounts/default/pool");
     // The pool's own messages list its claims. Holding them back shows that the waiters are served without them.
     const lists = hang(rig, ({ path }) => path.includes("/ipaddressclaims?"));
+    const { held0 } = await bindings(cluster);
     await cluster.delete("IPAddressClaim", "held0");
-    await expect.poll(async () => (await bindings(cluster)).w00).toBe("10.0.0.1");
+    await expect.poll(async () => (await bindings(cluster)).w00).toBe(held0);
     await Promise.all(["held1", "held2"].map((name) => cluster.delete("IPAddressClaim", name)));
     await expect.poll(async () => Object.keys(await bindings(cluster))).toEqual(["w00", "w01", "w02"]);
     lists.end();
