@@ -37,7 +37,7 @@ export async function audit(context: EgressContext, read: Reader): Promise<Findi
     });
   }
   const allocations = allocationsOf(
-    await context.ledger.ownersOf(memberName(context.cluster.name, context.functionName)),
+    await context.ledger.ownersInTurn(memberName(context.cluster.name, context.functionName)),
   );
   for (const { owner, allocation } of allocations) {
     const [address, { host, interface: expected }] = [allocation.range, placementOf(allocation)];

@@ -18,10 +18,10 @@ export function shedding(worker: Worker): Worker["handle"] {
       kept++;
       return worker.handle(ref, trace).finally(() => kept--);
     }
-    const [scope, key] = [ref.namespace ?? ref.kind, refKey(ref)];
-    if (silence.isSilent(scope) || stillUnderWay.has(key)) return "nack";
+    const key = refKey(ref);
+    if (silence.isSilent(ref) || stillUnderWay.has(key)) return "nack";
     const work = worker.handle(ref, trace);
-    const verdict = await silence.unlessSilent(work, scope);
+    const verdict = await silence.unlessSilent(work, ref);
     if (verdict !== "silent") return verdict;
     stillUnderWay.add(key);
     void work.then(() => stillUnderWay.delete(key));

@@ -272,7 +272,7 @@ export class Kube {
     const attempt = async (): Promise<Response> => {
       if (request.method !== "GET") await this.beforeWrite?.();
       return this.silence
-        .observe(request, namespace || (resource?.kind ?? ""), this.transport.send(request))
+        .observe(request, { namespace, kind: resource?.kind }, this.transport.send(request))
         .catch((error: unknown) => {
           throw new KubeError(request, 0, { ...statusFrom(""), message: messageOf(error) });
         });

@@ -11,7 +11,17 @@ interface Awaited {
   since: number | undefined;
 }
 
-/** Notices an API server that answers no read, and a scope in which it answers no write: a namespace, or a cluster-scoped kind. */
+/** A namespace or, where there is none, a kind. */
+interface Scope {
+  namespace?: string;
+  kind?: string;
+}
+
+function keyOf({ namespace, kind = "" }: Scope): string {
+  return namespace || kind;
+}
+
+/** Notices an API server that answers no read, and a scope in which it answers no write. */
 export class Silence {
   private readonly reads: Awaited = { count: 0, since: undefined };
   /** By scope, for as long as it has a write under way. */
@@ -20,25 +30,26 @@ export class Silence {
   constructor(private readonly clock: Clock) {}
 
   /** Given a scope, its writes count too. */
-  isSilent(scope?: string): boolean {
-    return [this.reads, scope === undefined ? undefined : this.writes.get(scope)].some(
+  isSilent(scope?: Scope): boolean {
+    return [this.reads, scope && this.writes.get(keyOf(scope))].some(
       (each) => each?.since !== undefined && this.clock.monotonic() - each.since >= SILENT_AFTER_MS,
     );
   }
 
-  async observe(request: Request, scope: string, answer: Promise<Response>): Promise<Response> {
-    const awaited = this.groupOf(request, scope);
+  async observe(request: Request, scope: Scope, answer: Promise<Response>): Promise<Response> {
+    const key = keyOf(scope);
+    const awaited = this.groupOf(request, key);
     awaited.count++;
     awaited.since ??= this.clock.monotonic();
     const response = await answer.finally(() => {
-      if (--awaited.count === 0 && awaited === this.writes.get(scope)) this.writes.delete(scope);
+      if (--awaited.count === 0 && awaited === this.writes.get(key)) this.writes.delete(key);
     });
     for (const each of [this.reads, awaited]) each.since = each.count > 0 ? this.clock.monotonic() : undefined;
     return response;
   }
 
   /** Stops waiting for `work` once the server or the scope is silent. The work itself goes on. */
-  unlessSilent<T>(work: Promise<T>, scope?: string): Promise<T | "silent"> {
+  unlessSilent<T>(work: Promise<T>, scope?: Scope): Promise<T | "silent"> {
     return new Promise((resolve, reject) => {
       const check = (): void => {
         if (this.isSilent(scope)) resolve("silent");
@@ -49,13 +60,13 @@ export class Silence {
     });
   }
 
-  private groupOf({ method, path }: Request, scope: string): Awaited {
+  private groupOf({ method, path }: Request, key: string): Awaited {
     if (method === "GET") return this.reads;
     const fresh = { count: 0, since: undefined };
     // The Event that tells of a write which hangs is answered, and does not show that the scope is well again.
     if (path.endsWith("/events")) return fresh;
-    const writes = this.writes.get(scope) ?? fresh;
-    this.writes.set(scope, writes);
+    const writes = this.writes.get(key) ?? fresh;
+    this.writes.set(key, writes);
     return writes;
   }
 }

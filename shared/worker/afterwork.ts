@@ -10,6 +10,11 @@ const LULL_IN_A_MESSAGE_MS = 1500;
 const LONGEST_WAIT_MS = 20_000;
 /** Well inside the 30 s in which a pod must stop. */
 const LONGEST_FINISH_MS = 5000;
+/** Of a deployed instance's 250 requests, one cluster may keep this many only to make writes later. */
+const MOST_MESSAGES_HELD = 100;
+
+/** Takes a job, which must not throw. It may resolve before the job has run. */
+export type PutOff = (namespace: string, job: () => Promise<void>) => Promise<void>;
 
 /**
  * Lets the writes that no consumer waits for yield to those that one does. They are kept only in memory, so an object
@@ -27,8 +32,17 @@ export class Afterwork {
     private readonly clock: Clock,
   ) {}
 
-  get size(): number {
-    return this.owed.size;
+  readonly putOff: PutOff = async (namespace, job) => void this.add(namespace, job);
+
+  /** Resolves only once the jobs that `work` puts off have run too. While too many are owed, they are run at once. */
+  async finishing<T>(work: (putOff: PutOff) => Promise<T>): Promise<T> {
+    const own: Promise<void>[] = [];
+    const result = await work(async (namespace, job) => {
+      if (this.owed.size < MOST_MESSAGES_HELD) own.push(this.add(namespace, job));
+      else await job();
+    });
+    await Promise.all(own);
+    return result;
   }
 
   /** Runs the part of a message that others wait for. */
@@ -37,8 +51,14 @@ export class Afterwork {
     return work().finally(() => this.messages--);
   }
 
-  /** Resolves once `job`, which must not throw, has run. */
-  add(namespace: string, job: () => Promise<void>): Promise<void> {
+  /** Finishes what there is time for. The next start finds the rest. */
+  async close(): Promise<void> {
+    await withDeadline(this.clock, LONGEST_FINISH_MS, Promise.all(this.owed)).catch(() => {});
+    this.isClosed = true;
+  }
+
+  /** Resolves once `job` has run. */
+  private add(namespace: string, job: () => Promise<void>): Promise<void> {
     const { urgent, clock } = this;
     const dueAt = clock.monotonic() + LONGEST_WAIT_MS;
     const lullMs = (): number => (this.messages > 0 ? LULL_IN_A_MESSAGE_MS : LULL_MS);
@@ -49,11 +69,5 @@ export class Afterwork {
     });
     this.owed.add(done);
     return done.finally(() => this.owed.delete(done));
-  }
-
-  /** Finishes what there is time for. The next start finds the rest. */
-  async close(): Promise<void> {
-    await withDeadline(this.clock, LONGEST_FINISH_MS, Promise.all(this.owed)).catch(() => {});
-    this.isClosed = true;
   }
 }

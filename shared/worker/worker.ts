@@ -24,7 +24,7 @@ import {
   type Owner,
   type SeenEpoch,
 } from "../ledger/index.ts";
-import { Afterwork } from "./afterwork.ts";
+import { Afterwork, type PutOff } from "./afterwork.ts";
 import { Amendments } from "./amendments.ts";
 import { reasonOf } from "./errors.ts";
 import { Preflight } from "./preflight.ts";
@@ -43,11 +43,6 @@ const NEIGHBOURS_WOKEN_EVERY_MS = 5000;
 const RETAG_MS = 10_000;
 /** One namespace gets 200, which is one full batch of the ledger's. */
 export const MESSAGE_SLOTS = 400;
-
-/** Of a deployed instance's 250 requests, one cluster may keep this many only to make writes later. */
-const MOST_MESSAGES_HELD = 100;
-
-type PutOff = (namespace: string, job: () => Promise<void>) => Promise<void>;
 
 export interface WorkerParts {
   definition: FunctionDefinition;
@@ -134,14 +129,8 @@ export class Worker {
   }
 
   /** Does all that a message asks for. A deployed function has no processor once it has answered. */
-  async handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
-    const owed: Promise<void>[] = [];
-    const verdict = await this.handleUrgent(ref, trace, async (namespace, job) => {
-      if (this.afterwork.size < MOST_MESSAGES_HELD) owed.push(this.afterwork.add(namespace, job));
-      else await job();
-    });
-    await Promise.all(owed);
-    return verdict;
+  handle(ref: Ref, trace: string): Promise<"ack" | "nack"> {
+    return this.afterwork.finishing((putOff) => this.handleUrgent(ref, trace, putOff));
   }
 
   /**
@@ -149,11 +138,7 @@ export class Worker {
    * stalls the whole subscription. Only a ledger or a cluster that cannot be reached is: then no other message could be
    * served either.
    */
-  handleUrgent(
-    { queue, ...ref }: Ref,
-    trace: string,
-    putOff: PutOff = async (namespace, job) => void this.afterwork.add(namespace, job),
-  ): Promise<"ack" | "nack"> {
+  handleUrgent({ queue, ...ref }: Ref, trace: string, putOff: PutOff = this.afterwork.putOff): Promise<"ack" | "nack"> {
     const serve = async (): Promise<"ack" | "nack"> => {
       const context = ref.kind === SWEEP.kind ? this.context(trace, true) : this.context(trace, false, putOff);
       try {

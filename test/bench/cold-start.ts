@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { startEc2 } from "../../testkit/stand-ins/ec2.ts";
 import { startGce } from "../../testkit/stand-ins/gce.ts";
 import { claim, ipPool } from "../support/claims.ts";
-import { TestCluster } from "../support/cluster.ts";
 import { addHost, addNamespace, EGRESS, PREFIX } from "../support/egress.ts";
 import { node } from "../support/in-use.ts";
 import { machine } from "../support/machines.ts";
@@ -83,16 +82,20 @@ export async function coldStart(repeats) {
     for (const cloud of [gce, ec2]) cloud.stop();
   });
   // A cluster that has OpenShift SDN's hosts is not egress-ovn's to serve.
-  const cluster = await new TestCluster().start("ovn");
-  await cluster.create(ovnNode("host", "10.0.1.10/24"));
-  const annotations = { [`${PREFIX}egressipam`]: "" };
-  let nodes = 0;
-  const cases = {
-    "egress-ovn": [
-      { ranges: ["10.0.1.128/25"] },
-      (name) => cluster.create({ kind: "Namespace", metadata: { name, annotations } }),
-    ],
-    "in-use": [{}, (name) => cluster.create(node(name, `10.6.0.${++nodes}`))],
-  };
-  await measure(cluster, cases, repeats).finally(() => cluster.stop());
+  await withCluster(
+    async (cluster) => {
+      await cluster.create(ovnNode("host", "10.0.1.10/24"));
+      const annotations = { [`${PREFIX}egressipam`]: "" };
+      let nodes = 0;
+      const cases = {
+        "egress-ovn": [
+          { ranges: ["10.0.1.128/25"] },
+          (name) => cluster.create({ kind: "Namespace", metadata: { name, annotations } }),
+        ],
+        "in-use": [{}, (name) => cluster.create(node(name, `10.6.0.${++nodes}`))],
+      };
+      await measure(cluster, cases, repeats);
+    },
+    ["ovn"],
+  );
 }

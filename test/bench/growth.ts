@@ -13,13 +13,12 @@ import { parseRange } from "../../shared/ip/index.ts";
 import { exportLedger } from "../../shared/ledger/transfer.ts";
 import { waitFor } from "../../testkit/processes.ts";
 import { claim, inCluster, numbered } from "../support/claims.ts";
-import { TestCluster } from "../support/cluster.ts";
 import { PREFIX } from "../support/egress.ts";
 import { node } from "../support/in-use.ts";
 import { ovnNode, place } from "../support/ovn.ts";
 import { BIN, logLines, startByRun, writeConfig } from "../support/processes.ts";
 import { scratch } from "../support/scratch.ts";
-import { cpuMs, peakMegabytes, report, round } from "./report.ts";
+import { cpuMs, peakMegabytes, report, round, withCluster } from "./report.ts";
 
 const addressOf = (i) => `10.${i >> 16}.${(i >> 8) & 255}.${i & 255}`;
 const linesOf = (daemon, outcome) => logLines(daemon).filter((line) => line.outcome === outcome);
@@ -30,18 +29,18 @@ function reportGrowth(work, [few, many], more = "") {
 }
 
 /** On a new API server. `work` gets a `run` that has swept it, and what is returned is the processor time until `work` ends. */
-async function costOf(crds, functions, objects, work) {
-  const cluster = await new TestCluster().start(...crds);
-  const create = (all) => forEachInParallel(all, 32, (object) => cluster.create(object));
-  await create(objects);
-  const { forwarder: daemon, stop } = await startByRun(cluster, functions);
-  await daemon.ready(() => linesOf(daemon, "swept").length > 0);
-  let before = 0;
-  await work({ cluster, daemon, create, begin: () => (before = cpuMs(daemon)) });
-  const cost = { ms: cpuMs(daemon) - before, megabytes: peakMegabytes(daemon) };
-  await stop();
-  await cluster.stop();
-  return cost;
+function costOf(crdSets, functions, objects, work) {
+  return withCluster(async (cluster) => {
+    const create = (all) => forEachInParallel(all, 32, (object) => cluster.create(object));
+    await create(objects);
+    const { forwarder: daemon, stop } = await startByRun(cluster, functions);
+    await daemon.ready(() => linesOf(daemon, "swept").length > 0);
+    let before = 0;
+    await work({ cluster, daemon, create, begin: () => (before = cpuMs(daemon)) });
+    const cost = { ms: cpuMs(daemon) - before, megabytes: peakMegabytes(daemon) };
+    await stop();
+    return cost;
+  }, crdSets);
 }
 
 function egressCost(count, others) {

@@ -23,8 +23,11 @@ export function cpuMs({ child }) {
   return (Number(fields[11]) + Number(fields[12])) * 10;
 }
 
-export async function withCluster(work) {
-  const cluster = await new TestCluster().start("cluster-api", "in-cluster", "ippool", "machines", "nephio", "sdn");
+export async function withCluster(
+  work,
+  crdSets = ["cluster-api", "in-cluster", "ippool", "machines", "nephio", "sdn"],
+) {
+  const cluster = await new TestCluster().start(...crdSets);
   try {
     return await work(cluster, cluster.plane.admin);
   } finally {
