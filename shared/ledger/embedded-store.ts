@@ -1,9 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, realpathSync, statSync } from "node:fs";
-import type { Database, RootDatabase } from "lmdb";
-import * as z from "zod";
+import { setImmediate } from "node:timers/promises";
+import type { Database, Key as LmdbKey, RootDatabase } from "lmdb";
+import { batched } from "../base/coalesce.ts";
 import { messageOf } from "../base/errors.ts";
 import { dataFileIn, openDataFile } from "./data-file.ts";
+import { type Mutex, openMutex } from "./folder-mutex.ts";
 import { SteadyTime } from "./steady-time.ts";
 import {
   type Collection,
@@ -24,16 +26,20 @@ interface Row {
   expiresAt?: number;
 }
 
+interface Commit {
+  writes: readonly Write[];
+  reads: readonly Read[];
+  outcome: string[] | "conflict" | Error;
+}
+
 /** The steady time's key. It is in no collection, so no scan and no export has it. */
 const TIME = "time";
-
-/** The library gives the cause of a failed commit as a second promise, which ends the process unless it is awaited. */
-const failedCommit = z.object({ commitError: z.instanceof(Promise) });
 
 /** The ledger in a folder on this machine. Several processes may open it at once. */
 export class EmbeddedStore implements Store {
   readonly location: string;
   private readonly inode: bigint;
+  private readonly exclusively: Mutex;
   private readonly root: RootDatabase;
   private readonly rows: Database<Row, [Collection, string]>;
   /** Every document is also listed under the empty tag, which is what a scan without tags reads. */
@@ -41,18 +47,20 @@ export class EmbeddedStore implements Store {
   private readonly byExpiry: Database<true, [number, Collection, string]>;
   private readonly times: Database<number, string>;
   private readonly steady: SteadyTime;
+  private readonly inNextTransaction = batched(Number.POSITIVE_INFINITY, (all: Commit[]) => this.transact(all));
 
   constructor(private readonly path: string) {
-    this.root = openDataFile(path);
+    this.exclusively = openMutex(path);
+    this.root = openDataFile(path, this.exclusively);
     // The inode tells a copy that was put in the original's place from the original, which a process may still have
     // open.
     const { ino, mtimeMs } = statSync(dataFileIn(path), { bigint: true });
     this.inode = ino;
     this.location = `${realpathSync(path)} (inode ${this.inode})`;
-    this.rows = this.root.openDB({ name: "documents" });
-    this.byTag = this.root.openDB({ name: "tags" });
-    this.byExpiry = this.root.openDB({ name: "expiry" });
-    this.times = this.root.openDB({ name: "documents" });
+    this.rows = this.openDatabase("documents");
+    this.byTag = this.openDatabase("tags");
+    this.byExpiry = this.openDatabase("expiry");
+    this.times = this.openDatabase("documents");
     this.steady = new SteadyTime(this.times.get(TIME) ?? Math.min(Date.now(), Number(mtimeMs)));
   }
 
@@ -77,17 +85,13 @@ export class EmbeddedStore implements Store {
   }
 
   async commit(writes: readonly Write[], reads: readonly Read[] = []): Promise<string[] | "conflict"> {
-    try {
-      this.requireInPlace();
-      const versions = await this.transact(writes, reads);
-      // If the file went while this commit was under way, its address must not reach the cluster.
-      this.requireInPlace();
-      return versions;
-    } catch (error) {
-      const cause = await failedCommit.safeParse(error).data?.commitError.catch(messageOf);
-      if (cause === undefined) throw error;
-      throw new Error(`cannot write to ${dataFileIn(this.path)} (${cause}): its disk may be full`);
-    }
+    this.requireInPlace();
+    const commit: Commit = { writes, reads, outcome: new Error("it has not been tried") };
+    await this.inNextTransaction(commit);
+    // If the file went while this commit was under way, its address must not reach the cluster.
+    this.requireInPlace();
+    if (commit.outcome instanceof Error) throw commit.outcome;
+    return commit.outcome;
   }
 
   time(own: number): Time {
@@ -102,8 +106,12 @@ export class EmbeddedStore implements Store {
     return `the ledger's file ${file} has been ${inode === undefined ? "deleted or moved" : "replaced"}. Put it back, or restart on the ledger that is to take its place`;
   }
 
-  close(): Promise<void> {
-    return this.root.close();
+  async close(): Promise<void> {
+    this.exclusively(() => void this.root.close());
+  }
+
+  private openDatabase<Value, K extends LmdbKey>(name: string): Database<Value, K> {
+    return this.exclusively(() => this.root.openDB<Value, K>({ name }));
   }
 
   private requireInPlace(): void {
@@ -117,26 +125,42 @@ export class EmbeddedStore implements Store {
     this.root.resetReadTxn();
   }
 
-  private transact(writes: readonly Write[], reads: readonly Read[]): Promise<string[] | "conflict"> {
-    // A child transaction is rolled back if a write in it throws; a plain one would keep the writes before it.
-    return this.root.childTransaction(() => {
-      const hasChanged = ({ collection, id, expected }: Read): boolean =>
-        this.read(collection, id)?.version !== expected;
-      if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
-      const [steady, version] = [this.steady.advance(this.times.get(TIME), Date.now()), randomUUID()];
-      this.times.putSync(TIME, steady);
-      const expired = [...this.byExpiry.getKeys({ end: [steady], limit: EXPIRED_PER_COMMIT })];
-      for (const [, collection, id] of expired) this.remove(collection, id);
-      for (const { collection, id, body, tags, ...write } of writes) {
-        // What is written while the clock is behind would otherwise expire as soon as the clock is right again.
-        const expiresAt = write.expiresAt && write.expiresAt + Math.max(0, steady - Date.now());
-        this.remove(collection, id);
-        this.rows.putSync([collection, id], { body, version, tags, expiresAt });
-        for (const tag of ["", ...tags]) this.byTag.putSync([collection, tag, id], true);
-        if (expiresAt !== undefined) this.byExpiry.putSync([expiresAt, collection, id], true);
+  private async transact(commits: Commit[]): Promise<void> {
+    const applyEach = (): void => {
+      for (const commit of commits) {
+        try {
+          // A nested transaction is rolled back alone if a write in it throws.
+          commit.outcome = this.root.transactionSync(() => this.apply(commit));
+        } catch (error) {
+          commit.outcome = new Error(messageOf(error));
+        }
       }
-      return writes.map(() => version);
-    });
+    };
+    try {
+      this.exclusively(() => this.root.transactionSync(applyEach));
+    } catch (error) {
+      throw new Error(`cannot write to ${dataFileIn(this.path)} (${messageOf(error)}): its disk may be full`);
+    }
+    // The changes that arrived while the disk was busy are taken in first, so that they share the next transaction.
+    await setImmediate();
+  }
+
+  private apply({ writes, reads }: Commit): string[] | "conflict" {
+    const hasChanged = ({ collection, id, expected }: Read): boolean => this.read(collection, id)?.version !== expected;
+    if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
+    const [steady, version] = [this.steady.advance(this.times.get(TIME), Date.now()), randomUUID()];
+    this.times.putSync(TIME, steady);
+    const expired = [...this.byExpiry.getKeys({ end: [steady], limit: EXPIRED_PER_COMMIT })];
+    for (const [, collection, id] of expired) this.remove(collection, id);
+    for (const { collection, id, body, tags, ...write } of writes) {
+      // What is written while the clock is behind would otherwise expire as soon as the clock is right again.
+      const expiresAt = write.expiresAt && write.expiresAt + Math.max(0, steady - Date.now());
+      this.remove(collection, id);
+      this.rows.putSync([collection, id], { body, version, tags, expiresAt });
+      for (const tag of ["", ...tags]) this.byTag.putSync([collection, tag, id], true);
+      if (expiresAt !== undefined) this.byExpiry.putSync([expiresAt, collection, id], true);
+    }
+    return writes.map(() => version);
   }
 
   private read(collection: Collection, id: string): Stored | undefined {
