@@ -1,6 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
-import { type AddressInfo, createServer } from "node:net";
+import { createServer } from "node:net";
 import { basename } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -75,18 +76,23 @@ export async function waitFor<T>(
   throw new Error(`gave up waiting for ${what} after ${timeoutMs / 1000} s`);
 }
 
-/** A free loopback port below the ephemeral range, where an outgoing connection could take it before it is used. */
+/**
+ * A free loopback port below the ephemeral range, where an outgoing connection could take it before it is used. This
+ * process keeps the UDP port of the same number, so that no other caller gets it while its server is starting or stopped.
+ */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const server = createServer().listen(10_000 + Math.floor(Math.random() * 22_000), "127.0.0.1");
+    const port = 10_000 + Math.floor(Math.random() * 22_000);
+    const reservation = createSocket("udp4").unref();
     try {
+      await once(reservation.bind(port, "127.0.0.1"), "listening");
+      const server = createServer().listen(port, "127.0.0.1");
       await once(server, "listening");
+      await once(server.close(), "close");
+      return port;
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code === "EADDRINUSE") continue;
-      throw error;
+      reservation.close();
+      if ((error as NodeJS.ErrnoException).code !== "EADDRINUSE") throw error;
     }
-    const { port } = server.address() as AddressInfo;
-    await once(server.close(), "close");
-    return port;
   }
 }
