@@ -10,7 +10,7 @@ import type {
   Subject,
 } from "../controller/index.ts";
 import { refTo, watchesOf, watchOf } from "../controller/index.ts";
-import type { KubeObject } from "../kube/index.ts";
+import { isTerminating, type KubeObject } from "../kube/index.ts";
 import { type Allocation, memberName, type Owner, type OwnerDocument, type OwnerKey } from "../ledger/index.ts";
 import { repairOwner } from "./repair.ts";
 import { withhold } from "./withheld.ts";
@@ -41,6 +41,7 @@ export async function loadAndRepair<S extends Subject, C extends Context>(
   const { homeOf, hasMany } = kind;
   const repairs = await repairOwner(context, owner, {
     uid: uidOf(subject),
+    isTerminating: subject.object && isTerminating(subject.object),
     addresses: kind.addresses(subject, context),
     single: !hasMany,
     usedBy: subject.object && kind.usedBy?.(subject.object),

@@ -6,6 +6,7 @@
  * | shows A                          | does not have A                    | adopt A                                    |
  * | shows A                          | has A for another owner            | adopt A as contested; renumber nobody      |
  * | shows A                          | has A for an earlier UID           | hand A over                                |
+ * | shows A, and is being deleted    | has A anew, for another UID        | quarantine A                               |
  * | shows A                          | has A quarantined for a namesake   | hand A over from that cluster              |
  * | shows A                          | has B for this UID                 | adopt A, quarantine B                      |
  * | shows a block                    | has one address of it for this UID | adopt the block in that address's place    |
@@ -32,6 +33,7 @@ import { completeHandover } from "./handover.ts";
 export interface Observed {
   /** Undefined when the object is gone. */
   uid: string | undefined;
+  isTerminating?: boolean;
   addresses: ObservedAddress[];
   single?: boolean;
   usedBy?: Allocation["usedBy"];
@@ -82,7 +84,7 @@ export function areCopies(a: Allocation, b: Allocation): boolean {
 }
 
 function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair[] {
-  const { uid, single, whyGone, wasDetached, addresses } = seen;
+  const { uid, isTerminating, single, whyGone, wasDetached, addresses } = seen;
   const shown = addresses.map((observed) => confirmedBy(allocations, observed));
   const repairs: Repair[] = [];
   for (const observed of shown.filter((each) => !allocations.some((allocation) => matches(allocation, each)))) {
@@ -100,9 +102,12 @@ function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair
       single && shown.length > 0 && shown.every(({ range }) => formatRange(range) !== allocation.range);
     const isInside = (each: ObservedAddress): boolean =>
       each.space === space && contains(each.range, parseRange(allocation.range));
+    // A restored etcd can bring back an object that was being deleted, and forget the successor that has its address by
+    // now. That successor's machine may be running, so the deletion must not free its address.
+    const mayInherit = !isTerminating || observed?.allocationId === allocation.tenure;
     if (superseded && allocation.uid === (uid ?? "") && shown.some(isInside)) {
       repairs.push({ action: "absorb", space, allocation });
-    } else if (uid !== undefined && allocation.uid !== uid && observed) {
+    } else if (uid !== undefined && allocation.uid !== uid && observed && mayInherit) {
       repairs.push({ action: "hand-over", space, observed, allocation });
     } else if (allocation.uid !== uid || superseded) {
       const note = allocation.uid === uid ? "its owner now carries another address" : whyGone;

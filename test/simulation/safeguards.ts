@@ -380,4 +380,11 @@ export const SAFEGUARDS = {
     "for (const need of needs) take(",
     "for (const need of needs.slice(0, 2)) take(",
   ),
+  "no inheritance for an object that is being deleted": safeguard(
+    "restoreEtcd",
+    DUPLICATE,
+    "shared/allocation/repair.ts",
+    "observed && mayInherit",
+    "observed",
+  ),
 };
