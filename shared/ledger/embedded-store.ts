@@ -29,8 +29,11 @@ interface Row {
 interface Commit {
   writes: readonly Write[];
   reads: readonly Read[];
-  outcome: string[] | "conflict" | Error;
+  version: string;
 }
+
+/** The commits of one transaction that did not land, and why. */
+type Refusals = Map<Commit, "conflict" | Error>;
 
 /** The steady time's key. It is in no collection, so no scan and no export has it. */
 const TIME = "time";
@@ -48,6 +51,7 @@ export class EmbeddedStore implements Store {
   private readonly times: Database<number, string>;
   private readonly steady: SteadyTime;
   private readonly inNextTransaction = batched(Number.POSITIVE_INFINITY, (all: Commit[]) => this.transact(all));
+  private isClosed = false;
 
   constructor(private readonly path: string) {
     this.exclusively = openMutex(path);
@@ -86,12 +90,12 @@ export class EmbeddedStore implements Store {
 
   async commit(writes: readonly Write[], reads: readonly Read[] = []): Promise<string[] | "conflict"> {
     this.requireInPlace();
-    const commit: Commit = { writes, reads, outcome: new Error("it has not been tried") };
-    await this.inNextTransaction(commit);
+    const commit: Commit = { writes, reads, version: randomUUID() };
+    const refusal = (await this.inNextTransaction(commit)).get(commit);
     // If the file went while this commit was under way, its address must not reach the cluster.
     this.requireInPlace();
-    if (commit.outcome instanceof Error) throw commit.outcome;
-    return commit.outcome;
+    if (refusal instanceof Error) throw refusal;
+    return refusal ?? writes.map(() => commit.version);
   }
 
   time(own: number): Time {
@@ -107,6 +111,7 @@ export class EmbeddedStore implements Store {
   }
 
   async close(): Promise<void> {
+    this.isClosed = true;
     this.exclusively(() => void this.root.close());
   }
 
@@ -125,14 +130,17 @@ export class EmbeddedStore implements Store {
     this.root.resetReadTxn();
   }
 
-  private async transact(commits: Commit[]): Promise<void> {
+  private async transact(commits: Commit[]): Promise<Refusals> {
+    if (this.isClosed) throw new Error(`cannot write to ${dataFileIn(this.path)}: this process has closed it`);
+    const refusals: Refusals = new Map();
     const applyEach = (): void => {
       for (const commit of commits) {
         try {
+          if (this.conflicts(commit)) refusals.set(commit, "conflict");
           // A nested transaction is rolled back alone if a write in it throws.
-          commit.outcome = this.root.transactionSync(() => this.apply(commit));
+          else this.root.transactionSync(() => this.apply(commit));
         } catch (error) {
-          commit.outcome = new Error(messageOf(error));
+          refusals.set(commit, new Error(messageOf(error)));
         }
       }
     };
@@ -143,12 +151,17 @@ export class EmbeddedStore implements Store {
     }
     // The changes that arrived while the disk was busy are taken in first, so that they share the next transaction.
     await setImmediate();
+    return refusals;
   }
 
-  private apply({ writes, reads }: Commit): string[] | "conflict" {
-    const hasChanged = ({ collection, id, expected }: Read): boolean => this.read(collection, id)?.version !== expected;
-    if (writes.some(hasChanged) || reads.some(hasChanged)) return "conflict";
-    const [steady, version] = [this.steady.advance(this.times.get(TIME), Date.now()), randomUUID()];
+  private conflicts({ writes, reads }: Commit): boolean {
+    return [...writes, ...reads].some(
+      ({ collection, id, expected }) => this.read(collection, id)?.version !== expected,
+    );
+  }
+
+  private apply({ writes, version }: Commit): void {
+    const steady = this.steady.advance(this.times.get(TIME), Date.now());
     this.times.putSync(TIME, steady);
     const expired = [...this.byExpiry.getKeys({ end: [steady], limit: EXPIRED_PER_COMMIT })];
     for (const [, collection, id] of expired) this.remove(collection, id);
@@ -160,7 +173,6 @@ export class EmbeddedStore implements Store {
       for (const tag of ["", ...tags]) this.byTag.putSync([collection, tag, id], true);
       if (expiresAt !== undefined) this.byExpiry.putSync([expiresAt, collection, id], true);
     }
-    return writes.map(() => version);
   }
 
   private read(collection: Collection, id: string): Stored | undefined {

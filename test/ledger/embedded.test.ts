@@ -3,6 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout } from "node:timers/promises";
 import { expect, it, onTestFinished } from "vitest";
+import { EmbeddedStore } from "../../shared/ledger/embedded-store.ts";
 import { scratch } from "../support/scratch.ts";
 
 /** Runs `script` with `open`, and with `isAsked`, which is true until the test calls `finish`. */
@@ -54,6 +55,18 @@ it("opens the ledger while its only other process closes it", async () => {
   const first = await start(folder, "while (await isAsked()) await open().close();");
   const second = await start(folder, "for (let i = 0; i < 500; i++) await open().close();");
   expect([await second.finish(), await first.finish()]).toEqual([0, 0]);
+});
+
+it("refuses a commit that still waits when the ledger is closed, and says why", async () => {
+  const folder = scratch();
+  const store = new EmbeddedStore(folder);
+  const key = { collection: "owners", id: "a" };
+  const waiting = store.commit([{ ...key, body: "", tags: [] }]);
+  await store.close();
+  await expect(waiting).rejects.toThrow(/data.mdb: this process has closed it$/);
+  const reopened = new EmbeddedStore(folder);
+  onTestFinished(() => reopened.close());
+  expect(await reopened.get([key])).toEqual([undefined]);
 });
 
 it("lets a process exit in the middle of a commit", async () => {

@@ -8,12 +8,16 @@ import { MemoryStore } from "../../shared/ledger/memory-store.ts";
 
 const ADDRESS = { A: "10.0.0.1", B: "10.0.0.2" };
 
-/** Each step is what a read of the cluster shows, as "cluster/name uid addresses", with "-" for no object and "!" after one that is being deleted. */
+/**
+ * Each step is what a read of the cluster shows, as "cluster/name uid addresses". The UID is "-" for no object, and ends
+ * in "!" for one that is being deleted. An address that ends in "#" is shown with its allocation's id.
+ */
 it.each([
   ["adopts what the ledger lacks", ["a/x u1 A"], ["a/x u1 A held"]],
   ["contests another owner's address", ["a/y u0 A", "a/x u1 A"], ["a/x u1 A held", "a/y u0 A held", "contested"]],
   ["hands over from an earlier UID", ["a/x u1 A", "a/x u2 A"], ["a/x u2 A held"]],
   ["hands nothing to an object that is being deleted", ["a/x u2 A", "a/x u1! A"], ["a/x u2 A quarantined"]],
+  ["hands over to one that shows this very allocation", ["a/x u1 A", "a/x u2! A#"], ["a/x u2 A held"]],
   ["hands over from a quarantined namesake", ["b/x u1 A", "b/x -", "a/x u2 A"], ["a/x u2 A held"]],
   ["contests a living namesake", ["b/x u1 A", "a/x u2 A"], ["a/x u2 A held", "b/x u1 A held", "contested"]],
   ["completes that handover when the old holder goes", ["b/x u1 A", "a/x u2 A", "b/x -"], ["a/x u2 A held"]],
@@ -38,7 +42,13 @@ it.each([
   const see = async (step) => {
     const [who, uid, ...addresses] = step.split(" ");
     const [cluster, name] = who.split("/");
-    const shown = addresses.map((each) => ({ space: "s", range: parseRange(ADDRESS[each]), pool: "" }));
+    const [earlier] = await ledger.allocationsIn("s");
+    const shown = addresses.map(([letter, hasId]) => ({
+      space: "s",
+      range: parseRange(ADDRESS[letter]),
+      pool: "",
+      allocationId: hasId && earlier.allocation.tenure,
+    }));
     const owner = await ledger.owner({ cluster, group: "", kind: "Claim", namespace: "n", name }, "f");
     await repairOwner({ ledger, log: logTo(() => {}) }, owner, {
       uid: uid === "-" ? undefined : uid.replace("!", ""),
