@@ -1,4 +1,5 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { startEmulators } from "../../testkit/emulators.ts";
@@ -35,6 +36,7 @@ export default async function setup({ config }) {
   );
   return async () => {
     await Promise.all([emulators?.stop(), lender.stop(), postgres?.stop()]);
-    rmSync(scratch, { recursive: true, force: true });
+    // This can take many seconds, and Vitest gives up on its workers if it cannot see them exit meanwhile.
+    await rm(scratch, { recursive: true, force: true });
   };
 }

@@ -1,7 +1,8 @@
 /** A real PostgreSQL on loopback, and PgBouncer in front of it. */
 import { execFile, execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { chownSync, existsSync, mkdtempSync, readdirSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
@@ -93,7 +94,7 @@ export class TestPostgres {
 
   async stop() {
     await this.crash();
-    rmSync(this.data, { recursive: true, force: true });
+    await rm(this.data, { recursive: true, force: true });
   }
 }
 
@@ -110,7 +111,7 @@ export async function startPgBouncer(serverPort) {
   writeFileSync(join(folder, "pgbouncer.ini"), `${settings.join("\n")}\n`);
   const daemon = new Daemon(PGBOUNCER, ["pgbouncer.ini"], { cwd: folder, ...AS_USER });
   await daemon.ready(() => daemon.output.includes("process up"));
-  return { port, stop: () => daemon.stop().then(() => rmSync(folder, { recursive: true })) };
+  return { port, stop: () => daemon.stop().then(() => rm(folder, { recursive: true })) };
 }
 
 /** The server that all test files share. */
