@@ -6,7 +6,7 @@
  * | shows A                          | does not have A                    | adopt A                                    |
  * | shows A                          | has A for another owner            | adopt A as contested; renumber nobody      |
  * | shows A                          | has A for an earlier UID           | hand A over                                |
- * | shows A, and is being deleted    | has A anew, for another UID        | quarantine A                               |
+ * | shows A, and is being deleted    | has A for another UID and id       | keep A held, but not for this UID          |
  * | shows A                          | has A quarantined for a namesake   | hand A over from that cluster              |
  * | shows A                          | has B for this UID                 | adopt A, quarantine B                      |
  * | shows a block                    | has one address of it for this UID | adopt the block in that address's place    |
@@ -102,13 +102,15 @@ function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair
       single && shown.length > 0 && shown.every(({ range }) => formatRange(range) !== allocation.range);
     const isInside = (each: ObservedAddress): boolean =>
       each.space === space && contains(each.range, parseRange(allocation.range));
-    // A restored etcd can bring back an object that was being deleted, and forget the successor that has its address by
-    // now. That successor's machine may be running, so the deletion must not free its address.
-    const mayInherit = !isTerminating || observed?.allocationId === allocation.tenure;
     if (superseded && allocation.uid === (uid ?? "") && shown.some(isInside)) {
       repairs.push({ action: "absorb", space, allocation });
-    } else if (uid !== undefined && allocation.uid !== uid && observed && mayInherit) {
-      repairs.push({ action: "hand-over", space, observed, allocation });
+    } else if (uid !== undefined && allocation.uid !== uid && observed) {
+      // After a restore, an object that is being deleted may be older or newer than this allocation. If it is older, its
+      // successor's machine may be running, so its deletion must not free the address. If it is newer, its own machine
+      // may be, so no namesake may have the address yet. The quarantine begins once the object no longer shows it.
+      const mayInherit = !isTerminating || observed.allocationId === allocation.tenure;
+      if (mayInherit) repairs.push({ action: "hand-over", space, observed, allocation });
+      else if (state === "quarantined") repairs.push({ action: "revive", space, allocation });
     } else if (allocation.uid !== uid || superseded) {
       const note = allocation.uid === uid ? "its owner now carries another address" : whyGone;
       const cause = note === undefined && wasDetached ? ENDED_WHILE_DETACHED : { note: note ?? VANISHED };

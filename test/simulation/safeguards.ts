@@ -384,7 +384,14 @@ export const SAFEGUARDS = {
     "restoreEtcd",
     DUPLICATE,
     "shared/allocation/repair.ts",
-    "observed && mayInherit",
-    "observed",
+    "if (mayInherit) repairs",
+    "if (true) repairs",
+  ),
+  "no quarantine while an object that is being deleted shows the address": safeguard(
+    "rollBack",
+    DUPLICATE,
+    "shared/allocation/repair.ts",
+    "allocation.uid !== uid && observed) {",
+    "allocation.uid !== uid && observed && !isTerminating) {",
   ),
 };
