@@ -130,9 +130,12 @@ function fleet(scheduler, story) {
       }
       for (const { metadata, spec } of cluster.list("IPAddress")) {
         if (!operator.kept.has(metadata.uid) || judge.ignored.has(metadata.uid)) continue;
-        const rival = [...judge.uses.values()].find(
-          ({ address, name }) => address === spec.address && name !== metadata.name,
-        );
+        const uses = [...judge.uses.values()].filter(({ address }) => address === spec.address);
+        // A namesake in another cluster has taken the machine over, so its release decides when the address is free.
+        const isHeir = ({ name, uid }) =>
+          name === metadata.name && !judge.abandoned.has(uid) && uid !== cluster.get(CLAIM, name)?.metadata.uid;
+        if (uses.some(isHeir)) operator.kept.delete(metadata.uid);
+        const rival = uses.find(({ name }) => name !== metadata.name);
         if (rival) return `${rival.name} got ${spec.address} while IPAddress ${metadata.name} still shows it`;
       }
       return undefined;

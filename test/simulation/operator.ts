@@ -276,12 +276,23 @@ export class Operator {
   }
 
   /** A restored ledger has the addresses that were released since, in quarantine, and some have a new owner. */
-  explains({ reason, address }, findings) {
+  explains({ reason, address, ref }, findings) {
     const isQuarantined = findings.some(
       (each) => each.reason === "Quarantined" && each.address.split("/")[0] === address?.split("/")[0],
     );
     if (reason === "Contested" && this.movesPools && this.isLeftUnused(address)) return true;
+    if (reason === "Leaked" && this.isKeptFromShowing(ref)) return true;
     return this.hasRestoredLedger && (reason === "Quarantined" || (reason === "Contested" && isQuarantined));
+  }
+
+  /** A stalled write for a vanished claim made an IPAddress of this name just after its namesake had got an address. */
+  isKeptFromShowing({ kind, name }) {
+    return (
+      this.judge.abandonedNames.has(name) &&
+      this.world.clusters.some((cluster) =>
+        cluster.get(kind, name)?.status?.conditions?.[0]?.message?.includes("is in the way"),
+      )
+    );
   }
 
   /** A claim was stripped while its pool moved, and a stalled reconcile then left an IPAddress that no machine has used. */
