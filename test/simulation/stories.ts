@@ -120,6 +120,9 @@ async function retire(operator) {
   await operator.reshape([operator.entries[0]], "retire b", async (fleet) => {
     const plan = await planClusterRetire(fleet, "b", "switched off");
     const apply = async () => {
+      // An object of b may have taken its namesake's machine over since, which the judge does not see.
+      for (const { key, holdings } of operator.documents("owners"))
+        if (key.cluster === "b") for (const { range } of holdings) judge.succeed(key.name, range);
       await plan.apply();
       leaver.create(users.kinds.includes(CLAIM) ? claim("late", {}, users.pools[0]) : machine("late"));
     };
