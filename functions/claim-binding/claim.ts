@@ -2,7 +2,7 @@
  * What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order.
  */
 
-import { allocating, Blocked, type Issuer, releasePending, rivalsOf } from "../../shared/allocation/index.ts";
+import { allocating, Blocked, type Issuer, releasePending, whyUnusable } from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
@@ -121,9 +121,9 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   if (held && address) {
     // A pool that changes its space cannot fence a claim that has vanished. So a stalled reconcile can still leave an
     // IPAddress from the old space, whose address the new space has given to somebody else.
-    const rivals = !isBound(claim) && isLeftTo(address, claim) && (await rivalsOf(context, target.owner.key, held));
-    if (!rivals) return { allocation: held };
-    const message = `an earlier claim of this name left ${held.range}, which is held by ${rivals}: delete this claim, and create it again`;
+    const why = !isBound(claim) && isLeftTo(address, claim) && (await whyUnusable(context, target.owner.key, held));
+    if (!why) return { allocation: held };
+    const message = `an earlier claim of this name left ${held.range}, which ${why}: delete this claim, and create it again`;
     throw new Blocked("AddressHeld", message);
   }
   if (!held && isBound(claim)) {

@@ -34,12 +34,26 @@ async function describeOwners(context: Context, space: string, range: Range, ask
   return listSome(owners.filter((each) => !isAskers(each)).map(describe));
 }
 
-/** Names those who hold an owner's address too, other than its namesakes. Empty if there are none. */
-export async function rivalsOf({ ledger }: Context, key: OwnerKey, { space, range }: Allocation): Promise<string> {
-  const holders = await ledger.allocationsTouching(parseRange(range), space);
-  const isRival = ({ owner, allocation }: OwnedAllocation): boolean =>
-    !isWithheld(allocation) && !isNamesake(owner, key);
-  return listSome(holders.filter(isRival).map(describe));
+/**
+ * Says why an owner may not begin to use an address that its namesake has left, if there is a reason: somebody else holds
+ * it too, or has released it and it is cooling down.
+ */
+export async function whyUnusable(
+  { ledger }: Context,
+  key: OwnerKey,
+  allocation: Allocation,
+): Promise<string | undefined> {
+  const range = parseRange(allocation.range);
+  let space = await ledger.space(allocation.space);
+  if (space.isContested(range)) {
+    const isRival = (each: OwnedAllocation): boolean => !isWithheld(each.allocation) && !isNamesake(each.owner, key);
+    const rivals = (await ledger.allocationsTouching(range, space.name)).filter(isRival);
+    if (rivals.length > 0) return `is also held by ${listSome(rivals.map(describe))}`;
+    // A rival that has gone between the two reads may have left a cool-down.
+    space = await ledger.space(space.name);
+  }
+  const isCooling = space.coolDowns.some(({ addresses, until }) => until > ledger.now() && addresses.overlaps(range));
+  return isCooling ? "is cooling down" : undefined;
 }
 
 /** An independent pool must also keep clear of what is in its gate. */

@@ -101,6 +101,24 @@ it("deletes the IPAddress that a stalled reconcile left for an earlier claim of 
   await stalled;
 });
 
+it("keeps a claim from the address that its namesake left, while another holds it and while it cools down", async () => {
+  await cluster.create(ipPool("10.0.0.0/24", {}, { annotations: { "ipledger.io/cool-down": "1h" } }));
+  const rig = await open();
+  await bindAll(cluster, rig, ["rival"]);
+  const { metadata } = await cluster.get("IPAddress", "rival");
+  const earlier = { apiVersion: "ipam.cluster.x-k8s.io/v1beta2", kind: CLAIM, name: "c", uid: "gone" };
+  await cluster.create(
+    ipAddress("c", "10.0.0.1", OPENSHIFT, { annotations: metadata.annotations, ownerReferences: [earlier] }),
+  );
+  await bindAll(cluster, rig, ["c"]);
+  expect((await ready(cluster, "c")).message).toContain("10.0.0.1, which is also held by IPAddressClaim default/rival");
+
+  await cluster.delete(CLAIM, "rival");
+  for (const name of ["rival", "c"]) await rig.reconcile(CLAIM, name);
+  expect(await bindings(cluster)).toEqual({});
+  expect((await ready(cluster, "c")).message).toContain("10.0.0.1, which is cooling down");
+});
+
 it("frees nothing while the cluster cannot be read, and withholds again what a stalled reconcile has freed", async () => {
   await cluster.create(ipAddress("theirs", "10.0.0.1", INSTALLER));
   const rig = await open();

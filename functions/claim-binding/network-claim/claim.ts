@@ -6,7 +6,7 @@ import {
   type Issuer,
   type Progress,
   releasePending,
-  rivalsOf,
+  whyUnusable,
 } from "../../../shared/allocation/index.ts";
 import { attempt, InputError, ifValid } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
@@ -153,7 +153,7 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
         REASON.ConfigMapInTheWay,
         `ConfigMap ${configMap.metadata.name} exists, and is not this claim's`,
       );
-    await requireUncontested(unshown, target, context);
+    await requireUsable(unshown, target, context);
     // An earlier commit met all the requests of its time, and one has been added before the claim could show them.
     wasWhole = unshown.some(({ origin }) => origin === "allocated" || origin === "assigned");
     if (missing.length > 0) await issue(missing, claim, target.pools, issuer, context);
@@ -180,19 +180,11 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
 }
 
 /** An address that a namesake has left may have gone to somebody else too. */
-async function requireUncontested(
-  unshown: Allocation[],
-  { owner }: NetworkTarget,
-  context: ClaimContext,
-): Promise<void> {
+async function requireUsable(unshown: Allocation[], { owner }: NetworkTarget, context: ClaimContext): Promise<void> {
   for (const allocation of unshown) {
-    const isContested = (await context.ledger.space(allocation.space)).isContested(parseRange(allocation.range));
-    const rivals = isContested && (await rivalsOf(context, owner.key, allocation));
-    if (rivals)
-      throw new Unmet(allocation.request ?? "", {
-        reason: "AddressHeld",
-        message: `${allocation.range} is also held by ${rivals}`,
-      });
+    const why = await whyUnusable(context, owner.key, allocation);
+    if (why)
+      throw new Unmet(allocation.request ?? "", { reason: "AddressHeld", message: `${allocation.range} ${why}` });
   }
 }
 
