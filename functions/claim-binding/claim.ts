@@ -123,7 +123,7 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
     // IPAddress from the old space, whose address the new space has given to somebody else.
     const why = !isBound(claim) && isLeftTo(address, claim) && (await whyUnusable(context, target.owner.key, held));
     if (!why) return { allocation: held };
-    const message = `an earlier claim of this name left ${held.range}, which ${why}: delete this claim, and create it again`;
+    const message = `an earlier claim of this name left ${held.range}, which ${why}: wait until it is free, or create this claim again to get another address`;
     throw new Blocked("AddressHeld", message);
   }
   if (!held && isBound(claim)) {

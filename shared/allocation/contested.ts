@@ -7,6 +7,7 @@ import type { KubeObject } from "../kube/index.ts";
 import type { OwnedAllocation, OwnerKey } from "../ledger/index.ts";
 import {
   type Allocation,
+  addressesOf,
   describeOwner,
   gateOf,
   isKept,
@@ -43,17 +44,16 @@ export async function whyUnusable(
   key: OwnerKey,
   allocation: Allocation,
 ): Promise<string | undefined> {
-  const range = parseRange(allocation.range);
-  let space = await ledger.space(allocation.space);
-  if (space.isContested(range)) {
-    const isRival = (each: OwnedAllocation): boolean => !isWithheld(each.allocation) && !isNamesake(each.owner, key);
-    const rivals = (await ledger.allocationsTouching(range, space.name)).filter(isRival);
+  const [range, own] = [parseRange(allocation.range), await ledger.space(allocation.space)];
+  const isRival = (each: OwnedAllocation): boolean => !isWithheld(each.allocation) && !isNamesake(each.owner, key);
+  for (const { reason, addresses, space } of await ledger.obstaclesIn(own)) {
+    if (reason !== "held" || !(space === own.name ? own.isContested(range) : addresses.overlaps(range))) continue;
+    const rivals = (await ledger.allocationsTouching(range, space)).filter(isRival);
     if (rivals.length > 0) return `is also held by ${listSome(rivals.map(describe))}`;
-    // A rival that has gone between the two reads may have left a cool-down.
-    space = await ledger.space(space.name);
   }
-  const isCooling = space.coolDowns.some(({ addresses, until }) => until > ledger.now() && addresses.overlaps(range));
-  return isCooling ? "is cooling down" : undefined;
+  // A rival that has gone since the first read may have left a cool-down, so the spaces are read again.
+  const obstacles = await ledger.obstaclesIn(await ledger.space(own.name));
+  return addressesOf(obstacles, "cooling").overlaps(range) ? "is cooling down" : undefined;
 }
 
 /** An independent pool must also keep clear of what is in its gate. */

@@ -331,6 +331,23 @@ describe("in one cluster", () => {
   });
 });
 
+it("keeps a claim from the address that its namesake left, while another holds it and while it cools down", async () => {
+  await cluster.create(...pools({ "ipledger.io/cool-down": "1h" }));
+  rig = await openRig([{ cluster, functions }]);
+  await serve(networkClaim("rival", { VIP: {} }));
+  await cluster.create(networkClaim("c", { VIP: {} }));
+  await cluster.patch(KIND, "c", { status: await statusOf("rival") }, "status");
+  await rig.reconcile(KIND, "c");
+  await cluster.vanish(KIND, "c");
+  await serve(networkClaim("c", { VIP: { address: "10.0.0.2" } }));
+  expect((await conditionOf("c")).message).toContain("10.0.0.2 is also held by NetworkClaim default/rival");
+
+  await remove("rival");
+  await rig.reconcile(KIND, "c");
+  expect((await conditionOf("c")).message).toContain("10.0.0.2 is cooling down");
+  expect((await statusOf("c")).allocations ?? []).toEqual([]);
+});
+
 describe("values that a first claim would not get", () => {
   let values = null;
   beforeEach(async () => {

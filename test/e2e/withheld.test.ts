@@ -101,16 +101,21 @@ it("deletes the IPAddress that a stalled reconcile left for an earlier claim of 
   await stalled;
 });
 
-it("keeps a claim from the address that its namesake left, while another holds it and while it cools down", async () => {
-  await cluster.create(ipPool("10.0.0.0/24", {}, { annotations: { "ipledger.io/cool-down": "1h" } }));
-  const rig = await open();
+it.each([
+  ["its pool", OPENSHIFT],
+  ["its independent pool's gate", inCluster()],
+])("keeps a claim from a namesake's address, while that is held or cools down in %s", async (_, poolRef) => {
+  const annotations = { "ipledger.io/cool-down": "1h", "ipledger.io/space": "a" };
+  await cluster.create(ipPool("10.0.0.0/24", {}, { annotations }), pool("pool"));
+  const rig = await open({ functions: { "claim-binding": { independentPools: true } } });
   await bindAll(cluster, rig, ["rival"]);
   const { metadata } = await cluster.get("IPAddress", "rival");
   const earlier = { apiVersion: "ipam.cluster.x-k8s.io/v1beta2", kind: CLAIM, name: "c", uid: "gone" };
   await cluster.create(
-    ipAddress("c", "10.0.0.1", OPENSHIFT, { annotations: metadata.annotations, ownerReferences: [earlier] }),
+    ipAddress("c", "10.0.0.1", poolRef, { annotations: metadata.annotations, ownerReferences: [earlier] }),
+    claim("c", {}, poolRef),
   );
-  await bindAll(cluster, rig, ["c"]);
+  await rig.reconcile(CLAIM, "c");
   expect((await ready(cluster, "c")).message).toContain("10.0.0.1, which is also held by IPAddressClaim default/rival");
 
   await cluster.delete(CLAIM, "rival");
