@@ -7,7 +7,7 @@ import { refKindOf } from "../kube/index.ts";
 import { type Allocation, describeOwner, isWithheld, type OwnerDocument } from "../ledger/index.ts";
 import { conflictOf, readSpace, type SpaceReading } from "./contested.ts";
 import { type InventoryEntry, inventory, ownerKindOf, ownersBeside, refOfOwner } from "./owners.ts";
-import { areCopies, confirmedBy, matches } from "./repair.ts";
+import { areCopies, confirmedBy, matches, mayInherit } from "./repair.ts";
 import { overlapsAmong } from "./usage.ts";
 import { allInUse, isUpToDateIn, sourceOf } from "./withheld.ts";
 
@@ -110,7 +110,9 @@ function checkEntry(entry: InventoryEntry, allocations: readonly Allocation[]): 
   const state = entry.uid === undefined ? "quarantined" : "held";
   const address = formatRange(entry.range);
   const about = { severity: "problem", ref: entry.ref, space: entry.space, address } as const;
-  if (allocation?.state === state && (entry.uid === undefined || allocation.uid === entry.uid)) {
+  const awaitsHandover = (each: Allocation): boolean =>
+    entry.uid !== undefined && each.uid !== entry.uid && mayInherit(each, entry, entry.isTerminating);
+  if (allocation?.state === state && !awaitsHandover(allocation)) {
     return entry.problem ? [{ ...about, reason: "Incomplete", message: entry.problem }] : [];
   }
   const message = allocation

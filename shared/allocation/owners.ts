@@ -77,6 +77,7 @@ export interface InventoryEntry extends ObservedAddress {
   /** Undefined for a remnant. */
   uid: string | undefined;
   isDormant?: boolean;
+  isTerminating?: boolean;
 }
 
 /** Every address that the cluster shows for a function's objects. */
@@ -90,13 +91,11 @@ export async function inventory(
     if (!kind) continue;
     for (const ref of (await read.list(resource)).map(refTo)) {
       const subject = await kind.load(ref, read, context);
-      const uid = subject.isForeign ? undefined : uidOf(subject);
-      if (uid)
-        entries.push(
-          ...kind
-            .addresses(subject, context)
-            .map((address) => ({ ...address, ref, uid, isDormant: subject.isDormant })),
-        );
+      const { isForeign, isDormant, object } = subject;
+      const uid = uidOf(subject);
+      if (isForeign || !object || !uid) continue;
+      const about = { ref, uid, isDormant, isTerminating: isTerminating(object) };
+      entries.push(...kind.addresses(subject, context).map((address) => ({ ...address, ...about })));
     }
     for (const remnant of (await kind.remnants?.(read, context)) ?? []) entries.push({ ...remnant, uid: undefined });
   }

@@ -83,6 +83,15 @@ export function areCopies(a: Allocation, b: Allocation): boolean {
   );
 }
 
+/**
+ * After a restore, an object that is being deleted may be older or newer than another UID's allocation. If it is older,
+ * its successor's machine may be running, so its deletion must not free the address. If it is newer, its own machine may
+ * be, so no namesake may have the address yet. The quarantine begins once the object no longer shows it.
+ */
+export function mayInherit({ tenure }: Allocation, { allocationId }: ObservedAddress, isTerminating = false): boolean {
+  return !isTerminating || allocationId === tenure;
+}
+
 function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair[] {
   const { uid, isTerminating, single, whyGone, wasDetached, addresses } = seen;
   const shown = addresses.map((observed) => confirmedBy(allocations, observed));
@@ -105,11 +114,8 @@ function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair
     if (superseded && allocation.uid === (uid ?? "") && shown.some(isInside)) {
       repairs.push({ action: "absorb", space, allocation });
     } else if (uid !== undefined && allocation.uid !== uid && observed) {
-      // After a restore, an object that is being deleted may be older or newer than this allocation. If it is older, its
-      // successor's machine may be running, so its deletion must not free the address. If it is newer, its own machine
-      // may be, so no namesake may have the address yet. The quarantine begins once the object no longer shows it.
-      const mayInherit = !isTerminating || observed.allocationId === allocation.tenure;
-      if (mayInherit) repairs.push({ action: "hand-over", space, observed, allocation });
+      if (mayInherit(allocation, observed, isTerminating))
+        repairs.push({ action: "hand-over", space, observed, allocation });
       else if (state === "quarantined") repairs.push({ action: "revive", space, allocation });
     } else if (allocation.uid !== uid || superseded) {
       const note = allocation.uid === uid ? "its owner now carries another address" : whyGone;

@@ -158,6 +158,20 @@ it("quarantines the address of a Machine whose finalizer was stripped", async ()
   expect(await rig.allocations()).toEqual(["m 192.168.0.2 quarantined"]);
 });
 
+it("keeps an address held while a namesake that is being deleted shows it, and quarantines it then", async () => {
+  const rig = await open();
+  await serve(rig, "m");
+  const { spec } = await cluster.get("Machine", "m");
+  await cluster.vanish("Machine", "m");
+  await cluster.create(machine("m", spec.providerSpec.value, "", { finalizers: ["example.com/drain"] }));
+  await cluster.delete("Machine", "m");
+  await rig.sweep();
+  expect([await rig.allocations(), await rig.findings()]).toEqual([["m 192.168.0.2"], []]);
+  await cluster.vanish("Machine", "m");
+  await rig.sweep();
+  expect(await rig.allocations()).toEqual(["m 192.168.0.2 quarantined"]);
+});
+
 it("shares a subnet with claims without a collision", async () => {
   await cluster.create(ipPool("10.0.0.0/26", { gateway: "10.0.0.1" }));
   await cluster.createAtOnce([

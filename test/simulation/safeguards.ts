@@ -384,8 +384,8 @@ export const SAFEGUARDS = {
     "restoreEtcd",
     DUPLICATE,
     "shared/allocation/repair.ts",
-    "if (mayInherit) repairs",
-    "if (true) repairs",
+    "!isTerminating || allocationId === tenure",
+    "true",
   ),
   "no quarantine while an object that is being deleted shows the address": safeguard(
     "rollBack",
