@@ -131,7 +131,11 @@ export class Deployment {
   async audit() {
     const { workers } = this.instances[0];
     await Promise.all(workers.map(({ preflight }) => preflight.readPools()));
-    const findings = await Promise.all(workers.map((worker) => fullAudit(worker.parts.definition, worker.context())));
+    const findingsOf = async (worker) => {
+      const { definition, cluster } = worker.parts;
+      return (await fullAudit(definition, worker.context())).map((each) => ({ ...each, cluster: cluster.name }));
+    };
+    const findings = await Promise.all(workers.map(findingsOf));
     return findings.flat().filter(({ severity }) => severity === "problem");
   }
 }

@@ -134,7 +134,7 @@ function fleet(scheduler, story) {
         // A namesake in another cluster has taken the machine over, so its release decides when the address is free.
         const isHeir = ({ name, uid }) =>
           name === metadata.name && !judge.abandoned.has(uid) && uid !== cluster.get(CLAIM, name)?.metadata.uid;
-        if (uses.some(isHeir)) operator.kept.delete(metadata.uid);
+        if (judge.abandonedNames.has(metadata.name) && uses.some(isHeir)) operator.kept.delete(metadata.uid);
         const rival = uses.find(({ name }) => name !== metadata.name);
         if (rival) return `${rival.name} got ${spec.address} while IPAddress ${metadata.name} still shows it`;
       }

@@ -276,22 +276,23 @@ export class Operator {
   }
 
   /** A restored ledger has the addresses that were released since, in quarantine, and some have a new owner. */
-  explains({ reason, address, ref }, findings) {
+  explains(finding, findings) {
+    const { reason, address } = finding;
     const isQuarantined = findings.some(
       (each) => each.reason === "Quarantined" && each.address.split("/")[0] === address?.split("/")[0],
     );
     if (reason === "Contested" && this.movesPools && this.isLeftUnused(address)) return true;
-    if (reason === "Leaked" && this.isKeptFromShowing(ref)) return true;
+    if (reason === "Leaked" && this.isKeptFromShowing(finding)) return true;
     return this.hasRestoredLedger && (reason === "Quarantined" || (reason === "Contested" && isQuarantined));
   }
 
   /** A stalled write for a vanished claim made an IPAddress of this name just after its namesake had got an address. */
-  isKeptFromShowing({ kind, name }) {
+  isKeptFromShowing({ cluster, ref: { kind, name }, address }) {
+    const [claim, obstacle] = [kind, "IPAddress"].map((each) => this.cluster(cluster)?.get(each, name));
     return (
-      this.judge.abandonedNames.has(name) &&
-      this.world.clusters.some((cluster) =>
-        cluster.get(kind, name)?.status?.conditions?.[0]?.message?.includes("is in the way"),
-      )
+      claim?.status?.conditions?.[0]?.message?.includes("is in the way") &&
+      obstacle?.metadata.ownerReferences?.some(({ uid }) => this.judge.abandoned.has(uid)) &&
+      obstacle.spec.address !== address
     );
   }
 
