@@ -46,7 +46,8 @@ export class Judge {
   /** Its machine is gone, whatever it shows. It may return to a namesake's address unseen, which ends that cool-down. */
   ignore({ metadata }) {
     this.ignored.add(metadata.uid);
-    for (const [address, { name }] of this.resting) if (name === metadata.name) this.resting.delete(address);
+    for (const [address, { name, uid }] of this.resting)
+      if (name === metadata.name || uid === metadata.uid) this.resting.delete(address);
   }
 
   /** Every address that is known not to be free. */
