@@ -2,21 +2,28 @@
  * What is particular to a claim's allocation and release. shared/allocation/lifecycle.ts calls these steps in order.
  */
 
-import { allocating, Blocked, type Issuer, releasePending, whyUnusable } from "../../shared/allocation/index.ts";
+import {
+  ALLOCATION_ID_ANNOTATION,
+  allocating,
+  Blocked,
+  type Issuer,
+  releasePending,
+  requireUsable,
+} from "../../shared/allocation/index.ts";
 import { timestamp } from "../../shared/base/clock.ts";
 import { attempt, InputError, ifValid } from "../../shared/base/errors.ts";
 import type { OwnerController, Reason, Result } from "../../shared/controller/index.ts";
 import { ignored, isObjectName, unchanged, waiting } from "../../shared/controller/index.ts";
 import type { IpSet, Range } from "../../shared/ip/index.ts";
 import { isTerminating, othersFinalizers } from "../../shared/kube/index.ts";
-import type { Allocation } from "../../shared/ledger/index.ts";
+import { type Allocation, orRefusal, Refusal } from "../../shared/ledger/index.ts";
 import { createAddress, deleteAddress, inTheWay, repairAddress, tidyUp } from "./address.ts";
 import { type ClaimConfig, type ClaimContext, FILTERED, finalizersOf, kindOf, passesFilter } from "./config.ts";
 import { detachedStatus } from "./detach.ts";
 import { type ClaimSubject, type ClaimTarget, claimOwners } from "./load.ts";
 import { clusterNameIn } from "./metal3/offer.ts";
 import { isStillWithheld, ownPreAllocation } from "./metal3/pool.ts";
-import type { ClaimApi } from "./objects.ts";
+import type { ClaimApi, IpAddress } from "./objects.ts";
 import {
   ADDRESS_ANNOTATION,
   boundMessage,
@@ -119,12 +126,8 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
   if (obstacle) throw inTheWay(obstacle);
   const [held] = issuer.held;
   if (held && address) {
-    // A pool that changes its space cannot fence a claim that has vanished. So a stalled reconcile can still leave an
-    // IPAddress from the old space, whose address the new space has given to somebody else.
-    const why = !isBound(claim) && isLeftTo(address, claim) && (await whyUnusable(context, target.owner.key, held));
-    if (!why) return { allocation: held };
-    const message = `an earlier claim of this name left ${held.range}, which ${why}: wait until it is free, or create this claim again to get another address`;
-    throw new Blocked("AddressHeld", message);
+    if (!isBound(claim) && isLeftTo(address, claim)) await requireInheritable(target, address, held, context);
+    return { allocation: held };
   }
   if (!held && isBound(claim)) {
     const message = `IPAddress ${claim.status.addressRef.name} is gone and its address is unknown: set ${ADDRESS_ANNOTATION} to it`;
@@ -147,6 +150,23 @@ async function obtain(target: ClaimTarget, issuer: Issuer, context: ClaimContext
     ? issuer.exactly(space, { name, quota, despite }, wanted)
     : issuer.any(space, [{ name, quota, choose, onlyOnRequest: endpoint }]));
   return { allocation, pool };
+}
+
+/**
+ * Somebody else may have the address of an earlier claim's IPAddress by now: a namesake that a restored ledger did not see
+ * inherit it, or any claim if a stalled reconcile created the IPAddress after its pool had changed its space.
+ */
+async function requireInheritable(
+  { owner }: ClaimTarget,
+  address: IpAddress,
+  held: Allocation,
+  context: ClaimContext,
+): Promise<void> {
+  const id = address.metadata.annotations[ALLOCATION_ID_ANNOTATION];
+  const refusal = await orRefusal(requireUsable(context, owner, held, ({ tenure }) => tenure === id));
+  if (!(refusal instanceof Refusal)) return;
+  const advice = refusal.reason === "AddressHeld" ? ": wait, or create this claim again to get another address" : "";
+  throw new Blocked(refusal.reason, `an earlier claim of this name left its address, but ${refusal.message}${advice}`);
 }
 
 /** The result is `unchanged` here. It becomes `bound` if the status has yet to name the IPAddress. */

@@ -15,7 +15,7 @@ import {
   isSameOwner,
   isWithheld,
   type Owner,
-  type Refusal,
+  Refusal,
   type Space,
 } from "../ledger/index.ts";
 import { findClashes, useOfAllocation } from "./clashes.ts";
@@ -36,24 +36,29 @@ async function describeOwners(context: Context, space: string, range: Range, ask
 }
 
 /**
- * Says why an owner may not begin to use an address that its namesake has left, if there is a reason: somebody else holds
- * it too, or has released it and it is cooling down.
+ * Throws a Refusal unless an owner may begin to use an address that was left to it, and that the ledger has recorded
+ * without asking whether it is free. `isCopied` says whether the owner's object has brought an allocation along, as after a move.
  */
-export async function whyUnusable(
+export async function requireUsable(
   { ledger }: Context,
-  key: OwnerKey,
+  owner: Owner,
   allocation: Allocation,
-): Promise<string | undefined> {
+  isCopied: (allocation: Allocation) => boolean,
+): Promise<void> {
+  // A ledger that is behind may not know yet that a namesake in another cluster has inherited the address.
+  if (!isCopied(allocation)) await owner.change(allocation.space, (draft) => draft.requireImported());
   const [range, own] = [parseRange(allocation.range), await ledger.space(allocation.space)];
-  const isRival = (each: OwnedAllocation): boolean => !isWithheld(each.allocation) && !isNamesake(each.owner, key);
+  const givesWay = ({ owner: key, allocation: theirs }: OwnedAllocation): boolean =>
+    isNamesake(key, owner.key) && (key.cluster === owner.key.cluster || theirs.state !== "held" || isCopied(theirs));
   for (const { reason, addresses, space } of await ledger.obstaclesIn(own)) {
     if (reason !== "held" || !(space === own.name ? own.isContested(range) : addresses.overlaps(range))) continue;
-    const rivals = (await ledger.allocationsTouching(range, space)).filter(isRival);
-    if (rivals.length > 0) return `is also held by ${listSome(rivals.map(describe))}`;
+    const holders = await ledger.allocationsTouching(range, space);
+    const rivals = holders.filter((each) => !isWithheld(each.allocation) && !givesWay(each)).map(describe);
+    if (rivals.length > 0) throw new Refusal("AddressHeld", `${allocation.range} is also held by ${listSome(rivals)}`);
   }
   // A rival that has gone since the first read may have left a cool-down, so the spaces are read again.
-  const obstacles = await ledger.obstaclesIn(await ledger.space(own.name));
-  return addressesOf(obstacles, "cooling").overlaps(range) ? "is cooling down" : undefined;
+  const cooling = addressesOf(await ledger.obstaclesIn(await ledger.space(own.name)), "cooling");
+  if (cooling.overlaps(range)) throw new Refusal("AddressHeld", `${allocation.range} is cooling down`);
 }
 
 /** An independent pool must also keep clear of what is in its gate. */

@@ -280,9 +280,7 @@ export class Draft {
     const [{ space, gate, options }, name] = [this.workspace, `space ${this.space.name}`];
     const frozen = space.frozen ?? gate.frozen;
     if (frozen) throw new Refusal("SpaceFrozen", `${name} is frozen: ${frozen.reason}`);
-    const pending = awaitedBy(this.before.key.cluster, gate, options.expectedMembers(gate.name));
-    if (pending.length > 0)
-      throw new Refusal("ImportPending", `${name} issues nothing until ${listSome(pending)} is imported`);
+    this.requireImported();
     if (awaitsNetBox(gate, options))
       throw new Refusal(
         "ImportPending",
@@ -292,6 +290,14 @@ export class Draft {
     if (member) throw new Refusal("SpaceFull", `${name} has had no room to record all that ${member} uses: split it`);
     if (space.bytes >= MOST_SPACE_BYTES)
       throw new Refusal("SpaceFull", `${name} has reached ${MOST_SPACE_BYTES / 1024} KiB: split it`);
+  }
+
+  /** Throws a Refusal while the space has yet to learn the addresses of one of its clusters. */
+  requireImported(): void {
+    const { space, gate, options } = this.workspace;
+    const pending = awaitedBy(this.before.key.cluster, gate, options.expectedMembers(gate.name));
+    if (pending.length > 0)
+      throw new Refusal("ImportPending", `space ${space.name} issues nothing until ${listSome(pending)} is imported`);
   }
 
   /** Throws a Refusal if the owner's namespace may not have that many more addresses from the pool. */

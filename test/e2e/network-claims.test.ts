@@ -348,6 +348,27 @@ it("keeps a claim from the address that its namesake left, while another holds i
   expect((await statusOf("c")).allocations ?? []).toEqual([]);
 });
 
+it("keeps a claim from a namesake's address that another cluster has inherited, though the ledger missed that", async () => {
+  const entries = [cluster, other].map((each) => ({ cluster: each, space: "s", functions }));
+  for (const each of [cluster, other]) await each.create(...pools());
+  rig = await openRig(entries);
+  await rig.sweep();
+  await serve(networkClaim("c", { VIP: {} }), other);
+
+  rig = await openRig(entries);
+  for (const { workers } of rig.served) await register(workers[0].parts, { rebind: true });
+  await cluster.create(networkClaim("c", { VIP: {} }));
+  await cluster.patch(KIND, "c", { status: await statusOf("c", other) }, "status");
+  await rig.reconcile(KIND, "c");
+  await cluster.vanish(KIND, "c");
+  await serve(networkClaim("c", { VIP: { address: "10.0.0.2" } }));
+  expect((await conditionOf("c")).message).toMatch(/until b\/claim-binding.* is imported/);
+  await rig.sweep();
+  await rig.reconcile(KIND, "c");
+  expect((await conditionOf("c")).message).toContain("10.0.0.2 is also held by NetworkClaim default/c in cluster b");
+  expect((await statusOf("c")).allocations ?? []).toEqual([]);
+});
+
 describe("values that a first claim would not get", () => {
   let values = null;
   beforeEach(async () => {

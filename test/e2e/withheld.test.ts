@@ -1,6 +1,7 @@
 /** Addresses that the cluster shows and ipledger did not issue, and what else a cluster brings from its original. */
 
 import { expect, it } from "vitest";
+import { register } from "../../shared/fleet/register.ts";
 import { exportLedger, loadExport } from "../../shared/ledger/transfer.ts";
 import {
   asking,
@@ -116,12 +117,39 @@ it.each([
     claim("c", {}, poolRef),
   );
   await rig.reconcile(CLAIM, "c");
-  expect((await ready(cluster, "c")).message).toContain("10.0.0.1, which is also held by IPAddressClaim default/rival");
+  expect((await ready(cluster, "c")).message).toContain("10.0.0.1 is also held by IPAddressClaim default/rival");
 
   await cluster.delete(CLAIM, "rival");
   for (const name of ["rival", "c"]) await rig.reconcile(CLAIM, name);
   expect(await bindings(cluster)).toEqual({});
-  expect((await ready(cluster, "c")).message).toContain("10.0.0.1, which is cooling down");
+  expect((await ready(cluster, "c")).message).toContain("10.0.0.1 is cooling down");
+});
+
+it("keeps a claim from a namesake's address that another cluster has inherited, though the ledger missed that", async () => {
+  for (const each of [cluster, other]) await each.create(ipPool("10.0.0.0/24"));
+  const lost = await open({}, { cluster: other });
+  await lost.sweep();
+  await bindAll(cluster, lost, ["c"]);
+  await cluster.vanish(CLAIM, "c");
+  await lost.reconcile(CLAIM, "c");
+  await other.create(claim("c", asking("10.0.0.1")));
+  await lost.reconcile(CLAIM, "c", "b");
+
+  const rig = await open({}, { cluster: other });
+  for (const { workers } of rig.served) await register(workers[0].parts, { rebind: true });
+  await bindAll(cluster, rig, ["c"]);
+  expect((await ready(cluster, "c")).message).toMatch(/an earlier claim .* until b\/claim-binding.* is imported/);
+  await rig.sweep();
+  await rig.reconcile(CLAIM, "c");
+  expect((await ready(cluster, "c")).message).toContain(
+    "10.0.0.1 is also held by IPAddressClaim default/c in cluster b",
+  );
+  expect([await bindings(cluster), await bindings(other)]).toEqual([{}, { c: "10.0.0.1" }]);
+
+  await cluster.delete(CLAIM, "c");
+  await rig.reconcile(CLAIM, "c");
+  await bindAll(cluster, rig, ["c"]);
+  expect([await bindings(cluster), await rig.findings()]).toEqual([{ c: "10.0.0.2" }, []]);
 });
 
 it("frees nothing while the cluster cannot be read, and withholds again what a stalled reconcile has freed", async () => {

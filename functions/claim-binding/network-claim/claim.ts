@@ -6,7 +6,7 @@ import {
   type Issuer,
   type Progress,
   releasePending,
-  whyUnusable,
+  requireUsable,
 } from "../../../shared/allocation/index.ts";
 import { attempt, InputError, ifValid } from "../../../shared/base/errors.ts";
 import { listSome } from "../../../shared/base/text.ts";
@@ -25,7 +25,7 @@ import {
 import { distinctRefs } from "../../../shared/controller/message.ts";
 import { formatRange, parseRange } from "../../../shared/ip/index.ts";
 import type { KubeObject } from "../../../shared/kube/index.ts";
-import type { Allocation } from "../../../shared/ledger/index.ts";
+import { type Allocation, orRefusal, Refusal } from "../../../shared/ledger/index.ts";
 import { type ClaimConfig, type ClaimContext, FILTERED, passesFilter } from "../config.ts";
 import { CLUSTER, clusterNameOf, isPaused, readyOf } from "../objects.ts";
 import { coolDownOf } from "../pools.ts";
@@ -153,7 +153,7 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
         REASON.ConfigMapInTheWay,
         `ConfigMap ${configMap.metadata.name} exists, and is not this claim's`,
       );
-    await requireUsable(unshown, target, context);
+    await requireShowable(unshown, target, context);
     // An earlier commit met all the requests of its time, and one has been added before the claim could show them.
     wasWhole = unshown.some(({ origin }) => origin === "allocated" || origin === "assigned");
     if (missing.length > 0) await issue(missing, claim, target.pools, issuer, context);
@@ -179,12 +179,14 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
   };
 }
 
-/** An address that a namesake has left may have gone to somebody else too. */
-async function requireUsable(unshown: Allocation[], { owner }: NetworkTarget, context: ClaimContext): Promise<void> {
+/** An address that a namesake has left may have gone to somebody else too. A copy of a claim has its values annotated. */
+async function requireShowable(unshown: Allocation[], target: NetworkTarget, context: ClaimContext): Promise<void> {
+  const copied = (annotatedOn(target.object) ?? []).map(({ value }) => formatRange(parseRange(value)));
   for (const allocation of unshown) {
-    const why = await whyUnusable(context, owner.key, allocation);
-    if (why)
-      throw new Unmet(allocation.request ?? "", { reason: "AddressHeld", message: `${allocation.range} ${why}` });
+    const refusal = await orRefusal(
+      requireUsable(context, target.owner, allocation, ({ range }) => copied.includes(range)),
+    );
+    if (refusal instanceof Refusal) throw new Unmet(allocation.request ?? "", refusal);
   }
 }
 
