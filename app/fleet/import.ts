@@ -77,7 +77,7 @@ async function importCluster(served: ServedCluster): Promise<Imported> {
     const importOnce = async (): Promise<void> => {
       await worker.preflight.register();
       await importAddresses(worker.parts.definition, await patientContext(worker));
-      await worker.preflight.noteComparison();
+      await worker.preflight.noteImport();
     };
     await withRestarts(worker.parts.clock, importOnce, [MembershipChanged]);
   }

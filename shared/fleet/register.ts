@@ -193,7 +193,8 @@ async function leaveToken(
 ): Promise<string | undefined> {
   const [{ cluster, kube, clock }, { registration, registered, ledgerId, uid }] = [parties, sides];
   const [standing, { incarnation }] = [standingIn(sides), tokenIn(sides)];
-  const counter = standing === "foreign" ? 0 : (registered?.counter ?? 0);
+  // A crash can come between the counter's rise in the ledger and in the cluster. Nothing may be issued until it has risen in both.
+  const counter = standing === "foreign" || !registered ? 0 : Math.max(registered.counter, sides.counter);
   if (standing === "behind") {
     await closeSpaces(parties, gatesOf(cluster), `a later state or another copy has served cluster ${cluster.name}`);
     await editComparisons(parties, uid, (before) => ({ ...before, mark: Math.max(before.mark, counter) }));

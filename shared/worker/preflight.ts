@@ -179,6 +179,14 @@ export class Preflight {
     if (!isRecent(byFunction[name] ?? 0, now, sweepMsOf(this.definition) / 2)) await this.advanceToken({ [name]: now });
   }
 
+  /**
+   * The token rises after every import. A copy of the ledger from before it would import the cluster again, and take
+   * the allocations made since for another ledger's, so only the token can show that copy to be behind.
+   */
+  async noteImport(): Promise<void> {
+    await this.advanceToken({ [this.definition.name]: this.newContext().ledger.now() });
+  }
+
   private async check(): Promise<void> {
     const comparedAt = (await this.register()).comparisons.byFunction[this.definition.name] ?? 0;
     const context = this.newContext();
@@ -189,6 +197,6 @@ export class Preflight {
     await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
     this.hasImported ||= !wasImported;
     this.mustCompare = false;
-    await this.noteComparison();
+    await (wasImported ? this.noteComparison() : this.noteImport());
   }
 }

@@ -2,6 +2,7 @@
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { register } from "../../shared/fleet/register.ts";
 import { ledgerOver } from "../../shared/host/assemble.ts";
 import { metaWrite, ownerWrite, spaceWrite } from "../../shared/ledger/documents.ts";
 import { awaiting } from "../../shared/ledger/index.ts";
@@ -12,6 +13,7 @@ import { machine, machineAddresses } from "../support/machines.ts";
 import { describeWithEmulators } from "../support/needs.ts";
 import { allocation, instance, prefix, results } from "../support/prefixes.ts";
 import { ipledger, logLines, newFirestore, startIpledger, writeConfig } from "../support/processes.ts";
+import { isWrite } from "../support/rig.ts";
 import { scratch } from "../support/scratch.ts";
 
 const CLAIM = "IPAddressClaim";
@@ -109,6 +111,40 @@ it("deployed functions notice by the sweep's token that their ledger was put bac
   for (const _ of "ab") await rig.sweep();
   expect(await rig.allocations("dc1")).toEqual(["new 10.0.0.2", "since 10.0.0.1"]);
 });
+
+it.each(["a first import that a crash cut short", "a second import"])(
+  "the token gives away a copy of the ledger from before %s",
+  async (which) => {
+    for (const cluster of [a, b]) await cluster.create(ipPool("10.0.0.0/24"));
+    const [path, copy] = [scratch(), scratch()];
+    const old = await openRig(shared, { path });
+    const isSecond = which === "a second import";
+    if (isSecond) {
+      await old.sweep();
+      await old.ledger.editSpace("dc1", (space) => awaiting(space, ["a/claim-binding"], "again"));
+    } else {
+      await old.reconcile(CLAIM, "none", "b");
+      await register(old.served[0].workers[0].parts);
+    }
+    cpSync(join(path, "data.mdb"), join(copy, "data.mdb"));
+    if (!isSecond) {
+      const { reached } = old.stallAt(isWrite("PATCH", "configmaps/ipledger"));
+      void old.reconcile(CLAIM, "none");
+      await reached;
+    }
+    old.restart();
+    await bindAll(a, old, ["first"]);
+    await bindAll(b, old, ["since"], OPENSHIFT, "b");
+    await old.close();
+    cpSync(join(copy, "data.mdb"), join(path, "data.mdb"));
+
+    const rig = await openRig(shared, { path });
+    await bindAll(a, rig, ["new"]);
+    expect((await ready(a, "new")).message).toContain("until b/claim-binding is imported");
+    for (const _ of "ab") await rig.sweep();
+    expect(await rig.allocations("dc1")).toEqual(["first 10.0.0.1", "new 10.0.0.3", "since 10.0.0.2"]);
+  },
+);
 
 describeWithEmulators("a Firestore database that is restored beside the one in use", () => {
   async function restoreFrom({ store }) {
