@@ -381,14 +381,14 @@ export const SAFEGUARDS = {
     "for (const need of needs.slice(0, 2)) take(",
   ),
   "no inheritance for an object that is being deleted": safeguard(
-    "restoreEtcd",
+    "restoreWhileDeleting",
     DUPLICATE,
     "shared/allocation/repair.ts",
     "!isTerminating || allocationId === tenure",
     "true",
   ),
   "no quarantine while an object that is being deleted shows the address": safeguard(
-    "rollBack",
+    "restoreWhileDeleting",
     DUPLICATE,
     "shared/allocation/repair.ts",
     "allocation.uid !== uid && observed) {",

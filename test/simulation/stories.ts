@@ -2,7 +2,7 @@
 
 import { planClusterMove, planClusterRename, planClusterRetire } from "../../app/index.ts";
 import { MemoryStore } from "../../shared/ledger/memory-store.ts";
-import { claim, inCluster, ipAddress, ipPool, OPENSHIFT } from "../support/claims.ts";
+import { asking, CONSUMER, claim, inCluster, ipAddress, ipPool, OPENSHIFT } from "../support/claims.ts";
 import { machine } from "../support/machines.ts";
 import { instance, prefix } from "../support/prefixes.ts";
 import { privateRange, SHARED } from "./operator.ts";
@@ -281,6 +281,42 @@ async function restoreEtcd(operator) {
   await operator.dawdle(12_000);
 }
 
+/** Two claims of one name have one address in turn. A restore leaves the ledger with one, and etcd with the other being deleted. */
+async function restoreWhileDeleting(operator) {
+  const { world, judge, users, scheduler } = operator;
+  const [a, b] = ["a", "b"].map((name) => operator.cluster(name));
+  const newClaim = (name, finalizers) =>
+    claim(name, { finalizers, ...asking("10.0.9.1") }, { ...OPENSHIFT, name: "spare" });
+  const bind = async (finalizers) => {
+    await operator.sweepUntil(() => !a.get(CLAIM, "again"));
+    a.create(newClaim("again", finalizers));
+    await operator.sweepUntil(() => a.get(CLAIM, "again").status?.addressRef);
+  };
+  sparePool(operator);
+  operator.expectLosses();
+  users.isAway = true;
+  await twoClusters(operator);
+  await bind([]);
+  a.delete(CLAIM, "again");
+  const [restoreEtcd, copy] = [a.snapshot(), operator.copyLedger(world.store.location)];
+  await bind([CONSUMER]);
+  await operator.dawdle(5000);
+  if (scheduler.random() < 0.5) {
+    judge.abandon(a.get(CLAIM, "again"));
+    scheduler.note("operator: restores etcd of a");
+    restoreEtcd();
+    b.create(newClaim("other"));
+  } else {
+    a.delete(CLAIM, "again");
+    await operator.stopAll();
+    world.store = copy;
+    b.create(newClaim("again"));
+    world.deploy(operator.entries, { isRun: true });
+  }
+  users.isAway = false;
+  await operator.dawdle(12_000);
+}
+
 /** The steps of `clusterctl move`, with any time between them. */
 async function clusterctlMove(operator) {
   const { world, judge } = operator;
@@ -507,6 +543,7 @@ export const STORIES = {
   takenByMistake,
   freeze,
   restoreEtcd,
+  restoreWhileDeleting,
   clusterctlMove,
   movePool,
   switchOffAndOn,
