@@ -27,6 +27,7 @@ import {
   consumerOf,
   isBound,
   isClaim,
+  isLeftTo,
   isMovedAway,
   isOwnedBy,
   ownerRefOf,
@@ -198,10 +199,13 @@ function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddre
   if (!kind || !user || !stated || whyGone) return [];
   const isBelieved = isPlausible(stated, kind, pool);
   const place = placeOf(poolRefOf(kind, user), pool, context);
+  // A stalled write from before a restore of etcd can put a later claim's IPAddress under a bound claim that is being
+  // deleted. Its id must not make that claim the heir, whose release would free the address.
+  const isAnothers = claim && address && isBound(claim) && isTerminating(claim) && isLeftTo(address, claim);
   const observed = {
     ...place,
     range: isBelieved ? stated : single(address ? parseAddress(address.spec.address) : stated.first),
-    allocationId: address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
+    allocationId: isAnothers ? undefined : address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
     isUnconfirmed: !isBelieved || place.isUnconfirmed,
     problem: address ? undefined : "its IPAddress is missing",
   };

@@ -152,6 +152,20 @@ it("keeps a claim from a namesake's address that another cluster has inherited, 
   expect([await bindings(cluster), await rig.findings()]).toEqual([{ c: "10.0.0.2" }, []]);
 });
 
+it("frees no address for a restored claim that is being deleted, and finds its successor's IPAddress", async () => {
+  await cluster.create(ipPool("10.0.0.0/24"));
+  const rig = await open();
+  await bindAll(cluster, rig, ["c"]);
+  const { metadata, status } = await cluster.get(CLAIM, "c");
+  await cluster.vanish(CLAIM, "c");
+  await cluster.create(claim("c", { finalizers: metadata.finalizers }));
+  await cluster.patch(CLAIM, "c", { status }, "status");
+  await cluster.delete(CLAIM, "c");
+  await rig.reconcile(CLAIM, "c");
+  await rig.sweep();
+  expect([await cluster.list(CLAIM), await rig.allocations()]).toEqual([[], ["c 10.0.0.1 quarantined"]]);
+});
+
 it("frees nothing while the cluster cannot be read, and withholds again what a stalled reconcile has freed", async () => {
   await cluster.create(ipAddress("theirs", "10.0.0.1", INSTALLER));
   const rig = await open();
