@@ -1,7 +1,7 @@
 /** Registers the clusters, and records the addresses that they already use. */
 
 import { findUnrecorded } from "../../shared/allocation/audit.ts";
-import { importAddresses, isImported, requestImport, requireAllRead } from "../../shared/allocation/import.ts";
+import { isImported, requestImport, requireAllRead } from "../../shared/allocation/import.ts";
 import { overlapsAmong } from "../../shared/allocation/usage.ts";
 import { listSome } from "../../shared/base/text.ts";
 import { type Finding, snapshotFor } from "../../shared/controller/index.ts";
@@ -76,8 +76,8 @@ async function importCluster(served: ServedCluster): Promise<Imported> {
   for (const { worker } of work) {
     const importOnce = async (): Promise<void> => {
       await worker.preflight.register();
-      await importAddresses(worker.parts.definition, await patientContext(worker));
-      await worker.preflight.noteImport();
+      const context = await patientContext(worker);
+      await worker.preflight.import(() => context);
     };
     await withRestarts(worker.parts.clock, importOnce, [MembershipChanged]);
   }

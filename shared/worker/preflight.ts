@@ -35,7 +35,7 @@ export class Preflight {
   independentPools?: boolean;
   /** Why the latest check failed, if it did. */
   failure?: unknown;
-  /** Whether a check has had to import the cluster, because the ledger was new or behind. */
+  /** Whether it has had to import the cluster, because the ledger was new or behind. */
   hasImported = false;
 
   /**
@@ -180,10 +180,13 @@ export class Preflight {
   }
 
   /**
-   * The token rises after every import. A copy of the ledger from before it would import the cluster again, and take
-   * the allocations made since for another ledger's, so only the token can show that copy to be behind.
+   * Runs an import, and then raises the token. A copy of the ledger from before that would import the cluster again,
+   * and take the allocations made since for another ledger's, so only the token can show that copy to be behind.
    */
-  async noteImport(): Promise<void> {
+  async import(context: () => Context = this.newContext): Promise<void> {
+    await this.turns.run(context(), () => importAddresses(this.definition, context()));
+    this.hasImported = true;
+    this.mustCompare = false;
     await this.advanceToken({ [this.definition.name]: this.newContext().ledger.now() });
   }
 
@@ -191,12 +194,10 @@ export class Preflight {
     const comparedAt = (await this.register()).comparisons.byFunction[this.definition.name] ?? 0;
     const context = this.newContext();
     const hasSwept = isRecent(comparedAt, context.ledger.now(), MOST_MISSED_SWEEPS * sweepMsOf(this.definition));
-    const wasImported = await isImported(context);
-    if (wasImported && hasSwept && !this.mustCompare) return;
-    const compare = wasImported ? recordMissing : importAddresses;
-    await this.turns.run<unknown>(context, () => compare(this.definition, this.newContext()));
-    this.hasImported ||= !wasImported;
+    if (!(await isImported(context))) return this.import();
+    if (hasSwept && !this.mustCompare) return;
+    await this.turns.run(context, () => recordMissing(this.definition, this.newContext()));
     this.mustCompare = false;
-    await (wasImported ? this.noteComparison() : this.noteImport());
+    await this.noteComparison();
   }
 }
