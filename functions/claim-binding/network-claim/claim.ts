@@ -181,11 +181,10 @@ async function obtain(target: NetworkTarget, issuer: Issuer, context: ClaimConte
 
 /** An address that a namesake has left may have gone to somebody else too. A copy of a claim has its values annotated. */
 async function requireShowable(unshown: Allocation[], target: NetworkTarget, context: ClaimContext): Promise<void> {
-  const copied = (annotatedOn(target.object) ?? []).map(({ value }) => formatRange(parseRange(value)));
+  const isCopied = ({ range }: Allocation): boolean =>
+    (annotatedOn(target.object) ?? []).some(({ value }) => formatRange(parseRange(value)) === range);
   for (const allocation of unshown) {
-    const refusal = await orRefusal(
-      requireUsable(context, target.owner, allocation, ({ range }) => copied.includes(range)),
-    );
+    const refusal = await orRefusal(requireUsable(context, target.owner, allocation, isCopied));
     if (refusal instanceof Refusal) throw new Unmet(allocation.request ?? "", refusal);
   }
 }
