@@ -199,13 +199,12 @@ function observedOn(subject: ClaimSubject, context: ClaimContext): ObservedAddre
   if (!kind || !user || !stated || whyGone) return [];
   const isBelieved = isPlausible(stated, kind, pool);
   const place = placeOf(poolRefOf(kind, user), pool, context);
-  // A stalled write from before a restore of etcd can put a later claim's IPAddress under a bound claim that is being
-  // deleted. Its id must not make that claim the heir, whose release would free the address.
-  const isAnothers = claim && address && isBound(claim) && isTerminating(claim) && isLeftTo(address, claim);
   const observed = {
     ...place,
     range: isBelieved ? stated : single(address ? parseAddress(address.spec.address) : stated.first),
-    allocationId: isAnothers ? undefined : address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
+    allocationId: address?.metadata.annotations[ALLOCATION_ID_ANNOTATION],
+    // A stalled write from before a restore of etcd can put a later claim's IPAddress under a bound claim.
+    isNamesakes: claim && address && isBound(claim) && isLeftTo(address, claim),
     isUnconfirmed: !isBelieved || place.isUnconfirmed,
     problem: address ? undefined : "its IPAddress is missing",
   };

@@ -88,8 +88,8 @@ export function areCopies(a: Allocation, b: Allocation): boolean {
  * its successor's machine may be running, so its deletion must not free the address. If it is newer, its own machine may
  * be, so no namesake may have the address yet. The quarantine begins once the object no longer shows it.
  */
-export function mayInherit({ tenure }: Allocation, { allocationId }: ObservedAddress, isTerminating = false): boolean {
-  return !isTerminating || allocationId === tenure;
+export function mayInherit({ tenure }: Allocation, observed: ObservedAddress, isTerminating = false): boolean {
+  return !isTerminating || (observed.allocationId === tenure && !observed.isNamesakes);
 }
 
 function planRepairs(allocations: readonly Allocation[], seen: Observed): Repair[] {

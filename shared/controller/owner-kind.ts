@@ -56,6 +56,8 @@ export interface ObservedAddress extends Pick<Allocation, "request" | "detail"> 
   nest?: Record<string, string>;
   /** The id of its allocation, where the object names one. */
   allocationId?: string;
+  /** What shows it was written for another object of the same name, so its allocation id is not this object's. */
+  isNamesakes?: boolean;
   /** Nothing in the cluster confirms its space or its size, so an allocation around it is taken to be right. */
   isUnconfirmed?: boolean;
   /** Something that is amiss in the cluster although the address is shown. The sweep then reconciles the object. */

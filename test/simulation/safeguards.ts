@@ -384,7 +384,7 @@ export const SAFEGUARDS = {
     "restoreWhileDeleting",
     DUPLICATE,
     "shared/allocation/repair.ts",
-    "!isTerminating || allocationId === tenure",
+    "!isTerminating || (observed.allocationId === tenure && !observed.isNamesakes)",
     "true",
   ),
   "no quarantine while an object that is being deleted shows the address": safeguard(
