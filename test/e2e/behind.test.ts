@@ -146,6 +146,28 @@ it.each(["a first import that a crash cut short", "a second import"])(
   },
 );
 
+it("a namesake's IPAddress under a claim that is being deleted gives away a ledger that was put back", async () => {
+  for (const cluster of [a, b]) await cluster.create(ipPool("10.0.0.0/24"));
+  const [path, copy] = [scratch(), scratch()];
+  const old = await openRig(shared, { path });
+  await old.sweep();
+  cpSync(join(path, "data.mdb"), join(copy, "data.mdb"));
+  await bindAll(a, old, ["c"]);
+  await bindAll(b, old, ["since"], OPENSHIFT, "b");
+  await old.close();
+  cpSync(join(copy, "data.mdb"), join(path, "data.mdb"));
+  const { metadata, status } = await a.get(CLAIM, "c");
+  await a.vanish(CLAIM, "c");
+  await a.create(claim("c", { finalizers: metadata.finalizers }));
+  await a.patch(CLAIM, "c", { status }, "status");
+  await a.delete(CLAIM, "c");
+
+  const rig = await openRig(shared, { path });
+  await rig.reconcile(CLAIM, "c");
+  await bindAll(a, rig, ["new"]);
+  expect((await ready(a, "new")).message).toContain("until b/claim-binding is imported");
+});
+
 describeWithEmulators("a Firestore database that is restored beside the one in use", () => {
   async function restoreFrom({ store }) {
     const restored = await openRig(shared, newFirestore());
